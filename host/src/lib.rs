@@ -1,0 +1,1 @@
+//! A sandbox for untrusted Linux programs.

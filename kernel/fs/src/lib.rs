@@ -1,0 +1,1 @@
+//! The VFS, tmpfs, pipes, devices and readiness.

@@ -1,0 +1,1 @@
+//! Plans the rewriting of syscall sites into jumps to the gate.

@@ -1,0 +1,1 @@
+//! The gate between an application and the guest kernel.

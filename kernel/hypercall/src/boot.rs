@@ -1,0 +1,106 @@
+//! What the monitor tells a kernel as it boots.
+
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// What the kernel needs before it has a heap.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct BootInfo {
+    /// [`VERSION`](crate::VERSION), as the monitor knows it.
+    pub version: u32,
+    /// The kernel's protection key, or 0 if the host has no keys.
+    pub key: u32,
+    /// How many CPUs the cell may run on at once.
+    pub cpus: u32,
+    /// The `*_FLAG` constants of this type.
+    pub flags: u32,
+    /// The most memory that the cell may use, in bytes.
+    pub memory_limit: u64,
+    /// The length of the encoded [`BootConfig`].
+    pub config_len: u64,
+    /// The seed of the kernel's random numbers.
+    pub seed: [u8; 32],
+}
+
+impl BootInfo {
+    /// Guest memory is a tmpfs with `huge=advise`, so a block can be bound as one huge page.
+    pub const HUGE_FLAG: u32 = 1;
+    /// Rewrite syscall sites. Without this, every syscall traps.
+    pub const REWRITE_FLAG: u32 = 2;
+    /// Someone will read the counters, so keep those exact that cost host calls to keep.
+    pub const STATS_FLAG: u32 = 4;
+}
+
+/// The program to run, and the world that it starts in. Names and arguments are bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BootConfig {
+    /// The program's absolute path in the cell.
+    pub program: Vec<u8>,
+    /// Its arguments, the zeroth included.
+    pub args: Vec<Vec<u8>>,
+    /// Its environment, as `NAME=value`.
+    pub env: Vec<Vec<u8>>,
+    /// Its working directory, which is made if it is missing.
+    pub workdir: Vec<u8>,
+    /// Its user.
+    pub uid: u32,
+    /// Its group.
+    pub gid: u32,
+    /// The cell's host name.
+    pub hostname: Vec<u8>,
+    /// The most tasks that may exist at once.
+    pub pids_limit: u32,
+    /// Decode each syscall on standard error.
+    pub strace: bool,
+    /// Standard output and standard error lead to one place, so they share one stream and keep
+    /// their order.
+    pub merge_output: bool,
+    /// The root's contents, owned by root. Missing parents are made with mode 0755.
+    pub root: Vec<RootEntry>,
+}
+
+/// One name in the root.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RootEntry {
+    /// The absolute path.
+    pub path: Vec<u8>,
+    /// The permission bits.
+    pub mode: u32,
+    /// What is there.
+    pub kind: RootKind,
+}
+
+/// What a [`RootEntry`] is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RootKind {
+    /// A directory.
+    Directory,
+    /// A regular file with these contents.
+    File(Vec<u8>),
+    /// A symbolic link to this target.
+    Symlink(Vec<u8>),
+    /// A read-only host file that the monitor has attached.
+    Attached {
+        /// The platform's name for it.
+        handle: u32,
+        /// Its length.
+        len: u64,
+        /// Its modification time, in seconds since the epoch.
+        mtime: i64,
+    },
+}
+
+impl BootConfig {
+    /// The bytes that the monitor puts at [`BOOT_CONFIG`](crate::layout::BOOT_CONFIG).
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_allocvec(self).expect("encoding into a vector cannot fail")
+    }
+
+    /// Reverses [`encode`](Self::encode).
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+}

@@ -1,0 +1,1 @@
+//! The virtio transport and the messages of the control stream.

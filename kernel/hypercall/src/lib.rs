@@ -1,0 +1,18 @@
+//! The contract between a cell's guest kernel and its host. Both sides build from this crate.
+//!
+//! Whatever the monitor reads through these types is written by a guest that may be hostile and
+//! may change it at any moment: copy, then validate, then use.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+pub mod boot;
+pub mod device;
+pub mod layout;
+pub mod process;
+pub mod shared;
+
+/// The version of this contract. A kernel refuses to boot under a monitor with another.
+pub const VERSION: u32 = 1;

@@ -1,0 +1,1 @@
+//! The Pager: allocates frames, binds and unbinds them, and feeds the heap.

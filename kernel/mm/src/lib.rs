@@ -1,0 +1,1 @@
+//! Address spaces, the page cache and access to user memory.

@@ -1,0 +1,1 @@
+//! The guest kernel's image: boot and wiring.

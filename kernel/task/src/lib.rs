@@ -1,0 +1,1 @@
+//! Tasks, processes, signals, futexes, timers and execve.

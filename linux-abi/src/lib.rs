@@ -1,0 +1,16 @@
+//! Linux's x86-64 numbers, structs, flags and errors. There is no logic here.
+//!
+//! Numbers come from `linux-raw-sys`. Structs are restated with explicit padding, so that
+//! `zerocopy` can prove that any bytes are a valid value and that no value leaks padding.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod errno;
+pub mod fs;
+pub mod mm;
+pub mod task;
+pub mod time;
+
+pub use errno::{Errno, Result};
+pub use linux_raw_sys::{auxvec, general, ioctl, prctl};

@@ -1,0 +1,1 @@
+//! Processes, signals, futexes and limits.

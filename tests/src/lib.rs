@@ -1,0 +1,1 @@
+//! Tests that run real programs through the paracell command.
