@@ -1,3 +1,29 @@
-//! Development commands.
+//! Development commands, run as `cargo xtask COMMAND`. Each has a module with its `Args` and `run`.
 
-fn main() {}
+mod bench;
+mod shell;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Development commands for ParaCell
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Measure cells against native execution and other sandboxes
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Bench(args) => bench::run(args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
