@@ -6,11 +6,14 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+#[allow(missing_docs, reason = "capabilities(7) describes them")]
+mod capability;
 mod errno;
 pub mod fs;
 pub mod mm;
 pub mod task;
 pub mod time;
 
+pub use capability::Capabilities;
 pub use errno::{Errno, Result};
 pub use linux_raw_sys::{auxvec, general, ioctl, prctl};
