@@ -11,9 +11,11 @@ mod capability;
 mod errno;
 pub mod fs;
 pub mod mm;
+mod syscall;
 pub mod task;
 pub mod time;
 
 pub use capability::Capabilities;
 pub use errno::{Errno, Result};
 pub use linux_raw_sys::{auxvec, general, ioctl, prctl};
+pub use syscall::Syscall;

@@ -1,1 +1,21 @@
 //! The syscall table and its handlers.
+//!
+//! A handler reads like its man page: it takes the calling task and typed arguments, which the
+//! [table](table) has decoded. Each family of calls keeps its own rows of that table.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod args;
+mod exec;
+mod fs;
+mod mm;
+mod run;
+pub mod strace;
+mod system;
+mod table;
+mod task;
+
+pub use run::run;

@@ -1,0 +1,3 @@
+//! Programs.
+
+crate::table::syscalls! {}

@@ -1,0 +1,3 @@
+//! Files.
+
+crate::table::syscalls! {}

@@ -1,0 +1,3 @@
+//! Memory.
+
+crate::table::syscalls! {}

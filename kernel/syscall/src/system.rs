@@ -1,0 +1,3 @@
+//! The system as a whole.
+
+crate::table::syscalls! {}

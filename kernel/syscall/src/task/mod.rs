@@ -1,0 +1,3 @@
+//! Tasks.
+
+crate::table::syscalls! {}
