@@ -1,1 +1,17 @@
-//! Processes, signals, futexes and limits.
+//! Numbers and structs of processes, signals, futexes, timers and scheduling.
+
+mod frame;
+mod futex;
+mod process;
+mod resource;
+mod siginfo;
+mod signal;
+mod timer;
+
+pub use frame::{SigContext, SignalFrame, UContext};
+pub use futex::RobustListHead;
+pub use process::{CapData, CapHeader, CloneArgs, CloneFlags, Pid, WaitOptions, WaitStatus};
+pub use resource::{Resource, Rlimit, Rusage, SchedAttr, Tms};
+pub use siginfo::{SigInfo, SignalfdInfo, UserSigInfo};
+pub use signal::{ActionFlags, DefaultAction, SigAction, SigSet, SigStack, Signal};
+pub use timer::{Itimerspec, Itimerval, SigEvent};
