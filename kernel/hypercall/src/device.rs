@@ -1,1 +1,107 @@
-//! The virtio transport and the messages of the control stream.
+//! The virtio transport, and the messages of the control stream.
+//!
+//! There is one device, whose queues are the cell's [`Stream`]s. Its registers are plain shared
+//! memory at [`DEVICES`](crate::layout::DEVICES), so setting it up costs no round trip: the kernel
+//! fills in a queue's registers, and the monitor reads them once, when it first finds the queue
+//! ready. The queues are virtio 1 split rings, with no optional feature.
+
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The most descriptors that a queue may have.
+pub const MAX_QUEUE_SIZE: u16 = 256;
+
+/// A one-way stream. Its number is that of its queue and of its doorbell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u16)]
+pub enum Stream {
+    /// Standard input. The monitor reads only into buffers that it has been given, and returns an
+    /// empty one for end-of-file.
+    Stdin,
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
+    /// One [`Command`] in each buffer.
+    Commands,
+    /// One [`Report`] in each buffer.
+    Reports,
+}
+
+impl Stream {
+    /// How many there are.
+    pub const COUNT: usize = Self::Reports as usize + 1;
+}
+
+/// The device's registers. All zeros is the state at boot.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Registers {
+    /// Each [`Stream`]'s.
+    pub queues: [QueueRegisters; Stream::COUNT],
+}
+
+/// One queue's registers.
+#[derive(Debug, Default)]
+#[repr(C, align(64))]
+pub struct QueueRegisters {
+    /// The guest-physical address of the descriptor table.
+    pub descriptors: AtomicU64,
+    /// That of the available ring.
+    pub driver_area: AtomicU64,
+    /// That of the used ring.
+    pub device_area: AtomicU64,
+    /// The number of descriptors. The kernel writes it last: the queue is ready when it isn't 0.
+    pub size: AtomicU32,
+    /// The kernel sets this to 1 when it has finished with the stream.
+    pub closed: AtomicU32,
+    /// The monitor sets this to an errno when the host's end has failed.
+    pub error: AtomicU32,
+}
+
+/// What the monitor asks of the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// Send this signal to the first process.
+    Signal(u8),
+}
+
+/// Why the kernel ends the cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    /// The first process exited with this code.
+    Exited(u8),
+    /// This signal killed it.
+    Killed(u8),
+    /// The OOM killer killed it.
+    OutOfMemory,
+    /// The program could not be executed, with this errno.
+    ExecFailed(u16),
+    /// The working directory could not be made or entered, with this errno.
+    WorkdirFailed(u16),
+    /// The root or the first process could not be set up, with this errno.
+    BootFailed(u16),
+}
+
+/// The size of a buffer on the control streams.
+pub const MESSAGE_SIZE: usize = 16;
+
+/// What travels on the control streams.
+pub trait Message: Serialize + DeserializeOwned {
+    /// The buffer's contents.
+    fn encode(&self) -> [u8; MESSAGE_SIZE] {
+        let mut buffer = [0; MESSAGE_SIZE];
+        postcard::to_slice(self, &mut buffer).expect("every message fits");
+        buffer
+    }
+
+    /// Reverses [`encode`](Self::encode).
+    fn decode(buffer: &[u8; MESSAGE_SIZE]) -> Option<Self> {
+        postcard::from_bytes(buffer).ok()
+    }
+}
+
+impl Message for Command {}
+impl Message for Report {}
