@@ -1,1 +1,51 @@
-//! The guest's virtio drivers.
+//! The guest's virtio drivers: the standard streams, and the control streams to the monitor.
+//!
+//! Nothing here blocks but [`Output::write_all`]. An operation that can't proceed fails with
+//! `EAGAIN`, and the stream's `WaitQueue` is notified when it is worth trying again.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod channel;
+pub mod control;
+mod input;
+mod output;
+mod transport;
+
+use hypercall::device::Stream;
+
+pub use input::Input;
+pub use output::Output;
+
+static STDIN: Input = Input::new(Stream::Stdin, 16);
+static STDOUT: Output = Output::new(Stream::Stdout, 32);
+static STDERR: Output = Output::new(Stream::Stderr, 8);
+
+/// Sets up the control streams, so that the cell can end even when it has no memory left. The
+/// others get their queues when they are first used.
+pub fn init() {
+    control::init();
+}
+
+/// Wakes those who wait for a stream that has become ready. Call it after each interrupt.
+pub fn handle_interrupt() {
+    STDIN.handle_interrupt();
+    STDOUT.handle_interrupt();
+    STDERR.handle_interrupt();
+}
+
+/// Standard input.
+pub fn stdin() -> &'static Input {
+    &STDIN
+}
+
+/// Standard output.
+pub fn stdout() -> &'static Output {
+    &STDOUT
+}
+
+/// Standard error.
+pub fn stderr() -> &'static Output {
+    &STDERR
+}

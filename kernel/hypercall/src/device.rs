@@ -24,7 +24,7 @@ pub enum Stream {
     Stdout,
     /// Standard error.
     Stderr,
-    /// One [`Command`] in each buffer.
+    /// [`Command`]s. No message straddles two buffers.
     Commands,
     /// One [`Report`] in each buffer.
     Reports,
@@ -85,12 +85,12 @@ pub enum Report {
     BootFailed(u16),
 }
 
-/// The size of a buffer on the control streams.
+/// The size of a message on the control streams.
 pub const MESSAGE_SIZE: usize = 16;
 
 /// What travels on the control streams.
 pub trait Message: Serialize + DeserializeOwned {
-    /// The buffer's contents.
+    /// Its bytes on the stream.
     fn encode(&self) -> [u8; MESSAGE_SIZE] {
         let mut buffer = [0; MESSAGE_SIZE];
         postcard::to_slice(self, &mut buffer).expect("every message fits");
