@@ -8,10 +8,14 @@
 
 #[allow(missing_docs, reason = "capabilities(7) describes them")]
 mod capability;
+#[allow(missing_docs, reason = "elf(5) describes them")]
+pub mod elf;
 mod errno;
 pub mod fs;
 pub mod mm;
 mod syscall;
+#[allow(missing_docs, reason = "their man pages describe them")]
+pub mod system;
 pub mod task;
 pub mod time;
 

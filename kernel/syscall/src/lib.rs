@@ -18,4 +18,5 @@ mod system;
 mod table;
 mod task;
 
+pub use exec::{ExecError, load_first, set_vdso};
 pub use run::run;

@@ -1,3 +1,0 @@
-//! Programs.
-
-crate::table::syscalls! {}
