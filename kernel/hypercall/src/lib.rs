@@ -10,6 +10,7 @@ extern crate alloc;
 
 pub mod boot;
 pub mod device;
+pub mod flaw;
 pub mod layout;
 pub mod process;
 pub mod shared;

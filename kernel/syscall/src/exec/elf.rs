@@ -7,6 +7,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use hypercall::flaw::Flaw;
 use hypercall::layout::USER;
 use linux_abi::elf::{self, Header, ProgramHeader};
 use linux_abi::mm::{PAGE_SIZE, Prot};
@@ -85,20 +86,20 @@ impl Elf {
         }
         let ranges = program.segments.iter().map(|segment| segment.memory.clone());
         let span = ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-        let span = span.ok_or(ExecError::format("the ELF file has nothing to load"))?;
+        let span = span.ok_or(ExecError::format(Flaw::NoSegments))?;
         program.span = span.start & !(PAGE_SIZE - 1)..span.end.next_multiple_of(PAGE_SIZE);
         if !program.relocatable && span.start < USER.start {
             return Err(OUT_OF_RANGE);
         }
         if !span.contains(&program.entry) {
-            return Err(ExecError::format("the ELF entry point is outside the program"));
+            return Err(ExecError::format(Flaw::BadEntry));
         }
         Ok(program)
     }
 
     fn add_segment(&mut self, row: &ProgramHeader, table_offset: u64, file_len: u64) -> Result<()> {
         if row.filesz > row.memsz {
-            return Err(ExecError::format("an ELF segment is larger in the file than in memory"));
+            return Err(ExecError::format(Flaw::SegmentOverfull));
         }
         let end = row.vaddr.checked_add(row.memsz).filter(|&end| end <= USER.end as u64);
         let memory = row.vaddr as usize..end.ok_or(OUT_OF_RANGE)? as usize;
@@ -107,7 +108,7 @@ impl Elf {
                 return Err(TRUNCATED);
             }
             if !(row.offset ^ row.vaddr).is_multiple_of(PAGE_SIZE as u64) {
-                return Err(ExecError::format("an ELF segment is misaligned"));
+                return Err(ExecError::format(Flaw::SegmentMisaligned));
             }
             if (row.offset..row.offset + row.filesz).contains(&table_offset) {
                 self.headers = memory.start + (table_offset - row.offset) as usize;
@@ -128,21 +129,21 @@ impl Elf {
     }
 }
 
-const TRUNCATED: ExecError = ExecError::format("the ELF file is truncated");
+const TRUNCATED: ExecError = ExecError::format(Flaw::Truncated);
 const OUT_OF_RANGE: ExecError =
-    ExecError::format("an ELF segment is outside the addresses that a program may use");
+    ExecError::format(Flaw::SegmentOutOfRange);
 
 fn parse_header(head: &[u8]) -> Result<Header> {
     if !head.starts_with(&elf::MAGIC) {
-        return Err(ExecError::format("it is neither an ELF file nor a #! script"));
+        return Err(ExecError::format(Flaw::UnknownFormat));
     }
     let (header, _) = Header::read_from_prefix(head).or(Err(TRUNCATED))?;
     let target = (header.class, header.data, header.machine);
     if target != (elf::ELFCLASS64, elf::ELFDATA2LSB, elf::EM_X86_64) {
-        return Err(ExecError::format("the ELF file is not for 64-bit x86"));
+        return Err(ExecError::format(Flaw::WrongMachine));
     }
     if !matches!(header.kind, elf::ET_EXEC | elf::ET_DYN) {
-        return Err(ExecError::format("the ELF file is not an executable"));
+        return Err(ExecError::format(Flaw::NotExecutable));
     }
     Ok(header)
 }
@@ -150,7 +151,7 @@ fn parse_header(head: &[u8]) -> Result<Header> {
 fn read_table(header: &Header, file: &(impl Contents + ?Sized)) -> Result<Vec<ProgramHeader>> {
     let (count, size) = (usize::from(header.phnum), usize::from(header.phentsize));
     if size != size_of::<ProgramHeader>() || count * size > MAX_TABLE_LEN {
-        return Err(ExecError::format("the ELF program headers are malformed"));
+        return Err(ExecError::format(Flaw::BadHeaders));
     }
     let mut table = Vec::new();
     table.try_reserve_exact(count).or(Err(Errno::ENOMEM))?;
@@ -160,7 +161,7 @@ fn read_table(header: &Header, file: &(impl Contents + ?Sized)) -> Result<Vec<Pr
 }
 
 fn read_interpreter(row: &ProgramHeader, file: &(impl Contents + ?Sized)) -> Result<Vec<u8>> {
-    const MALFORMED: ExecError = ExecError::format("the ELF interpreter's path is malformed");
+    const MALFORMED: ExecError = ExecError::format(Flaw::BadLinkerPath);
     if !(2..=PATH_MAX.into()).contains(&row.filesz) {
         return Err(MALFORMED);
     }

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use fs::{Caller, File, Follow, Path};
+use hypercall::flaw::Flaw;
 use linux_abi::auxvec::*;
 use linux_abi::elf::ProgramHeader;
 use linux_abi::fs::MountFlags;
@@ -69,10 +70,10 @@ impl Request {
             let words = [Some(script.interpreter), script.argument, Some(&path)];
             self.strings = self.strings.replace_first(&Vec::from_iter(words.into_iter().flatten()))?;
             self.file = open(caller, script.interpreter).map_err(|errno| {
-                ExecError::new(errno, "the interpreter on its #! line can't be run")
+                ExecError::new(errno, Flaw::NoInterpreter)
             })?;
         }
-        Err(ExecError::new(Errno::ELOOP, "its #! lines nest too deeply"))
+        Err(ExecError::new(Errno::ELOOP, Flaw::ScriptLoop))
     }
 
     fn load_elf(self, caller: &dyn Caller, elf: &Elf) -> Result<Image> {
@@ -82,8 +83,8 @@ impl Request {
         memory.set_limits(self.limits);
 
         let unmappable = |errno| match errno {
-            Errno::ENOMEM => ExecError::new(errno, "the program doesn't fit in memory"),
-            _ => ExecError::format("the ELF segments can't be mapped where they ask to be"),
+            Errno::ENOMEM => errno.into(),
+            _ => ExecError::format(Flaw::Unmappable),
         };
         let bias = load::program(&memory, &self.file, elf).map_err(unmappable)?;
         let entry = elf.entry.wrapping_add(bias);
@@ -145,10 +146,10 @@ pub(super) fn open(caller: &dyn Caller, path: &[u8]) -> linux_abi::Result<Arc<Fi
 
 fn open_linker(caller: &dyn Caller, path: &[u8]) -> Result<(Arc<File>, Elf)> {
     let file = open(caller, path).map_err(|errno| {
-        ExecError::new(errno, "it is dynamically linked, and its dynamic linker can't be run")
+        ExecError::new(errno, Flaw::NoLinker)
     })?;
     let elf = Elf::parse(read_head(&file, &mut [0; HEAD_LEN])?, &*file);
-    let elf = elf.or(Err(ExecError::new(Errno::ELIBBAD, "its dynamic linker is malformed")))?;
+    let elf = elf.or(Err(ExecError::new(Errno::ELIBBAD, Flaw::BadLinker)))?;
     Ok((file, elf))
 }
 

@@ -1,5 +1,7 @@
 //! The `#!` line of a script: an interpreter, and at most one argument for it.
 
+use hypercall::flaw::Flaw;
+
 use super::error::{ExecError, Result};
 
 /// How much of a file is read to tell what it is. A `#!` line is cut off one byte short of this.
@@ -21,14 +23,14 @@ impl<'a> Script<'a> {
         let ends_name = |byte: &u8| is_blank(byte) || matches!(byte, b'\n' | 0);
         // An argument may be cut short, but not a path: that would run another program.
         if head.len() == HEAD_LEN && !skip_blanks(text).iter().any(ends_name) {
-            return Err(ExecError::format("the #! line is too long"));
+            return Err(ExecError::format(Flaw::LongScriptLine));
         }
         let text = &text[..text.len().min(HEAD_LEN - 3)];
         let len = text.iter().take_while(|byte| !matches!(byte, b'\n' | 0)).count();
         let line = trim(&text[..len]);
         let (interpreter, rest) = line.split_at(line.iter().take_while(|byte| !is_blank(byte)).count());
         if interpreter.is_empty() {
-            return Err(ExecError::format("the #! line names no interpreter"));
+            return Err(ExecError::format(Flaw::EmptyScriptLine));
         }
         let argument = Some(trim(rest)).filter(|argument| !argument.is_empty());
         Ok(Some(Self { interpreter, argument }))

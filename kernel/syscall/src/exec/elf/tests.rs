@@ -73,24 +73,22 @@ fn a_sound_file_is_understood() {
 #[test]
 fn each_fault_is_named() {
     type Edit = fn(&mut Header, &mut [ProgramHeader]);
-    let faults: [(Edit, &str); 12] = [
-        (|header, _| header.magic[1] = b'e', "neither"),
-        (|header, _| header.class = 1, "64-bit x86"),
-        (|header, _| header.kind = 1, "not an executable"),
-        (|header, _| header.phnum = 0, "nothing to load"),
-        (|header, _| header.phnum = u16::MAX, "headers are malformed"),
-        (|header, _| header.phoff = u64::MAX, "truncated"),
-        (|header, _| header.entry = 0, "entry point"),
-        (|_, table| table[0].vaddr = 0, "outside the addresses"),
-        (|_, table| table[1].memsz = u64::MAX, "outside the addresses"),
-        (|_, table| table[1].memsz = 1, "larger in the file"),
-        (|_, table| table[1].vaddr += 1, "misaligned"),
-        (|_, table| table[2].filesz = 7, "path is malformed"),
+    let faults: [(Edit, Flaw); 12] = [
+        (|header, _| header.magic[1] = b'e', Flaw::UnknownFormat),
+        (|header, _| header.class = 1, Flaw::WrongMachine),
+        (|header, _| header.kind = 1, Flaw::NotExecutable),
+        (|header, _| header.phnum = 0, Flaw::NoSegments),
+        (|header, _| header.phnum = u16::MAX, Flaw::BadHeaders),
+        (|header, _| header.phoff = u64::MAX, Flaw::Truncated),
+        (|header, _| header.entry = 0, Flaw::BadEntry),
+        (|_, table| table[0].vaddr = 0, Flaw::SegmentOutOfRange),
+        (|_, table| table[1].memsz = u64::MAX, Flaw::SegmentOutOfRange),
+        (|_, table| table[1].memsz = 1, Flaw::SegmentOverfull),
+        (|_, table| table[1].vaddr += 1, Flaw::SegmentMisaligned),
+        (|_, table| table[2].filesz = 7, Flaw::BadLinkerPath),
     ];
-    for (edit, words) in faults {
-        let error = parse(&sample(edit)).unwrap_err();
-        assert_eq!(error.errno, Errno::ENOEXEC);
-        assert!(error.cause.unwrap().contains(words), "{error:?} lacks {words:?}");
+    for (edit, flaw) in faults {
+        assert_eq!(parse(&sample(edit)), Err(ExecError::format(flaw)));
     }
 }
 

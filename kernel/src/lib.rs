@@ -1,1 +1,0 @@
-//! The guest kernel's image: boot and wiring.

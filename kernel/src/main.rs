@@ -1,0 +1,30 @@
+//! The guest kernel's image. The first carrier boots the cell, starts the first process, and then
+//! stays on as the service task.
+
+#![no_std]
+#![no_main]
+#![deny(unsafe_code)]
+
+extern crate alloc;
+
+mod boot;
+mod service;
+#[expect(unsafe_code, reason = "it is written in assembly")]
+mod vdso;
+
+use platform::Parker;
+
+#[global_allocator]
+static HEAP: pager::Heap = pager::Heap;
+
+platform::entry!(main);
+
+fn main() -> ! {
+    pager::init();
+    Parker::install(&Parker::new());
+    drivers::init();
+    match boot::start_first_process() {
+        Ok(()) => service::serve(),
+        Err(report) => service::finish(report),
+    }
+}

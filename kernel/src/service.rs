@@ -1,0 +1,39 @@
+//! The service task, which does what interrupts and kernel threads do on Linux. It sleeps until the
+//! monitor or another task rings, or until the earliest deadline, so an idle cell never wakes.
+
+use drivers::control::{self, Command, Report};
+use linux_abi::task::{Signal, WaitStatus};
+
+/// Serves the cell until it ends.
+pub fn serve() -> ! {
+    loop {
+        drivers::handle_interrupt();
+        while let Some(Command::Signal(number)) = control::receive() {
+            if let Some(signal) = Signal::new(number.into()) {
+                task::forward_signal(signal);
+            }
+        }
+        task::relieve_memory();
+        let deadlines = [
+            task::fire_timers(),
+            fs::run_timers(),
+            mm::housekeep(),
+            syscall::strace::report_unfinished(),
+        ];
+        platform::wait_interrupt(deadlines.into_iter().flatten().min());
+    }
+}
+
+/// Ends the cell, as the first process has ended.
+pub fn first_process_ended(status: WaitStatus) -> ! {
+    finish(match status.signal() {
+        Some(signal) => Report::Killed(signal.number()),
+        None => Report::Exited(status.code()),
+    })
+}
+
+/// Ends the cell. The monitor drains its output afterwards.
+pub fn finish(report: Report) -> ! {
+    mm::publish_counters();
+    control::finish(report)
+}
