@@ -1,0 +1,39 @@
+//! A lock whose holder may park, and call into the layers above.
+
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use linux_abi::{Errno, Result};
+use platform::WaitQueue;
+
+/// The right to do something that tasks must do one at a time.
+pub(crate) struct Turn {
+    taken: AtomicBool,
+    queue: WaitQueue,
+}
+
+/// Ends a turn when it is dropped.
+pub(crate) struct TurnGuard<'a>(&'a Turn);
+
+impl Turn {
+    pub const fn new() -> Self {
+        Self { taken: AtomicBool::new(false), queue: WaitQueue::new() }
+    }
+
+    /// Waits for the turn. A signal restarts the whole syscall, so take it before any effect.
+    #[inline]
+    pub fn take(&self) -> Result<TurnGuard<'_>> {
+        let attempt = || (!self.taken.swap(true, SeqCst)).then(|| TurnGuard(self));
+        match attempt() {
+            Some(guard) => Ok(guard),
+            None => self.queue.wait_until(None, attempt).or(Err(Errno::ERESTARTNOINTR)),
+        }
+    }
+}
+
+impl Drop for TurnGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.taken.store(false, SeqCst);
+        self.0.queue.notify(u32::MAX);
+    }
+}

@@ -1,0 +1,255 @@
+//! A file apart from its names: its owner, permissions and times, and the [`Node`] behind them.
+//!
+//! Each attribute is an atomic of its own, so that `stat`, `write` and the permission check on
+//! each step of a path take no lock. As on Linux, a `stat` that races with a change may see part
+//! of it.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, Ordering::Relaxed};
+
+use linux_abi::fs::{Access, FileType, Stat};
+use linux_abi::general::{S_ISGID, S_ISUID, S_IXGRP, S_IXUGO};
+use linux_abi::time::{NANOS_PER_SEC, Timespec};
+use linux_abi::{Capabilities, Errno, Result};
+use platform::{Lock, Once, clock};
+
+use super::names::LINKABLE;
+use crate::locks::Locks;
+use crate::{Attributes, Credentials, Node, Volume};
+
+const SECOND: i64 = NANOS_PER_SEC as i64;
+const DAY: i64 = 24 * 60 * 60 * SECOND;
+
+/// A time, in nanoseconds from the epoch. That reaches from 1678 to 2262.
+pub(crate) struct Timestamp(AtomicI64);
+
+impl Timestamp {
+    #[inline]
+    pub fn now() -> i64 {
+        clock::realtime() as i64
+    }
+
+    /// The nearest time that can be stored.
+    pub fn clamp(time: Timespec) -> i64 {
+        time.sec.saturating_mul(SECOND).saturating_add(time.nsec)
+    }
+
+    #[inline]
+    pub fn set(&self, nanos: i64) {
+        self.0.store(nanos, Relaxed);
+    }
+
+    #[inline]
+    fn nanos(&self) -> i64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    fn get(&self) -> Timespec {
+        let nanos = self.nanos();
+        Timespec { sec: nanos.div_euclid(SECOND), nsec: nanos.rem_euclid(SECOND) }
+    }
+}
+
+/// A file.
+pub struct Inode<N: ?Sized = dyn Node> {
+    volume: &'static Volume,
+    number: u64,
+    kind: FileType,
+    pub(super) mode: AtomicU32,
+    pub(super) uid: AtomicU32,
+    pub(super) gid: AtomicU32,
+    pub(crate) links: AtomicU32,
+    pub(crate) accessed: Timestamp,
+    pub(crate) modified: Timestamp,
+    pub(crate) changed: Timestamp,
+    born: Timestamp,
+    /// Held to change the owner or the mode.
+    pub(super) updating: Lock<()>,
+    /// How many open files write it; or, below zero, how many run it.
+    pub(crate) writers: AtomicI32,
+    pub(crate) locks: Once<Box<Locks>>,
+    pub(crate) node: N,
+}
+
+impl Inode {
+    /// A file that has one name, and was made now.
+    pub fn new(volume: &'static Volume, attributes: Attributes, node: impl Node) -> Arc<Self> {
+        let now = Timestamp::now();
+        let stamp = || Timestamp(AtomicI64::new(now));
+        Arc::new(Inode {
+            volume,
+            number: attributes.number,
+            kind: attributes.kind,
+            mode: AtomicU32::new(attributes.mode),
+            uid: AtomicU32::new(attributes.uid),
+            gid: AtomicU32::new(attributes.gid),
+            links: AtomicU32::new(1 + u32::from(attributes.kind == FileType::Directory)),
+            accessed: stamp(),
+            modified: stamp(),
+            changed: stamp(),
+            born: stamp(),
+            updating: Lock::new(()),
+            writers: AtomicI32::new(0),
+            locks: Once::new(),
+            node,
+        })
+    }
+
+    /// The filesystem that it is on.
+    #[inline]
+    pub fn volume(&self) -> &'static Volume {
+        self.volume
+    }
+
+    /// Its number there.
+    #[inline]
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Its type.
+    #[inline]
+    pub fn kind(&self) -> FileType {
+        self.kind
+    }
+
+    /// Whether it is a directory.
+    #[inline]
+    pub fn is_directory(&self) -> bool {
+        self.kind == FileType::Directory
+    }
+
+    /// Its permission bits.
+    #[inline]
+    pub fn mode(&self) -> u32 {
+        self.mode.load(Relaxed)
+    }
+
+    /// Its owner.
+    #[inline]
+    pub fn uid(&self) -> u32 {
+        self.uid.load(Relaxed)
+    }
+
+    /// Its group.
+    #[inline]
+    pub fn gid(&self) -> u32 {
+        self.gid.load(Relaxed)
+    }
+
+    /// When it was made.
+    pub fn birth(&self) -> Timespec {
+        self.born.get()
+    }
+
+    /// Its length.
+    pub fn size(&self) -> u64 {
+        match self.node.contents() {
+            Some(contents) => contents.cache().len(),
+            None => self.node.size(),
+        }
+    }
+
+    /// What `stat` reports.
+    #[inline]
+    pub fn stat(&self) -> Stat {
+        let (size, stored, rdev) = match self.node.contents() {
+            Some(contents) => (contents.cache().len(), contents.stored_bytes(), 0),
+            None => (self.node.size(), 0, self.node.device()),
+        };
+        Stat {
+            dev: self.volume.device(),
+            ino: self.number,
+            nlink: (self.links.load(Relaxed) & !LINKABLE).into(),
+            mode: self.kind.mode_bits() | self.mode(),
+            uid: self.uid(),
+            gid: self.gid(),
+            rdev,
+            size,
+            blksize: 4096,
+            blocks: stored.div_ceil(512),
+            atime: self.accessed.get(),
+            mtime: self.modified.get(),
+            ctime: self.changed.get(),
+            ..Stat::default()
+        }
+    }
+
+    /// Fails with `EACCES` unless the mode or a capability grants `access`.
+    #[inline]
+    pub fn check(&self, who: &Credentials, access: Access) -> Result<()> {
+        let everyone = access.bits() * 0o111;
+        if self.mode() & everyone == everyone || self.grants(who, access) {
+            Ok(())
+        } else {
+            Err(Errno::EACCES)
+        }
+    }
+
+    fn grants(&self, who: &Credentials, access: Access) -> bool {
+        let mode = self.mode();
+        let granted = if self.uid() == who.user.fs {
+            mode >> 6
+        } else if who.in_group(self.gid()) {
+            mode >> 3
+        } else {
+            mode
+        };
+        let runs = !self.is_directory() && access.contains(Access::EXECUTE);
+        Access::from_bits_truncate(granted).contains(access)
+            || who.can(Capabilities::DAC_OVERRIDE) && (!runs || mode & S_IXUGO != 0)
+            || who.can(Capabilities::DAC_READ_SEARCH) && !runs && !access.contains(Access::WRITE)
+    }
+
+    /// Whether a task may do what only the owner may.
+    pub fn is_owned_by(&self, who: &Credentials) -> bool {
+        self.uid() == who.user.fs || who.can(Capabilities::FOWNER)
+    }
+
+    /// Notes a read, by the rule of `relatime`.
+    #[inline]
+    pub(crate) fn note_access(&self) {
+        let (now, last) = (Timestamp::now(), self.accessed.nanos());
+        if last <= self.modified.nanos().max(self.changed.nanos()) || last < now - DAY {
+            self.accessed.set(now);
+        }
+    }
+
+    /// Notes a change of its attributes.
+    pub(crate) fn note_change(&self) {
+        self.changed.set(Timestamp::now());
+    }
+
+    /// Notes a change of its bytes or its entries.
+    #[inline]
+    pub(crate) fn note_modification(&self) {
+        let now = Timestamp::now();
+        self.modified.set(now);
+        self.changed.set(now);
+    }
+
+    /// Notes a change of its bytes, which costs a program its set-id bits.
+    #[inline]
+    pub(crate) fn note_write(&self, who: &Credentials) {
+        self.note_modification();
+        if self.mode() & (S_ISUID | S_ISGID) != 0 && !who.can(Capabilities::FSETID) {
+            self.mode.fetch_and(!self.perishable_bits(who), Relaxed);
+        }
+    }
+
+    /// The set-id bits that are lost when `who` writes the file or gives it away.
+    pub(super) fn perishable_bits(&self, who: &Credentials) -> u32 {
+        if self.mode() & S_IXGRP == 0 && may_set_group_id(who, self.gid()) {
+            S_ISUID
+        } else {
+            S_ISUID | S_ISGID
+        }
+    }
+}
+
+/// Whether `who` may have a file run as this group.
+pub(super) fn may_set_group_id(who: &Credentials, gid: u32) -> bool {
+    who.in_group(gid) || who.can(Capabilities::FSETID)
+}
