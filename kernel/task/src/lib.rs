@@ -1,1 +1,45 @@
-//! Tasks, processes, signals, futexes, timers and execve.
+//! Tasks, processes, signals, futexes and timers.
+//!
+//! A [`Task`] is the state that only its own carrier touches, so it has no lock. What others need
+//! to see is in its [`Thread`], and in the [`Process`] that its threads share. Nobody acts on
+//! another task directly: they leave a note under a lock and interrupt it, and it does the rest in
+//! [`Task::attend`].
+//!
+//! Locks are taken in this order: the tree of processes, a process's timers, its state, its signal
+//! actions. A thread's attributes and the queue of timers come last. Futex shards nest only with
+//! each other, by index, and with a waiter's place.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod clone;
+pub mod credentials;
+mod exec;
+mod exit;
+pub mod futex;
+mod jobs;
+mod limits;
+mod oom;
+pub mod pidfd;
+mod process;
+pub mod signal;
+mod task;
+mod thread;
+pub mod time;
+mod tree;
+mod wait;
+
+pub use clone::CloneRequest;
+pub use exec::Image;
+pub use fs::Credentials;
+pub use limits::default_memory_limits;
+pub use oom::oom_kills;
+pub use process::{Process, Program, Usage};
+pub use signal::forward_signal;
+pub use task::{Departure, Loop, Settings, Task};
+pub use thread::{Name, Scheduling, Thread};
+pub use time::fire_timers;
+pub use tree::{FIRST_PID, PID_MAX, find_process, find_thread, for_each_thread, next_process, task_count};
+pub use wait::{Children, Report};

@@ -1,0 +1,192 @@
+//! The end of a task, and of a process with its last task.
+//!
+//! A task lets go of its memory and files before anyone is told that it has gone. So a parent that
+//! has waited finds its child's pipes closed, and a thread in `execve` finds itself alone.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_abi::fs::PollEvents;
+use linux_abi::task::{ActionFlags, Pid, SigAction, SigInfo, Signal, Tms, WaitStatus};
+use linux_abi::{Errno, general};
+use platform::{Once, Parker};
+
+use crate::tree::{FIRST_PID, TREE, Tree};
+use crate::{Departure, Process, Task, Thread, Usage};
+
+/// What to do when the first process has ended.
+pub(crate) static END_CELL: Once<fn(WaitStatus) -> !> = Once::new();
+
+const KILLED: WaitStatus = WaitStatus::Killed(Signal::SIGKILL);
+
+impl Task {
+    /// Ends this thread, once its syscall has returned.
+    pub fn exit(&mut self, code: u8) {
+        self.leave(Departure::Exit(WaitStatus::Exited(code)));
+    }
+
+    /// Ends the whole process.
+    pub fn exit_group(&mut self, code: u8) {
+        let mut state = self.process().state.lock();
+        // A thread that another's `execve` has killed has no say.
+        if !self.thread.is_killed() {
+            state.end(WaitStatus::Exited(code));
+        }
+    }
+
+    /// Ends the task, on its own carrier.
+    pub(crate) fn finish(mut self: Box<Self>, status: WaitStatus) {
+        self.release_futexes();
+        self.dissolve(|tree, process| tree.bury(process, status));
+        Parker::uninstall();
+    }
+
+    /// Ends a task that could get no carrier.
+    pub(crate) fn finish_unstarted(self: Box<Self>) {
+        self.dissolve(|tree, process| tree.bury(process, KILLED));
+    }
+
+    /// Takes back a child that has never run, and passes on the reason.
+    pub(crate) fn retract(self: Box<Self>, errno: Errno) -> Errno {
+        self.dissolve(|tree, process| {
+            let parent = tree.process(process.parent_pid()).cloned();
+            tree.reap(process.pid);
+            parent.inspect(|parent| parent.child_changed.notify(0));
+        });
+        errno
+    }
+
+    /// Frees the task and takes it out of its process. If it was the last, calls `end_process`.
+    fn dissolve(self: Box<Self>, end_process: impl FnOnce(&mut Tree, &Arc<Process>)) {
+        let (thread, has_forked) = (self.thread.clone(), self.has_forked);
+        let process = &thread.process;
+        let mut used = match Arc::strong_count(&self.memory) {
+            1 => Usage::of(self.memory()),
+            _ => Usage::default(),
+        };
+        drop(self);
+        used.cpu_time = thread.cpu_time();
+
+        let mut tree = TREE.lock();
+        let is_last = tree.remove_thread(&thread, used);
+        if has_forked && !is_last {
+            tree.for_each_child(process.pid, |child, node| {
+                if node.creator.take_if(|creator| *creator == thread.tid()).is_some() {
+                    child.mourn(process.pid);
+                }
+            });
+        }
+        if is_last {
+            process.timers.lock().clear(process);
+            let loaded = process.state.lock().loaded.take();
+            // The executable is closed outside the lock.
+            drop(tree);
+            drop(loaded);
+            end_process(&mut TREE.lock(), process);
+        }
+    }
+}
+
+impl Process {
+    /// Ends the process as if `signal` had, whatever it does with that signal.
+    pub(crate) fn kill(&self, signal: Signal) {
+        self.state.lock().end(WaitStatus::Killed(signal));
+    }
+
+    /// Sends the signal of `PR_SET_PDEATHSIG`.
+    fn mourn(&self, parent: Pid) {
+        if let Some(signal) = Signal::new(self.parent_death_signal.load(Relaxed)) {
+            self.notify(SigInfo::sent(signal, general::SI_USER as i32, parent, 0));
+        }
+    }
+}
+
+impl Tree {
+    /// Returns whether it was its process's last thread.
+    fn remove_thread(&mut self, thread: &Thread, used: Usage) -> bool {
+        let (process, tid) = (&thread.process, thread.tid());
+        if tid != process.pid {
+            self.threads.remove(&tid);
+        }
+        let mut state = process.state.lock();
+        state.members.remove(&tid);
+        state.spent.add(used);
+        state.retarget(!thread.blocked());
+        if state.settle_stop() {
+            state.interrupt_all();
+        }
+        // The one that is left may be in `execve`, which has killed this one.
+        if let (1, true) = (state.members.len(), thread.is_killed()) {
+            state.members.values().for_each(|member| member.thread.parker.unpark());
+        }
+        state.members.is_empty()
+    }
+
+    /// Makes a zombie of a process that has no threads. Unless it was ended as a whole, its status
+    /// is that of its last thread.
+    fn bury(&mut self, process: &Arc<Process>, status: WaitStatus) {
+        let status = *process.state.lock().exit.get_or_insert(status);
+        if let (FIRST_PID, Some(end_cell)) = (process.pid, END_CELL.get()) {
+            end_cell(status);
+        }
+        self.zombies.insert(process.parent_pid(), process.pid);
+        self.reparent_children(process);
+        if let Some(parent) = self.process(process.parent_pid()) {
+            self.hang_up_if_orphaned(parent, process);
+        }
+        self.announce(process, status);
+        process.ended.notify(PollEvents::IN.bits());
+    }
+
+    /// Gives the children to the nearest subreaper, or else to the first process.
+    fn reparent_children(&mut self, process: &Process) {
+        if self.children.first(process.pid).is_none() {
+            return;
+        }
+        let parent_of = |child: &Process| self.process(child.parent_pid());
+        let mut ancestors = core::iter::successors(parent_of(process), |child| parent_of(child));
+        let heir = ancestors.find(|ancestor| ancestor.subreaper.load(Relaxed)).map_or(FIRST_PID, |heir| heir.pid);
+        while let Some(pid) = self.children.first(process.pid) {
+            self.children.remove(process.pid, pid);
+            self.children.insert(heir, pid);
+            let Some(node) = self.nodes.get_mut(&pid) else { continue };
+            (node.creator, node.exit_signal) = (None, Some(Signal::SIGCHLD));
+            let child = node.process.clone();
+            child.parent.store(heir, Relaxed);
+            child.mourn(process.pid);
+            if self.zombies.remove(process.pid, pid) {
+                self.zombies.insert(heir, pid);
+                let status = child.state.lock().exit;
+                self.announce(&child, status.unwrap_or(KILLED));
+            } else {
+                self.hang_up_if_orphaned(process, &child);
+            }
+        }
+    }
+
+    /// Tells a process's parent that it has ended, stopped or continued. A parent that wants no
+    /// zombies has it reaped at once.
+    pub(crate) fn announce(&mut self, child: &Process, status: WaitStatus) {
+        let (Some(node), Some(parent)) = (self.nodes.get(&child.pid), self.process(child.parent_pid()).cloned()) else {
+            return;
+        };
+        let action = parent.state.lock().actions.lock().get(Signal::SIGCHLD);
+        let ignores = action.handler == SigAction::IGNORE;
+        let ended = matches!(status, WaitStatus::Exited(_) | WaitStatus::Killed(_));
+        let signal = match ended {
+            true => node.exit_signal,
+            false => Some(Signal::SIGCHLD).filter(|_| !action.has(ActionFlags::NOCLDSTOP)),
+        };
+        let is_sigchld = signal == Some(Signal::SIGCHLD);
+        if let Some(signal) = signal.filter(|_| !(is_sigchld && ignores)) {
+            let (code, number) = status.code_and_status();
+            let ticks = child.cpu_time() / Tms::TICK_NANOS;
+            parent.notify(SigInfo::child(signal, code, child.pid, self.uid(child.pid), number, ticks));
+        }
+        if ended && is_sigchld && (ignores || action.has(ActionFlags::NOCLDWAIT)) {
+            self.reap(child.pid);
+        }
+        parent.child_changed.notify(0);
+    }
+}

@@ -1,0 +1,235 @@
+//! What the threads of a process share. One lock, [`Process::state`], covers its list of threads,
+//! all their pending signals, and whether it is stopping or ending.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32};
+
+use linux_abi::task::{Pid, SigSet, Signal, WaitStatus};
+use mm::AddressSpace;
+use platform::{Lock, WaitQueue};
+
+use crate::Thread;
+use crate::limits::Limits;
+use crate::signal::{Actions, Pending};
+use crate::time::Timers;
+
+/// The program that a process runs.
+pub struct Program {
+    /// Its executable.
+    pub file: Arc<fs::File>,
+    /// Where its argument strings are.
+    pub args: Range<usize>,
+    /// Where its environment strings are.
+    pub env: Range<usize>,
+}
+
+/// An account of resources.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// CPU time, in nanoseconds.
+    pub cpu_time: u64,
+    /// Page faults.
+    pub faults: u64,
+    /// The most memory that was resident at once, in bytes.
+    pub peak_resident: u64,
+}
+
+impl Usage {
+    pub(crate) fn of(memory: &AddressSpace) -> Self {
+        Self { cpu_time: 0, faults: memory.faults(), peak_resident: memory.peak_resident_bytes() as u64 }
+    }
+
+    pub(crate) fn add(&mut self, other: Self) {
+        self.cpu_time += other.cpu_time;
+        self.faults += other.faults;
+        self.peak_resident = self.peak_resident.max(other.peak_resident);
+    }
+}
+
+/// A thread that has not yet exited.
+pub(crate) struct Member {
+    pub thread: Arc<Thread>,
+    /// The signals that were sent to it alone.
+    pub pending: Pending,
+    /// The signals that it is in `sigtimedwait` for.
+    pub awaited: SigSet,
+    pub stopped: bool,
+}
+
+/// What the process's lock covers.
+pub(crate) struct State {
+    pub members: BTreeMap<Pid, Member>,
+    /// The signals that any thread may take.
+    pub pending: Pending,
+    /// `CLONE_SIGHAND` can share them with another process.
+    pub actions: Arc<Lock<Actions>>,
+    /// Set once the process has begun to end.
+    pub exit: Option<WaitStatus>,
+    /// The signal that is stopping it, or has stopped it.
+    pub stop: Option<Signal>,
+    /// How many members have stopped.
+    pub stopped: usize,
+    /// How often it has been sent `SIGCONT`.
+    pub continues: u64,
+    /// A stop or continuation that its parent has yet to wait for.
+    pub report: Option<WaitStatus>,
+    /// One that its parent has yet to be sent `SIGCHLD` for.
+    pub news: Option<WaitStatus>,
+    /// Its address space and program, until it ends.
+    pub loaded: Option<(Arc<AddressSpace>, Arc<Program>)>,
+    /// What its former threads and address spaces used.
+    pub spent: Usage,
+    /// What the children that it has waited for used.
+    pub children_spent: Usage,
+}
+
+impl State {
+    pub fn add(&mut self, thread: Arc<Thread>) {
+        let member = Member { thread, pending: Pending::default(), awaited: SigSet::EMPTY, stopped: false };
+        self.members.insert(member.thread.tid(), member);
+    }
+
+    /// Begins to end the process, unless it is ending already.
+    pub fn end(&mut self, status: WaitStatus) {
+        if self.exit.is_none() {
+            (self.exit, self.stop, self.report, self.news) = (Some(status), None, None, None);
+            self.members.values().for_each(|member| member.thread.kill());
+        }
+    }
+
+    pub fn interrupt_all(&self) {
+        self.members.values().for_each(|member| member.thread.parker.interrupt());
+    }
+}
+
+/// A thread group.
+pub struct Process {
+    pub(crate) pid: Pid,
+    // These three are written under the tree's lock.
+    pub(crate) parent: AtomicU32,
+    pub(crate) group: AtomicU32,
+    pub(crate) session: AtomicU32,
+    pub(crate) state: Lock<State>,
+    pub(crate) limits: Limits,
+    pub(crate) timers: Lock<Timers>,
+    /// Notified when a child has something to report.
+    pub(crate) child_changed: WaitQueue,
+    /// Notified when it becomes a zombie.
+    pub(crate) ended: WaitQueue,
+    /// `PR_SET_CHILD_SUBREAPER`.
+    pub subreaper: AtomicBool,
+    /// `PR_SET_DUMPABLE`.
+    pub dumpable: AtomicBool,
+    /// `PR_SET_PDEATHSIG`, or 0.
+    pub parent_death_signal: AtomicU32,
+}
+
+impl Process {
+    /// A process with no threads, which leads its own session.
+    pub(crate) fn new(
+        pid: Pid,
+        actions: Arc<Lock<Actions>>,
+        limits: Limits,
+        loaded: Option<(Arc<AddressSpace>, Arc<Program>)>,
+    ) -> Self {
+        let state = State {
+            members: BTreeMap::new(),
+            pending: Pending::default(),
+            actions,
+            exit: None,
+            stop: None,
+            stopped: 0,
+            continues: 0,
+            report: None,
+            news: None,
+            loaded,
+            spent: Usage::default(),
+            children_spent: Usage::default(),
+        };
+        Self {
+            pid,
+            parent: AtomicU32::new(0),
+            group: AtomicU32::new(pid),
+            session: AtomicU32::new(pid),
+            state: Lock::new(state),
+            limits,
+            timers: Lock::new(Timers::default()),
+            child_changed: WaitQueue::new(),
+            ended: WaitQueue::new(),
+            subreaper: AtomicBool::new(false),
+            dumpable: AtomicBool::new(true),
+            parent_death_signal: AtomicU32::new(0),
+        }
+    }
+
+    /// Its id.
+    #[inline]
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Its parent's id, which is 0 for the first process.
+    #[inline]
+    pub fn parent_pid(&self) -> Pid {
+        self.parent.load(Relaxed)
+    }
+
+    /// Its process group.
+    pub fn group(&self) -> Pid {
+        self.group.load(Relaxed)
+    }
+
+    /// Its session.
+    pub fn session(&self) -> Pid {
+        self.session.load(Relaxed)
+    }
+
+    /// Its address space, unless it has ended.
+    pub fn memory(&self) -> Option<Arc<AddressSpace>> {
+        Some(self.state.lock().loaded.as_ref()?.0.clone())
+    }
+
+    /// Its program, unless it has ended.
+    pub fn program(&self) -> Option<Arc<Program>> {
+        Some(self.state.lock().loaded.as_ref()?.1.clone())
+    }
+
+    /// How many threads it has. A zombie has none.
+    pub fn thread_count(&self) -> usize {
+        self.state.lock().members.len()
+    }
+
+    /// Its thread with the lowest id that is at least `from`.
+    pub fn next_thread(&self, from: Pid) -> Option<Arc<Thread>> {
+        Some(self.state.lock().members.range(from..).next()?.1.thread.clone())
+    }
+
+    /// Whether a signal has stopped it.
+    pub fn is_stopped(&self) -> bool {
+        self.state.lock().stop.is_some()
+    }
+
+    /// How long its threads have run, in nanoseconds.
+    pub fn cpu_time(&self) -> u64 {
+        let state = self.state.lock();
+        let running = state.members.values().map(|member| member.thread.cpu_time());
+        state.spent.cpu_time + running.sum::<u64>()
+    }
+
+    /// What it has used itself.
+    pub fn usage(&self) -> Usage {
+        let mut usage = Usage { cpu_time: self.cpu_time(), ..self.state.lock().spent };
+        if let Some(memory) = self.memory() {
+            usage.add(Usage::of(&memory));
+        }
+        usage
+    }
+
+    /// What the children that it has waited for used.
+    pub fn children_usage(&self) -> Usage {
+        self.state.lock().children_spent
+    }
+}

@@ -1,0 +1,160 @@
+//! What other tasks can see of a task. It outlives the task while it is a zombie.
+
+use alloc::sync::{Arc, Weak};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use linux_abi::task::{Pid, SigSet};
+use platform::{Lock, Parker};
+
+use crate::{Credentials, Process, futex};
+
+/// A thread's name, of at most 15 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Name(pub [u8; 16]);
+
+impl Name {
+    /// As much of `text` as fits.
+    pub fn new(text: &[u8]) -> Self {
+        let mut name = [0; 16];
+        let len = text.len().min(name.len() - 1);
+        name[..len].copy_from_slice(&text[..len]);
+        Self(name)
+    }
+
+    /// The name without its padding.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}
+
+/// Settings that a thread reads back and passes on. The host schedules carriers, so none of them
+/// changes how it runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scheduling {
+    /// `SCHED_*`.
+    pub policy: u32,
+    /// From -20 to 19.
+    pub nice: i32,
+    /// Whether children start with the defaults.
+    pub reset_on_fork: bool,
+    /// The CPUs that it has asked to stay off.
+    pub avoided_cpus: u64,
+}
+
+/// The parts of a thread that change seldom.
+#[derive(Clone)]
+pub(crate) struct Attributes {
+    pub name: Name,
+    pub credentials: Arc<Credentials>,
+    pub scheduling: Scheduling,
+    pub files: Weak<fs::FdTable>,
+    pub robust_list: usize,
+}
+
+/// The shared side of a task.
+pub struct Thread {
+    /// It becomes the process's id in `execve`.
+    pub(crate) tid: AtomicU32,
+    pub(crate) process: Arc<Process>,
+    pub(crate) parker: Arc<Parker>,
+    pub(crate) attributes: Lock<Attributes>,
+    /// The futex that it is queued on.
+    pub(crate) futex: Lock<Option<futex::Place>>,
+    /// Written only by the task itself, under the process's lock.
+    blocked: AtomicU64,
+    killed: AtomicBool,
+}
+
+impl Thread {
+    pub(crate) fn new(tid: Pid, process: Arc<Process>, attributes: Attributes, blocked: SigSet) -> Self {
+        Self {
+            tid: AtomicU32::new(tid),
+            process,
+            parker: Parker::new(),
+            attributes: Lock::new(attributes),
+            futex: Lock::new(None),
+            blocked: AtomicU64::new(blocked.0),
+            killed: AtomicBool::new(false),
+        }
+    }
+
+    /// Its id.
+    #[inline]
+    pub fn tid(&self) -> Pid {
+        self.tid.load(Relaxed)
+    }
+
+    /// The process that it is part of.
+    #[inline]
+    pub fn process(&self) -> &Arc<Process> {
+        &self.process
+    }
+
+    /// Its name.
+    pub fn name(&self) -> Name {
+        self.attributes.lock().name
+    }
+
+    /// Renames it.
+    pub fn set_name(&self, name: Name) {
+        self.attributes.lock().name = name;
+    }
+
+    /// Its present credentials.
+    pub fn credentials(&self) -> Arc<Credentials> {
+        self.attributes.lock().credentials.clone()
+    }
+
+    /// Its descriptors, unless it has ended.
+    pub fn files(&self) -> Option<Arc<fs::FdTable>> {
+        self.attributes.lock().files.upgrade()
+    }
+
+    /// Its scheduling settings.
+    pub fn scheduling(&self) -> Scheduling {
+        self.attributes.lock().scheduling
+    }
+
+    /// Changes its scheduling settings.
+    pub fn change_scheduling<R>(&self, change: impl FnOnce(&mut Scheduling) -> R) -> R {
+        change(&mut self.attributes.lock().scheduling)
+    }
+
+    /// The address of its list of robust futexes, or 0.
+    pub fn robust_list(&self) -> usize {
+        self.attributes.lock().robust_list
+    }
+
+    /// Registers its list of robust futexes.
+    pub fn set_robust_list(&self, head: usize) {
+        self.attributes.lock().robust_list = head;
+    }
+
+    /// How long it has run, in nanoseconds.
+    pub fn cpu_time(&self) -> u64 {
+        self.parker.cpu_time()
+    }
+
+    /// Its signal mask.
+    #[inline]
+    pub fn blocked(&self) -> SigSet {
+        SigSet(self.blocked.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn store_blocked(&self, blocked: SigSet) {
+        self.blocked.store(blocked.0, Relaxed);
+    }
+
+    /// Whether it must exit rather than run the application again.
+    #[inline]
+    pub(crate) fn is_killed(&self) -> bool {
+        self.killed.load(Acquire)
+    }
+
+    pub(crate) fn kill(&self) {
+        self.killed.store(true, Release);
+        self.parker.interrupt();
+    }
+}

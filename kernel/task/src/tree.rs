@@ -1,0 +1,170 @@
+//! The cell's processes, by id, with their families and groups, all under one lock.
+//!
+//! An id stays in use while a thread, a zombie, a process group or a session has it. Ids are given
+//! out in a cycle, so that one is not reused soon.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
+use core::ops::RangeInclusive;
+
+use linux_abi::task::{Pid, Signal};
+use platform::Lock;
+
+use crate::{Process, Thread};
+
+/// The id of the first process.
+pub const FIRST_PID: Pid = 1;
+/// Linux's `kernel.pid_max`.
+pub const PID_MAX: Pid = 1 << 22;
+
+pub(crate) static TREE: Lock<Tree> = Lock::new(Tree {
+    threads: BTreeMap::new(),
+    nodes: BTreeMap::new(),
+    children: Relation::new(),
+    zombies: Relation::new(),
+    groups: Relation::new(),
+    sessions: Relation::new(),
+    last_pid: FIRST_PID,
+    task_limit: 0,
+});
+
+/// For each id, a set of processes.
+pub(crate) struct Relation(BTreeSet<(Pid, Pid)>);
+
+impl Relation {
+    const fn new() -> Self {
+        Self(BTreeSet::new())
+    }
+
+    pub fn insert(&mut self, owner: Pid, pid: Pid) {
+        self.0.insert((owner, pid));
+    }
+
+    /// Returns whether it was there.
+    pub fn remove(&mut self, owner: Pid, pid: Pid) -> bool {
+        self.0.remove(&(owner, pid))
+    }
+
+    pub fn contains(&self, owner: Pid, pid: Pid) -> bool {
+        self.0.contains(&(owner, pid))
+    }
+
+    pub fn of(&self, owner: Pid) -> impl Iterator<Item = Pid> {
+        self.among(owner, 0..=Pid::MAX)
+    }
+
+    pub fn among(&self, owner: Pid, ids: RangeInclusive<Pid>) -> impl Iterator<Item = Pid> {
+        self.0.range((owner, *ids.start())..=(owner, *ids.end())).map(|pair| pair.1)
+    }
+
+    pub fn first(&self, owner: Pid) -> Option<Pid> {
+        self.of(owner).next()
+    }
+}
+
+/// A process's place in its family.
+pub(crate) struct Node {
+    pub process: Arc<Process>,
+    /// The thread that made it, or `None` once that has exited.
+    pub creator: Option<Pid>,
+    /// What its parent is sent when it ends.
+    pub exit_signal: Option<Signal>,
+    pub has_execed: bool,
+}
+
+pub(crate) struct Tree {
+    /// A process's first thread stays here until the process is reaped.
+    pub threads: BTreeMap<Pid, Arc<Thread>>,
+    pub nodes: BTreeMap<Pid, Node>,
+    pub children: Relation,
+    /// The children that have ended.
+    pub zombies: Relation,
+    pub groups: Relation,
+    pub sessions: Relation,
+    last_pid: Pid,
+    /// `--pids-limit`.
+    pub task_limit: usize,
+}
+
+impl Tree {
+    /// An unused id, unless the cell has all the tasks that it may.
+    pub fn allocate(&mut self) -> Option<Pid> {
+        if self.threads.len() >= self.task_limit {
+            return None;
+        }
+        let mut candidates = (self.last_pid + 1..PID_MAX).chain(FIRST_PID..=self.last_pid);
+        self.last_pid = candidates.find(|&pid| {
+            !self.threads.contains_key(&pid) && self.groups.first(pid).or(self.sessions.first(pid)).is_none()
+        })?;
+        Some(self.last_pid)
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<&Arc<Process>> {
+        Some(&self.nodes.get(&pid)?.process)
+    }
+
+    pub fn group(&self, group: Pid) -> impl Iterator<Item = &Arc<Process>> {
+        self.groups.of(group).filter_map(|pid| self.process(pid))
+    }
+
+    /// The real user of a process.
+    pub fn uid(&self, pid: Pid) -> u32 {
+        self.threads.get(&pid).map_or(0, |leader| leader.credentials().user.real)
+    }
+
+    pub fn is_zombie(&self, process: &Process) -> bool {
+        self.zombies.contains(process.parent_pid(), process.pid)
+    }
+
+    pub fn insert(&mut self, node: Node) {
+        let process = &node.process;
+        self.children.insert(process.parent_pid(), process.pid);
+        self.groups.insert(process.group(), process.pid);
+        self.sessions.insert(process.session(), process.pid);
+        self.nodes.insert(process.pid, node);
+    }
+
+    pub fn for_each_child(&mut self, parent: Pid, mut visit: impl FnMut(&Process, &mut Node)) {
+        for pid in self.children.of(parent) {
+            if let Some(node) = self.nodes.get_mut(&pid) {
+                visit(&node.process.clone(), node);
+            }
+        }
+    }
+
+    /// Forgets a process that has ended.
+    pub fn reap(&mut self, pid: Pid) {
+        if let Some(Node { process, .. }) = self.nodes.remove(&pid) {
+            self.threads.remove(&pid);
+            self.children.remove(process.parent_pid(), pid);
+            self.zombies.remove(process.parent_pid(), pid);
+            self.groups.remove(process.group(), pid);
+            self.sessions.remove(process.session(), pid);
+        }
+    }
+}
+
+/// The thread with this id, which may be a zombie.
+pub fn find_thread(tid: Pid) -> Option<Arc<Thread>> {
+    TREE.lock().threads.get(&tid).cloned()
+}
+
+/// The process with this id, which may be a zombie.
+pub fn find_process(pid: Pid) -> Option<Arc<Process>> {
+    TREE.lock().process(pid).cloned()
+}
+
+/// The process with the lowest id that is at least `from`.
+pub fn next_process(from: Pid) -> Option<Arc<Process>> {
+    Some(TREE.lock().nodes.range(from..).next()?.1.process.clone())
+}
+
+/// Shows every thread to `visit`, which must not look up another.
+pub fn for_each_thread(visit: impl FnMut(&Arc<Thread>)) {
+    TREE.lock().threads.values().for_each(visit);
+}
+
+/// How many tasks there are, zombies included.
+pub fn task_count() -> usize {
+    TREE.lock().threads.len()
+}
