@@ -19,6 +19,9 @@ pub const JUMP_LEN: i64 = 5;
 /// A prefix that means nothing to a jump. It puts the displacement's lowest byte right after the
 /// `syscall`, where a trampoline can satisfy it by moving a few bytes rather than a few hundred.
 const IDLE_PREFIX: u8 = 0x2e;
+const LOCK: u8 = 0xf0;
+/// How many plain instructions in a row are taken to be code.
+const LONG_RUN: usize = 4;
 /// `rt_sigreturn`, `execve`, `exit`, `exit_group` and `execveat`: data may follow these.
 const MAY_NOT_RETURN: [u32; 5] = [15, 59, 60, 231, 322];
 
@@ -35,35 +38,46 @@ pub struct Shape {
 
 impl Shape {
     /// The shapes that fit `site`, in groups of equal merit, best first.
+    ///
+    /// The bytes before a site could be data that happens to decode, so they need evidence. The best
+    /// is that they load the very number that the call was made with. A long run of plain
+    /// instructions will do where nothing else fits, as in musl's cancellable calls.
     pub fn candidates(site: &Site<'_>) -> [[Option<Self>; 2]; 3] {
         let targets = site.targets();
-        let over = [true, false].map(|prefixed| Self::over(site, prefixed, &targets));
-        match Self::before(site, &targets) {
-            Some((shape, true)) => [[Some(shape), None], over, [None, None]],
-            Some((shape, false)) => [[None, None], over, [Some(shape), None]],
-            None => [[None, None], over, [None, None]],
-        }
+        let lead_in: Vec<_> = site.lead_in().collect();
+        let loaded = lead_in
+            .iter()
+            .find_map(|(_, instruction)| instruction.loads_rax());
+        let before = |evidence: bool| {
+            [
+                Self::before(site, &lead_in, &targets).filter(|_| evidence),
+                None,
+            ]
+        };
+        [
+            before(loaded == Some(site.number)),
+            [true, false].map(|prefixed| Self::over(site, prefixed, &targets)),
+            before(loaded.is_none() && lead_in.len() >= LONG_RUN),
+        ]
     }
 
-    /// Also says whether the trapped call is known to have come this way, with no way around it.
-    fn before(site: &Site<'_>, targets: &Targets) -> Option<(Self, bool)> {
-        let mut path = site.before().take_while(|(at, instruction)| {
-            site.syscall - at <= Targets::BEFORE
-                && instruction.movable().is_some_and(Flow::continues)
-        });
-        let (start, replaced) = path.find(|(_, instruction)| instruction.len() >= JUMP_LEN)?;
-        let loaded = replaced
-            .loads_rax()
-            .or_else(|| path.find_map(|(_, earlier)| earlier.loads_rax()));
-        let bypassed = targets.any_in(start + 1..site.syscall + 1);
+    fn before(
+        site: &Site<'_>,
+        lead_in: &[(i64, Instruction<'_>)],
+        targets: &Targets,
+    ) -> Option<Self> {
+        // Code may jump over a `lock` prefix, into the middle of the instruction.
+        let &(start, _) = lead_in.iter().find(|(_, instruction)| {
+            instruction.len() >= JUMP_LEN && !instruction.prefixes.contains(&LOCK)
+        })?;
         let shape = Self {
             moved: start..site.next(),
             written: JUMP_LEN,
             prefixed: false,
             covered: Vec::new(),
         };
-        site.page_holds(&shape.moved)
-            .then_some((shape, loaded == Some(site.number) && !bypassed))
+        let bypassed = targets.any_in(start + 1..site.syscall + 1);
+        (!bypassed && site.page_holds(&shape.moved)).then_some(shape)
     }
 
     fn over(site: &Site<'_>, prefixed: bool, targets: &Targets) -> Option<Self> {
@@ -73,17 +87,17 @@ impl Shape {
             return None;
         }
         let jump_end = site.syscall + JUMP_LEN + i64::from(prefixed);
-        let (mut end, mut covered) = (site.next(), Vec::new());
-        while end < jump_end {
+        let (mut end, mut covered, mut continues) = (site.next(), Vec::new(), true);
+        while end < jump_end && continues {
             let instruction = site.decode(end)?;
             covered.push(end);
             end += instruction.len();
-            if !instruction.movable()?.continues() {
-                break;
-            }
+            continues = instruction.movable()?.continues();
         }
-        let span = site.syscall..end.max(jump_end);
-        let fits = site.page_holds(&span) && (end >= jump_end || site.is_padding(end, jump_end));
+        // A start in the jump's last byte can only be made to fault with the help of one more.
+        let tail = !continues && covered.last() == Some(&(jump_end - 1));
+        let span = site.syscall..end.max(jump_end + i64::from(tail));
+        let fits = site.page_holds(&span) && (end == span.end || site.is_padding(end, span.end));
         let shape = Self {
             moved: site.syscall..end,
             written: span.end - span.start,

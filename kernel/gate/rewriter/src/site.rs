@@ -7,6 +7,7 @@ use core::ops::Range;
 
 use crate::PAGE;
 use crate::decode::{Instruction, MAX_LEN, decode, signed};
+use crate::movable::Flow;
 
 /// How many bytes on each side of a site are searched for jumps into it.
 pub const CONTEXT: usize = 4096;
@@ -70,7 +71,7 @@ impl<'a> Site<'a> {
     ///
     /// Of any 15 consecutive bytes of code, one starts an instruction, and decoding from there
     /// arrives at the `syscall`. So a boundary is true if every reading that arrives shares it.
-    pub(crate) fn before(self) -> impl Iterator<Item = (i64, Instruction<'a>)> {
+    fn before(self) -> impl Iterator<Item = (i64, Instruction<'a>)> {
         let first = (self.syscall - RUN_UP).max(self.base);
         let span = (self.syscall - first) as usize;
         // For each start, the boundaries on its way to the site as a set of distances; 0 if it misses.
@@ -99,6 +100,15 @@ impl<'a> Site<'a> {
                     self.decode(self.syscall - distance)?,
                 ))
             })
+    }
+
+    /// Those of them that run straight on to it and may move. Zeros decode, but are likely data.
+    pub(crate) fn lead_in(self) -> impl Iterator<Item = (i64, Instruction<'a>)> {
+        self.before().take_while(move |(at, instruction)| {
+            self.syscall - at <= Targets::BEFORE
+                && instruction.bytes[0] != 0
+                && instruction.movable().is_some_and(Flow::continues)
+        })
     }
 
     /// Whether only filler lies between `at` and an aligned position at or after `end`.
