@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use hypercall::layout;
+
 use crate::source::{self, CFile};
 use crate::tree;
 
@@ -35,7 +37,8 @@ impl Libc {
     }
 }
 
-/// Builds `tests/guest/c/NAME.c`, where the name includes the area.
+/// Builds `tests/guest/c/NAME.c`, where the name includes the area. The `CELL_*` macros give it the
+/// layout of a cell.
 pub fn c(name: &str, libc: Libc) -> PathBuf {
     let file = CFile::read(name);
     let shared = source::root().join("c");
@@ -46,6 +49,16 @@ pub fn c(name: &str, libc: Libc) -> PathBuf {
     let mut flags = vec!["-O2", "-g", "-Wall", "-Werror", "-pthread", "-D_GNU_SOURCE"];
     // Tests pass bad arguments on purpose, which some distributions' compilers would intercept.
     flags.push("-U_FORTIFY_SOURCE");
+    let layout = [
+        ("USER_END", layout::USER.end),
+        ("DIRECT_MAP", layout::DIRECT_MAP),
+        ("IMAGE", layout::IMAGE.start),
+        ("GATE_AREAS", layout::GATE_AREAS.start),
+        ("STACKS", layout::STACKS.start),
+        ("FRAMES", layout::FRAMES.start),
+    ];
+    let layout = layout.map(|(name, value)| format!("-DCELL_{name}={value:#x}L"));
+    flags.extend(layout.iter().map(String::as_str));
     flags.extend(file.flags.iter().map(String::as_str));
     if !flags.contains(&"-static-pie") {
         flags.push("-static");

@@ -2,7 +2,7 @@
 //!
 //! Linux is the reference. A case runs natively first, so one that expects the wrong thing fails
 //! there, and then in a cell with each gate. `PARACELL_TEST_ON` narrows that, with a list such as
-//! `native` or `rewrite,musl`.
+//! `native` or `rewrite,musl`. With `PARACELL_TEST_NO_SKIP` set, a case that skips fails.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -83,7 +83,7 @@ fn run_case(file: &CFile, case: &Case) -> Result<Completion, Failed> {
         match outcome.status {
             // A child that nobody waits for can fail a check too.
             0 if !outcome.stderr.contains("check failed at ") => {}
-            SKIPPED => {
+            SKIPPED if env::var_os("PARACELL_TEST_NO_SKIP").is_none() => {
                 let why = outcome.stderr.lines().last().unwrap_or_default();
                 skips.push(format!("SKIPPED {place}: {}", why.escape_debug()));
             }

@@ -17,10 +17,11 @@
 #define raw_mremap(old, old_len, new_len, flags, new)                                              \
     (char *)syscall(SYS_mremap, old, (long)(old_len), (long)(new_len), (long)(flags), (void *)(new))
 
-#define map_file(len, prot, flags, fd, offset) ((char *)OK(mmap(0, len, prot, flags, fd, offset)))
+#define POINTER(call) ({ (char *)OK(call); })
+#define map_file(len, prot, flags, fd, offset) POINTER(mmap(0, len, prot, flags, fd, offset))
 #define map(len) map_file(len, RW, ANON, -1, 0)
 #define map_shared(len) map_file(len, RW, SHARED_ANON, -1, 0)
-#define map_at(address, len, prot) ((char *)OK(mmap(address, len, prot, ANON | MAP_FIXED, -1, 0)))
+#define map_at(address, len, prot) POINTER(mmap(address, len, prot, ANON | MAP_FIXED, -1, 0))
 
 // Unmapped addresses that start on a block, with more on both sides.
 static inline char *free_range(long len) {
