@@ -1,0 +1,66 @@
+//! Files that no path leads to. They are on mounts outside the tree, so that every open file has a
+//! [`Location`], and `fstat` and `/proc/self/fd` have no special case.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+
+use linux_abi::fs::{FileType, MountFlags, OpenFlags};
+use linux_abi::general::ANON_INODE_FS_MAGIC;
+use platform::Once;
+
+use crate::vfs::{Dentry, Mount};
+use crate::{Attributes, Credentials, File, FileOps, Inode, Location, Node, Volume};
+
+/// A volume outside the tree, which is made when it is first used.
+pub(crate) struct Hidden {
+    make: fn() -> &'static Volume,
+    mount: Once<&'static Mount>,
+}
+
+/// A node that does nothing.
+struct Inert;
+
+impl Node for Inert {}
+
+impl Hidden {
+    pub const fn new(make: fn() -> &'static Volume) -> Self {
+        Self { make, mount: Once::new() }
+    }
+
+    fn mount(&self) -> &'static Mount {
+        self.mount.get_or_init(|| {
+            let volume = (self.make)();
+            let (number, kind) = (volume.new_number(), FileType::Anonymous);
+            let root = Inode::new(volume, Attributes { number, kind, mode: 0o600, uid: 0, gid: 0 }, Inert);
+            Mount::new(root, None, MountFlags::empty())
+        })
+    }
+
+    /// A new file here that belongs to `who`.
+    pub fn inode(&self, who: &Credentials, kind: FileType, mode: u32, node: impl Node) -> Arc<Inode> {
+        let volume = self.mount().root.inode.volume();
+        let (number, uid, gid) = (volume.new_number(), who.user.fs, who.group.fs);
+        Inode::new(volume, Attributes { number, kind, mode, uid, gid }, node)
+    }
+
+    /// A location that shows as `description`.
+    pub fn described(&self, inode: Arc<Inode>, description: &[u8]) -> Location {
+        Location { mount: self.mount(), dentry: Dentry::new(inode, None, description, false) }
+    }
+
+    /// A location that shows as a deleted file of this name.
+    pub fn deleted(&self, inode: Arc<Inode>, name: &[u8]) -> Location {
+        let mount = self.mount();
+        Location { mount, dentry: Dentry::new(inode, Some(&mount.root), name, true) }
+    }
+}
+
+impl File {
+    /// A file that is only its behaviour, with a name such as `[eventfd]`. All share one inode.
+    pub fn anonymous(name: &str, ops: impl FileOps, flags: OpenFlags) -> Arc<Self> {
+        static VOLUME: Hidden = Hidden::new(|| Volume::new("anon_inodefs", ANON_INODE_FS_MAGIC));
+        let description = ["anon_inode:", name].concat();
+        let location = VOLUME.described(VOLUME.mount().root.inode.clone(), description.as_bytes());
+        Self::new(location, flags, Box::new(ops))
+    }
+}

@@ -1,0 +1,178 @@
+//! Open files: what a descriptor refers to, and `dup` and `fork` share.
+
+mod anonymous;
+mod contents;
+mod directory;
+mod io;
+mod mapping;
+mod ops;
+mod regular;
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::any::Any;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+pub(crate) use anonymous::Hidden;
+pub use contents::Contents;
+pub(crate) use directory::Directory;
+use linux_abi::fs::{OpenFlags, PollEvents};
+use linux_abi::{Errno, Result};
+use mm::PageCache;
+pub(crate) use ops::PathOnly;
+pub use ops::{Addressing, FileOps, Io, Listed, Seek};
+pub(crate) use regular::Regular;
+pub use regular::text_file;
+
+use crate::locks::Owner;
+use crate::ready::Watchers;
+use crate::turn::Turn;
+use crate::{Credentials, Inode, Location};
+
+/// The flags that `F_SETFL` changes.
+const SETTABLE: OpenFlags = OpenFlags::APPEND
+    .union(OpenFlags::NONBLOCK)
+    .union(OpenFlags::DIRECT)
+    .union(OpenFlags::NOATIME);
+
+/// What an open file keeps others from doing: a program can't be written and run at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Claim {
+    None = 0,
+    Write = 1,
+    Execute = -1,
+}
+
+impl Claim {
+    #[inline]
+    pub fn acquire(self, inode: &Inode) -> Result<()> {
+        if self != Self::None {
+            let step = self as i32;
+            let add = |count: i32| count.checked_add(step).filter(|_| count.signum() != -step);
+            inode.writers.fetch_update(Relaxed, Relaxed, add).or(Err(Errno::ETXTBSY))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn release(self, inode: &Inode) {
+        if self != Self::None {
+            inode.writers.fetch_sub(self as i32, Relaxed);
+        }
+    }
+}
+
+/// An open file.
+pub struct File {
+    location: Location,
+    ops: Box<dyn FileOps>,
+    flags: AtomicU32,
+    claim: Claim,
+    position: AtomicU64,
+    /// Held for an operation that moves the position.
+    positioning: Turn,
+    pub(crate) watchers: Watchers,
+}
+
+impl File {
+    /// A file that is open at its start.
+    pub fn new(location: Location, flags: OpenFlags, ops: Box<dyn FileOps>) -> Arc<Self> {
+        Self::with_claim(location, flags, ops, Claim::None)
+    }
+
+    #[inline]
+    pub(crate) fn claiming(location: Location, flags: OpenFlags, ops: Box<dyn FileOps>, claim: Claim) -> Result<Arc<Self>> {
+        claim.acquire(location.inode())?;
+        Ok(Self::with_claim(location, flags, ops, claim))
+    }
+
+    #[inline]
+    fn with_claim(location: Location, flags: OpenFlags, ops: Box<dyn FileOps>, claim: Claim) -> Arc<Self> {
+        Arc::new(Self {
+            location,
+            ops,
+            flags: AtomicU32::new((flags - OpenFlags::CLOEXEC).bits()),
+            claim,
+            position: AtomicU64::new(0),
+            positioning: Turn::new(),
+            watchers: Watchers::new(),
+        })
+    }
+
+    /// Where it was opened.
+    #[inline]
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// The file that is open.
+    #[inline]
+    pub fn inode(&self) -> &Arc<Inode> {
+        self.location.inode()
+    }
+
+    /// Its behaviour.
+    #[inline]
+    pub fn ops(&self) -> &dyn FileOps {
+        &*self.ops
+    }
+
+    /// Its behaviour, if it is of this kind.
+    pub fn downcast<T: FileOps>(&self) -> Option<&T> {
+        (self.ops() as &dyn Any).downcast_ref()
+    }
+
+    /// A regular file's bytes.
+    #[inline]
+    pub fn contents(&self) -> Option<&Contents> {
+        self.inode().node.contents()
+    }
+
+    /// The cache that holds them.
+    pub fn cache(&self) -> Option<&Arc<PageCache>> {
+        self.contents().map(Contents::cache)
+    }
+
+    /// Its access mode and status flags.
+    #[inline]
+    pub fn flags(&self) -> OpenFlags {
+        OpenFlags::from_bits_retain(self.flags.load(Relaxed))
+    }
+
+    /// `F_SETFL`.
+    pub fn set_flags(&self, who: &Credentials, flags: OpenFlags) -> Result<()> {
+        let old = self.flags();
+        if (flags - old).contains(OpenFlags::NOATIME) && !self.inode().is_owned_by(who) {
+            return Err(Errno::EPERM);
+        }
+        self.flags.store(((old - SETTABLE) | flags & SETTABLE).bits(), Relaxed);
+        Ok(())
+    }
+
+    /// Where the next read or write happens.
+    pub fn position(&self) -> u64 {
+        self.position.load(Relaxed)
+    }
+
+    /// What is ready now.
+    #[inline]
+    pub fn poll(&self) -> PollEvents {
+        self.ops.poll()
+    }
+
+    /// Notes a read in the inode.
+    #[inline]
+    fn note_access(&self) {
+        if !self.flags().contains(OpenFlags::NOATIME) && self.location.check_writable().is_ok() {
+            self.inode().note_access();
+        }
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        self.watchers.detach(&*self.ops);
+        self.inode().release_locks(Owner::file(self));
+        self.claim.release(self.inode());
+    }
+}

@@ -1,0 +1,244 @@
+//! A table of descriptors: what `CLONE_FILES` shares.
+//!
+//! Closing a file can take other locks and free much memory, so files are taken out of the table
+//! under its lock, and closed after.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::RangeInclusive;
+
+use linux_abi::fs::{Fd, OpenFlags};
+use linux_abi::{Errno, Result};
+use platform::Lock;
+
+use crate::File;
+use crate::locks::Owner;
+
+/// No descriptor is this high, whatever the limit: Linux's default `fs.nr_open`.
+const MAX_DESCRIPTORS: u64 = 1 << 20;
+const WORD: usize = u64::BITS as usize;
+
+#[derive(Clone)]
+struct Entry {
+    file: Arc<File>,
+    close_on_exec: bool,
+}
+
+#[derive(Default)]
+struct Slots {
+    entries: Vec<Option<Entry>>,
+    /// A bit for each entry that is in use.
+    used: Vec<u64>,
+    /// Every entry below this is in use.
+    floor: usize,
+}
+
+impl Slots {
+    #[inline]
+    fn entry(&mut self, fd: Fd) -> Result<&mut Entry> {
+        self.entries.get_mut(fd.0 as usize).and_then(Option::as_mut).ok_or(Errno::EBADF)
+    }
+
+    #[inline]
+    fn lowest_free(&self, from: usize, limit: u64) -> Result<usize> {
+        let mut index = from.max(self.floor);
+        while let Some(word) = self.used.get(index / WORD) {
+            let taken = (word >> (index % WORD)).trailing_ones() as usize;
+            if taken == 0 {
+                break;
+            }
+            index += taken;
+        }
+        match index as u64 >= limit.min(MAX_DESCRIPTORS) {
+            true => Err(Errno::EMFILE),
+            false => Ok(index),
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, len: usize) -> Result<()> {
+        let words = len.div_ceil(WORD);
+        self.entries.try_reserve(len - self.entries.len()).or(Err(Errno::ENOMEM))?;
+        self.used.try_reserve(words - self.used.len()).or(Err(Errno::ENOMEM))?;
+        self.entries.resize(len, None);
+        self.used.resize(words, 0);
+        Ok(())
+    }
+
+    /// Makes room for an entry at `index`.
+    #[inline]
+    fn reach(&mut self, index: usize) -> Result<()> {
+        if index >= self.entries.len() {
+            self.grow((index + 1).next_multiple_of(16))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn put(&mut self, index: usize, entry: Entry) -> Option<Entry> {
+        self.used[index / WORD] |= 1 << (index % WORD);
+        self.floor += usize::from(index == self.floor);
+        self.entries[index].replace(entry)
+    }
+
+    #[inline]
+    fn take(&mut self, index: usize) -> Option<Entry> {
+        let entry = self.entries.get_mut(index)?.take()?;
+        self.used[index / WORD] &= !(1 << (index % WORD));
+        self.floor = self.floor.min(index);
+        Some(entry)
+    }
+}
+
+/// A table of descriptors. It also owns the record locks that are taken through them.
+pub struct FdTable(Lock<Slots>);
+
+impl FdTable {
+    /// An empty table.
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self(Lock::new(Slots::default())))
+    }
+
+    /// A copy.
+    pub fn fork(&self) -> Result<Arc<Self>> {
+        let slots = self.0.lock();
+        let len = slots.entries.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        let mut copy = Slots { floor: slots.floor, ..Slots::default() };
+        copy.grow(len)?;
+        copy.entries.clone_from_slice(&slots.entries[..len]);
+        copy.used.copy_from_slice(&slots.used[..len.div_ceil(WORD)]);
+        Ok(Arc::new(Self(Lock::new(copy))))
+    }
+
+    /// The file behind a descriptor, unless it was opened with `O_PATH`.
+    #[inline]
+    pub fn get(&self, fd: Fd) -> Result<Arc<File>> {
+        let file = self.get_any(fd)?;
+        match file.flags().contains(OpenFlags::PATH) {
+            true => Err(Errno::EBADF),
+            false => Ok(file),
+        }
+    }
+
+    /// The file behind a descriptor.
+    #[inline]
+    pub fn get_any(&self, fd: Fd) -> Result<Arc<File>> {
+        Ok(self.0.lock().entry(fd)?.file.clone())
+    }
+
+    /// Fails with `EMFILE` if no descriptor below `limit` is free.
+    pub fn check_room(&self, limit: u64) -> Result<()> {
+        self.0.lock().lowest_free(0, limit).map(drop)
+    }
+
+    /// Gives a file the lowest free descriptor, which must be below `limit`.
+    #[inline]
+    pub fn insert(&self, file: Arc<File>, close_on_exec: bool, limit: u64) -> Result<Fd> {
+        self.insert_from(0, file, close_on_exec, limit)
+    }
+
+    /// The same, from `lowest` up.
+    #[inline]
+    pub fn insert_from(&self, lowest: usize, file: Arc<File>, close_on_exec: bool, limit: u64) -> Result<Fd> {
+        let mut slots = self.0.lock();
+        let index = slots.lowest_free(lowest, limit)?;
+        slots.reach(index)?;
+        slots.put(index, Entry { file, close_on_exec });
+        Ok(Fd(index as i32))
+    }
+
+    /// `dup3`: makes `new` refer to the file of `old`, and closes what it referred to.
+    pub fn duplicate(&self, old: Fd, new: Fd, close_on_exec: bool, limit: u64) -> Result<()> {
+        if new.0 as u64 >= limit.min(MAX_DESCRIPTORS) {
+            return Err(Errno::EBADF);
+        }
+        let mut slots = self.0.lock();
+        let file = slots.entry(old)?.file.clone();
+        slots.reach(new.0 as usize)?;
+        let replaced = slots.put(new.0 as usize, Entry { file, close_on_exec });
+        drop(slots);
+        replaced.into_iter().for_each(|entry| self.finish(entry));
+        Ok(())
+    }
+
+    /// `close`.
+    #[inline]
+    pub fn close(&self, fd: Fd) -> Result<()> {
+        let entry = self.0.lock().take(fd.0 as usize).ok_or(Errno::EBADF)?;
+        self.finish(entry);
+        Ok(())
+    }
+
+    /// Closing any descriptor of a file releases the table's record locks on it.
+    #[inline]
+    fn finish(&self, entry: Entry) {
+        if !entry.file.flags().contains(OpenFlags::PATH) {
+            entry.file.inode().release_locks(Owner::table(self));
+        }
+    }
+
+    /// Closes the descriptors in a range.
+    pub fn close_range(&self, range: RangeInclusive<usize>) {
+        self.close_where(range, |_| true);
+    }
+
+    /// Closes the descriptors that `execve` closes.
+    pub fn close_on_exec(&self) {
+        self.close_where(0..=usize::MAX, |entry| entry.close_on_exec);
+    }
+
+    fn close_where(&self, mut range: RangeInclusive<usize>, doomed: fn(&Entry) -> bool) {
+        loop {
+            let mut slots = self.0.lock();
+            let mut rest = range.by_ref().map_while(|index| Some((index, slots.entries.get(index)?)));
+            let found = rest.find(|(_, entry)| entry.as_ref().is_some_and(doomed));
+            let Some(entry) = found.map(|(index, _)| index).and_then(|index| slots.take(index)) else {
+                return;
+            };
+            drop(slots);
+            self.finish(entry);
+        }
+    }
+
+    /// Whether `execve` closes a descriptor.
+    pub fn is_close_on_exec(&self, fd: Fd) -> Result<bool> {
+        Ok(self.0.lock().entry(fd)?.close_on_exec)
+    }
+
+    /// Sets whether `execve` closes a descriptor.
+    pub fn set_close_on_exec(&self, fd: Fd, close: bool) -> Result<()> {
+        self.0.lock().entry(fd)?.close_on_exec = close;
+        Ok(())
+    }
+
+    /// Has `execve` close the descriptors in a range.
+    pub fn set_range_close_on_exec(&self, range: RangeInclusive<usize>) {
+        let mut slots = self.0.lock();
+        let entries = slots.entries.iter_mut().take(range.end().saturating_add(1));
+        entries.skip(*range.start()).flatten().for_each(|entry| entry.close_on_exec = true);
+    }
+
+    /// A bound on the descriptors that are open.
+    pub fn extent(&self) -> usize {
+        self.0.lock().entries.len()
+    }
+
+    /// The descriptors that are open, in order; as many as there is memory to list.
+    pub fn descriptors(&self) -> Vec<Fd> {
+        let mut open = Vec::new();
+        for (entry, fd) in self.0.lock().entries.iter().zip(0..) {
+            if entry.is_some() && open.try_reserve(1).is_ok() {
+                open.push(Fd(fd));
+            }
+        }
+        open
+    }
+}
+
+impl Drop for FdTable {
+    fn drop(&mut self) {
+        for entry in core::mem::take(&mut self.0.get_mut().entries).into_iter().flatten() {
+            self.finish(entry);
+        }
+    }
+}
