@@ -1,0 +1,175 @@
+//! Parking: how a task waits, and how others get its attention wherever it is.
+
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32};
+
+use crate::process::carrier::Carrier;
+use crate::process::{boot, call};
+use crate::spin::{self, Patience};
+use crate::{Listener, Lock, clock};
+
+const RUNNING: u32 = 0;
+const SPINNING: u32 = 1;
+const ASLEEP: u32 = 2;
+/// There is a token for the next park.
+const NOTIFIED: u32 = 3;
+
+/// Why a wait ended without what it waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitError {
+    /// The deadline passed.
+    TimedOut,
+    /// The task has been [interrupted](Parker::interrupt).
+    Interrupted,
+}
+
+/// The platform's side of one task.
+#[derive(Default)]
+pub struct Parker {
+    state: AtomicU32,
+    interrupted: AtomicBool,
+    patience: Patience,
+    ride: Lock<Ride>,
+}
+
+/// Which carrier has the task, and for how long carriers have run it.
+#[derive(Default)]
+struct Ride {
+    carrier: Option<&'static Carrier>,
+    /// The task's CPU time less its carrier's, wrapping; without a carrier, just the task's.
+    cpu_offset: u64,
+}
+
+impl Parker {
+    /// A parker that no carrier has yet.
+    pub fn new() -> Arc<Self> {
+        Arc::default()
+    }
+
+    /// Makes `this` the calling carrier's, in place of any other.
+    pub fn install(this: &Arc<Self>) {
+        Self::uninstall();
+        let carrier = Carrier::current();
+        carrier.replace_parker(Some(this.clone()));
+        let mut ride = this.ride.lock();
+        ride.carrier = Some(carrier);
+        ride.cpu_offset = ride.cpu_offset.wrapping_sub(carrier.cpu_time());
+    }
+
+    /// Leaves the calling carrier without a parker.
+    pub fn uninstall() {
+        let carrier = Carrier::current();
+        if let Some(parker) = carrier.replace_parker(None) {
+            let mut ride = parker.ride.lock();
+            ride.carrier = None;
+            ride.cpu_offset = ride.cpu_offset.wrapping_add(carrier.cpu_time());
+        }
+    }
+
+    /// The calling task's parker.
+    pub fn current() -> Arc<Self> {
+        with_current(Arc::clone).unwrap_or_default()
+    }
+
+    /// Ends the task's park, or its next one.
+    #[inline]
+    pub fn unpark(&self) {
+        self.notify_state();
+    }
+
+    #[inline]
+    fn notify_state(&self) -> u32 {
+        let state = self.state.swap(NOTIFIED, SeqCst);
+        if state == ASLEEP {
+            call::futex_wake(&self.state, 1);
+        }
+        state
+    }
+
+    /// Gets the task out of the application or a [`park`], and keeps it out until it
+    /// [clears](Self::clear_interrupt) the interrupt.
+    pub fn interrupt(&self) {
+        if with_current(|current| core::ptr::eq(&**current, self)) == Some(true) {
+            return self.interrupted.store(true, Relaxed);
+        }
+        // A task that is parked sees the flag before it runs the application again.
+        if !self.interrupted.swap(true, SeqCst)
+            && matches!(self.notify_state(), RUNNING | NOTIFIED)
+            && let Some(carrier) = self.ride.lock().carrier
+        {
+            carrier.kick();
+        }
+    }
+
+    /// Clears the interrupt. The task must then look at whatever may have caused it.
+    #[inline]
+    pub fn clear_interrupt(&self) {
+        self.interrupted.store(false, SeqCst);
+    }
+
+    /// Whether the task has been interrupted.
+    #[inline]
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Acquire)
+    }
+
+    /// The task's CPU time, in nanoseconds.
+    pub fn cpu_time(&self) -> u64 {
+        let ride = self.ride.lock();
+        ride.cpu_offset.wrapping_add(ride.carrier.map_or(0, Carrier::cpu_time))
+    }
+
+    /// Waits for a token, or until `deadline`. Returns whether it took one.
+    pub(crate) fn wait(&self, deadline: Option<u64>) -> bool {
+        let left = deadline.map_or(u64::MAX, |end| end.saturating_sub(clock::monotonic()));
+        if left > 0
+            && self.state.compare_exchange(RUNNING, SPINNING, SeqCst, SeqCst).is_ok()
+            && !spin::poll(self.patience.nanos().min(left), || self.state.load(Relaxed) == NOTIFIED)
+            && self.state.compare_exchange(SPINNING, ASLEEP, SeqCst, SeqCst).is_ok()
+        {
+            let start = clock::monotonic();
+            let mut now = start;
+            while self.state.load(Relaxed) == ASLEEP && deadline.is_none_or(|end| now < end) {
+                spin::sleep(&self.state, ASLEEP, deadline);
+                now = clock::monotonic();
+            }
+            self.patience.learn(now - start);
+        }
+        self.state.swap(RUNNING, SeqCst) == NOTIFIED
+    }
+}
+
+impl Listener for Parker {
+    fn notify(&self, _events: u32) {
+        self.unpark();
+    }
+}
+
+#[inline]
+fn with_current<R>(action: impl FnOnce(&Arc<Parker>) -> R) -> Option<R> {
+    boot::in_cell().then(|| Carrier::current().with_parker(action))?
+}
+
+/// Whether the calling task has been interrupted.
+#[inline]
+pub fn interrupted() -> bool {
+    with_current(|parker| parker.is_interrupted()) == Some(true)
+}
+
+/// Waits to be unparked or interrupted, or for the monotonic `deadline`. It may return `Ok` early.
+pub fn park(deadline: Option<u64>) -> Result<(), WaitError> {
+    if interrupted() {
+        return Err(WaitError::Interrupted);
+    }
+    park_uninterruptible(deadline)
+}
+
+/// As [`park`], but an interrupt is only an early return.
+pub fn park_uninterruptible(deadline: Option<u64>) -> Result<(), WaitError> {
+    let unparked = with_current(|parker| parker.wait(deadline)).unwrap_or_else(|| {
+        call::yield_now();
+        deadline.is_none_or(|deadline| clock::monotonic() < deadline)
+    });
+    if unparked { Ok(()) } else { Err(WaitError::TimedOut) }
+}

@@ -1,0 +1,36 @@
+//! Doorbells and interrupts: how the kernel and the monitor's devices wake each other.
+
+use hypercall::layout::BELLS;
+use hypercall::shared::{Bell, Bells};
+
+use super::{boot, call};
+use crate::spin;
+
+fn bells() -> &'static Bells {
+    boot::shared(BELLS)
+}
+
+fn ring(bell: &Bell) {
+    if bell.ring() {
+        call::futex_wake(&bell.0, 1);
+    }
+}
+
+/// Tells the monitor that a queue has new buffers.
+pub fn ring_doorbell(index: usize) {
+    ring(&bells().doorbells[index]);
+}
+
+/// Wakes the service task from inside the cell.
+pub fn raise_interrupt() {
+    ring(&bells().interrupt);
+}
+
+/// For the service task: sleeps until an interrupt or the monotonic `deadline`, or less.
+pub fn wait_interrupt(deadline: Option<u64>) {
+    let bell = &bells().interrupt;
+    if bell.prepare_sleep() {
+        spin::sleep(&bell.0, Bell::ASLEEP, deadline);
+    }
+    bell.take();
+}

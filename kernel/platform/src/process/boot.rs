@@ -1,0 +1,148 @@
+//! The kernel's first and last steps, and the pages that it shares with the monitor.
+
+use core::fmt::{self, Write};
+use core::ops::Range;
+use core::panic::PanicInfo;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use hypercall::boot::{BootConfig, BootInfo};
+use hypercall::layout::{BOOT_CONFIG, BOOT_INFO, CLOCK, DIRECT_MAP, STATUS};
+use hypercall::process::{HostCall, KICK_SIGNAL};
+use hypercall::shared::{Clock, Counters, Status};
+
+use super::carrier::Carrier;
+use super::{call, memory, slots};
+
+/// The first carrier's stack pointer.
+pub const BOOT_STACK: usize = slots::stack_top(0);
+/// The status with which a carrier ends the cell after a panic.
+const PANICKED: u8 = 101;
+
+static IN_CELL: AtomicBool = AtomicBool::new(false);
+
+/// The interrupt gate's view of this platform.
+pub struct Process;
+
+impl gate::interrupt::Host for Process {
+    const KICK: u32 = KICK_SIGNAL;
+
+    #[inline]
+    fn text() -> Range<usize> {
+        unsafe extern "C" {
+            static __executable_start: u8;
+            static __etext: u8;
+        }
+        &raw const __executable_start as usize..&raw const __etext as usize
+    }
+
+    fn kicked() {
+        Carrier::current().answer();
+    }
+}
+
+/// Makes the caller the cell's first carrier.
+///
+/// # Safety
+/// The loader has just entered the kernel, and the stack is [`BOOT_STACK`].
+pub unsafe fn start() {
+    IN_CELL.store(true, Relaxed);
+    memory::adopt_cell();
+    let version = boot_info().version;
+    assert!(version == hypercall::VERSION, "the monitor has contract version {version}");
+    // SAFETY: the caller's promise.
+    unsafe { Carrier::start_first() };
+}
+
+/// Whether this is a kernel in a cell, and not a unit test.
+#[inline]
+pub fn in_cell() -> bool {
+    IN_CELL.load(Relaxed)
+}
+
+/// The types of the shared pages: any bytes are a value, and the kernel writes only atomics.
+pub(super) trait SharedPage: Sync {}
+impl SharedPage for BootInfo {}
+impl SharedPage for Clock {}
+impl SharedPage for Status {}
+impl SharedPage for hypercall::shared::Bells {}
+
+#[inline]
+pub(super) fn shared<T: SharedPage>(page: usize) -> &'static T {
+    // SAFETY: the page is always mapped, and holds a valid `T` by the trait's promise.
+    unsafe { &*memory::direct(page).cast() }
+}
+
+/// What the monitor said at boot.
+#[inline]
+pub fn boot_info() -> &'static BootInfo {
+    shared(BOOT_INFO)
+}
+
+/// How many CPUs the cell may run on at once.
+#[inline]
+pub fn cpus() -> usize {
+    boot_info().cpus as usize
+}
+
+/// The totals that `--stats` reports.
+#[inline]
+pub fn counters() -> &'static Counters {
+    &shared::<Status>(STATUS).counters
+}
+
+#[inline]
+pub fn clock() -> Option<&'static Clock> {
+    // SAFETY: in a cell the page is mapped, and any bytes are a `Clock`.
+    in_cell().then(|| unsafe { &*((DIRECT_MAP + CLOCK) as *const Clock) })
+}
+
+/// Decodes the boot configuration, and gives its memory back. Only the first call has it.
+pub fn take_boot_config() -> Option<BootConfig> {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    if TAKEN.swap(true, Relaxed) {
+        return None;
+    }
+    let len = (boot_info().config_len as usize).min(BOOT_CONFIG.len());
+    // SAFETY: the range is mapped, only this call uses it, and the result borrows nothing from it.
+    unsafe {
+        let bytes = core::slice::from_raw_parts(memory::direct(BOOT_CONFIG.start), len);
+        let config = BootConfig::decode(bytes);
+        memory::unbind(BOOT_CONFIG);
+        config
+    }
+}
+
+/// Ends the whole cell at once. The monitor sees `status`, or 1 for 0.
+pub fn die(status: u8) -> ! {
+    loop {
+        // SAFETY: it doesn't return.
+        let _ = unsafe { call::host(HostCall::Exit, [status.max(1).into()]) };
+    }
+}
+
+/// Leaves the first panic's message for the monitor, and ends the cell.
+pub fn panic(info: &PanicInfo<'_>) -> ! {
+    struct Text(&'static Status, usize);
+
+    impl Write for Text {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            for (slot, byte) in self.0.panic_text[self.1..].iter().zip(text.bytes()) {
+                slot.store(byte, Relaxed);
+                self.1 += 1;
+            }
+            self.0.panic_len.store(self.1 as u32, Release);
+            Ok(())
+        }
+    }
+
+    static PANICKING: AtomicBool = AtomicBool::new(false);
+    if !PANICKING.swap(true, Relaxed) {
+        let mut text = Text(shared(STATUS), 0);
+        if let Some(location) = info.location() {
+            let _ = write!(text, "{location}: ");
+        }
+        let _ = write!(text, "{}", info.message());
+    }
+    die(PANICKED)
+}

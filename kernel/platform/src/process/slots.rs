@@ -1,0 +1,99 @@
+//! Each carrier has a slot: a gate area, and a kernel stack with the [`Carrier`] at its top.
+//!
+//! A slot's frames bind as they are touched. A carrier can't unbind the stack that it stands on, so
+//! the service task does that after it has gone.
+
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use hypercall::layout::{DIRECT_MAP, GATE_AREA_SIZE, GATE_AREAS, MAX_CARRIERS, STACK_SIZE, STACKS};
+
+use super::carrier::Carrier;
+use super::memory;
+use crate::Lock;
+
+/// What a slot usually has bound: two frames of its gate area and four of its stack.
+const USUAL_BYTES: usize = 24 << 10;
+
+const _: () = assert!(GATE_AREA_SIZE == gate::Area::SIZE);
+
+struct Slots {
+    /// The carrier in each slot that has ever been used.
+    carriers: Vec<Option<&'static Carrier>>,
+    free: Vec<usize>,
+    /// Carriers that have exited or are about to.
+    leaving: Vec<&'static Carrier>,
+}
+
+static SLOTS: Lock<Slots> =
+    Lock::new(Slots { carriers: Vec::new(), free: Vec::new(), leaving: Vec::new() });
+static IN_USE: AtomicUsize = AtomicUsize::new(1);
+
+/// The address of a slot's [`Carrier`], below which its stack grows.
+pub const fn stack_top(slot: usize) -> usize {
+    let end = DIRECT_MAP + STACKS.start + (slot + 1) * STACK_SIZE;
+    end - size_of::<Carrier>().next_multiple_of(64)
+}
+
+/// The address of a slot's gate area.
+pub const fn gate_area(slot: usize) -> usize {
+    DIRECT_MAP + GATE_AREAS.start + slot * GATE_AREA_SIZE
+}
+
+impl Slots {
+    fn take_departed(&mut self) -> Option<usize> {
+        let index = self.leaving.iter().rposition(|carrier| carrier.has_exited())?;
+        let slot = self.leaving.swap_remove(index).slot;
+        self.carriers[slot] = None;
+        IN_USE.fetch_sub(1, Relaxed);
+        Some(slot)
+    }
+}
+
+/// Puts a new carrier in a free slot. Slot 0 is the first carrier's, which never runs applications.
+pub fn allocate() -> Option<&'static Carrier> {
+    let mut slots = SLOTS.lock();
+    let unused = slots.carriers.len().max(1);
+    let slot = slots.take_departed().or_else(|| slots.free.pop()).unwrap_or(unused);
+    if slot == unused {
+        (slot < MAX_CARRIERS).then(|| slots.carriers.resize(slot + 1, None))?;
+    }
+    // SAFETY: the slot's last carrier has gone, and nothing refers to it any more.
+    let carrier = unsafe { Carrier::create(slot) };
+    slots.carriers[slot] = Some(carrier);
+    IN_USE.fetch_add(1, Relaxed);
+    Some(carrier)
+}
+
+/// Notes that a carrier will soon have exited.
+pub fn vacate(carrier: &'static Carrier) {
+    carrier.publish();
+    SLOTS.lock().leaving.push(carrier);
+    crate::raise_interrupt();
+}
+
+/// Unbinds the slots of carriers that have gone. Returns whether some are still on their way.
+pub fn sweep_carriers() -> bool {
+    let mut slots = SLOTS.lock();
+    while let Some(slot) = slots.take_departed() {
+        let (area, stack) = (gate_area(slot) - DIRECT_MAP, STACKS.start + slot * STACK_SIZE);
+        // SAFETY: the carrier has gone, and nothing refers to it any more.
+        unsafe {
+            memory::unbind(area..area + GATE_AREA_SIZE);
+            memory::unbind(stack..stack + STACK_SIZE);
+        }
+        slots.free.push(slot);
+    }
+    !slots.leaving.is_empty()
+}
+
+/// An estimate of the memory that the carriers' slots have bound.
+pub fn carrier_bytes() -> usize {
+    IN_USE.load(Relaxed) * USUAL_BYTES
+}
+
+/// Brings the totals up to date with what each carrier has counted.
+pub fn publish_counters() {
+    SLOTS.lock().carriers.iter().flatten().for_each(|carrier| carrier.publish());
+}

@@ -1,0 +1,265 @@
+//! Spaces: host address spaces, each of which stands for one of the guest's.
+//!
+//! A space's user mappings are only a cache, so whenever the host refuses a change for want of
+//! mappings, they are all dropped. Cloning is dear, so a carrier that has finished its job waits a
+//! while for another, and a space that is no longer wanted waits in a pool, warm.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use hypercall::layout::{DIRECT_MAP, USER};
+use hypercall::process::{CLONE_CARRIER, CLONE_SPACE, HostCall, MEMORY_FD, ZERO_FD};
+use linux_abi::general::{MAP_FIXED, MAP_POPULATE, MAP_SHARED};
+use linux_abi::mm::Prot;
+use linux_abi::{Errno, Result};
+
+use super::call;
+use super::carrier::Carrier;
+use crate::{HostFile, Lock, Parker, clock};
+
+/// How long a carrier waits for a job, in nanoseconds.
+const LINGER: u64 = 500_000_000;
+/// How many carriers may wait for jobs at once.
+const MAX_IDLE: usize = 64;
+
+/// Work for a carrier: the whole life of a task.
+pub type Job = Box<dyn FnOnce() + Send>;
+
+/// What a mapping shows.
+#[derive(Clone, Copy, Debug)]
+pub enum Extent<'a> {
+    /// The frames from this guest-physical address on.
+    Frames(usize),
+    /// Zeros that take no memory. They can only be read.
+    Zeros,
+    /// A host file from this offset on.
+    File(&'a HostFile, u64),
+}
+
+pub(super) enum Order {
+    Run(Job),
+    Recycle,
+}
+
+/// The one handle to a space. Dropping it lets the space go, once its jobs have finished.
+pub struct Space(Arc<Crew>);
+
+/// The carriers of one space.
+type Crew = Lock<Roster>;
+
+#[derive(Default)]
+struct Roster {
+    all: Vec<&'static Carrier>,
+    idle: Vec<&'static Carrier>,
+    /// Orders that have been given and not finished.
+    busy: usize,
+    /// The handle has gone, and the space isn't in the pool yet.
+    abandoned: bool,
+}
+
+/// Empty spaces, each with an idle carrier. Lock this before any crew.
+static POOL: Lock<Vec<Arc<Crew>>> = Lock::new(Vec::new());
+static IDLE: AtomicUsize = AtomicUsize::new(0);
+
+impl Roster {
+    /// Gives `order` to an idle carrier, or gives it back.
+    fn assign(&mut self, order: Order) -> Option<Order> {
+        self.busy += 1;
+        let Some(carrier) = self.idle.pop() else { return Some(order) };
+        IDLE.fetch_sub(1, Relaxed);
+        *carrier.order.lock() = Some(order);
+        carrier.idle.unpark();
+        None
+    }
+}
+
+impl Space {
+    /// An empty space, in which a carrier runs `job`.
+    pub fn start(job: Job) -> Result<Self> {
+        let pooled = POOL.lock().pop();
+        let flags = if pooled.is_some() { CLONE_CARRIER } else { CLONE_SPACE };
+        let space = Self(pooled.unwrap_or_default());
+        space.dispatch(job, flags).map(|()| space)
+    }
+
+    /// Runs `job` on another carrier in this space, which must be the caller's.
+    pub fn spawn(&self, job: Job) -> Result<()> {
+        if !self.is_current() {
+            return Err(Errno::EINVAL);
+        }
+        self.dispatch(job, CLONE_CARRIER)
+    }
+
+    fn dispatch(&self, job: Job, flags: usize) -> Result<()> {
+        let Some(order) = self.0.lock().assign(Order::Run(job)) else { return Ok(()) };
+        let recruit = Recruit { crew: self.0.clone(), order, founder: flags == CLONE_SPACE };
+        let recruit = Box::into_raw(Box::new(recruit));
+        Carrier::start(flags, carrier_main, recruit as usize).inspect_err(|_| {
+            self.0.lock().busy -= 1;
+            // SAFETY: no carrier has started, so the box is still ours.
+            drop(unsafe { Box::from_raw(recruit) });
+        })
+    }
+
+    /// Whether the caller runs in this space.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        Carrier::current().space.load(Relaxed) == Arc::as_ptr(&self.0) as usize
+    }
+
+    /// Maps `extent` at `range` of this space, which must be the caller's. With `populate`, the
+    /// extent is bound already, and the application won't fault on it even in the host.
+    ///
+    /// The application can then use those frames, so the caller must unmap them before it frees them.
+    pub fn map(&self, range: Range<usize>, prot: Prot, extent: Extent<'_>, populate: bool) -> Result<()> {
+        assert!(self.is_current() && USER.start <= range.start && range.end <= USER.end);
+        let (file, offset) = match extent {
+            Extent::Frames(physical) => (MEMORY_FD, physical),
+            Extent::Zeros => (ZERO_FD, range.start),
+            Extent::File(file, offset) => (file.0, offset as usize),
+        };
+        let flags = MAP_SHARED | MAP_FIXED | if populate { MAP_POPULATE } else { 0 };
+        let args = [range.start, range.len(), host_prot(prot), flags as usize, file as usize, offset];
+        // SAFETY: the range is the application's.
+        let map = || unsafe { call::host(HostCall::Mmap, args) }.map(drop);
+        map().or_else(|error| {
+            (error == Errno::ENOMEM).then(|| unmap_here(USER)).ok_or(error)?;
+            map()
+        })
+    }
+
+    /// Takes rights away from a range that should be wholly mapped, in the caller's space.
+    pub fn restrict(&self, range: Range<usize>, prot: Prot) {
+        assert!(USER.start <= range.start && range.end <= USER.end);
+        let args = [range.start, range.len(), host_prot(prot), usize::MAX];
+        // SAFETY: the range is the application's.
+        if !self.is_current() || unsafe { call::host(HostCall::PkeyMprotect, args) }.is_err() {
+            self.unmap(range);
+        }
+    }
+
+    /// Drops the mappings of `range`, from any carrier. They are gone when this returns.
+    pub fn unmap(&self, range: Range<usize>) {
+        assert!(range.end <= USER.end);
+        if self.is_current() {
+            unmap_here(range);
+        } else {
+            let roster = self.0.lock();
+            if let Some(carrier) = roster.idle.first().or(roster.all.first()) {
+                carrier.unmap(range);
+            }
+        }
+    }
+}
+
+impl Drop for Space {
+    fn drop(&mut self) {
+        let mut roster = self.0.lock();
+        roster.abandoned = true;
+        if roster.busy == 0 {
+            roster.assign(Order::Recycle);
+        }
+    }
+}
+
+/// An execute-only mapping would take a protection key, so any access implies reading.
+fn host_prot(prot: Prot) -> usize {
+    let prot = prot & (Prot::READ | Prot::WRITE | Prot::EXEC);
+    if prot.is_empty() { 0 } else { (prot | Prot::READ).bits() as usize }
+}
+
+/// Unmaps from the caller's space.
+pub(super) fn unmap_here(range: Range<usize>) {
+    // SAFETY: the kernel keeps nothing below the direct map.
+    let unmap = |range: Range<usize>| unsafe { call::host(HostCall::Munmap, [range.start, range.len()]) };
+    if !range.is_empty() && unmap(range).is_err() {
+        unmap(0..USER.end).expect("the host refused to empty a space");
+    }
+}
+
+/// What a new carrier needs to know.
+struct Recruit {
+    crew: Arc<Crew>,
+    order: Order,
+    /// Its space is new, and still has copies of its parent's mappings.
+    founder: bool,
+}
+
+extern "C" fn carrier_main(carrier: &'static Carrier, recruit: usize) -> ! {
+    carrier.arm();
+    // SAFETY: `dispatch` has given the box to this carrier.
+    let Recruit { crew, order, founder } = *unsafe { Box::from_raw(recruit as *mut Recruit) };
+    if founder {
+        unmap_here(0..DIRECT_MAP);
+    }
+    carrier.space.store(Arc::as_ptr(&crew) as usize, Relaxed);
+    crew.lock().all.push(carrier);
+
+    let mut next = Some(order);
+    while let Some(order) = next {
+        if let Order::Run(job) = order {
+            job();
+            Parker::uninstall();
+        }
+        stand_down(carrier, &crew);
+        next = await_order(carrier, &crew);
+    }
+    drop(crew);
+    carrier.exit()
+}
+
+/// Makes a carrier idle. The last to finish in an abandoned space empties it and pools it.
+fn stand_down(carrier: &'static Carrier, crew: &Arc<Crew>) {
+    let mut roster = crew.lock();
+    roster.busy -= 1;
+    let recycle = roster.abandoned && roster.busy == 0;
+    roster.abandoned &= !recycle;
+    roster.idle.push(carrier);
+    IDLE.fetch_add(1, Relaxed);
+    drop(roster);
+    if recycle {
+        unmap_here(0..USER.end);
+        POOL.lock().push(crew.clone());
+    }
+}
+
+/// An idle carrier's next order, or `None` once it has left its crew.
+fn await_order(carrier: &'static Carrier, crew: &Arc<Crew>) -> Option<Order> {
+    let linger = if IDLE.load(Relaxed) > MAX_IDLE { 0 } else { LINGER };
+    let mut deadline = Some(clock::monotonic() + linger);
+    loop {
+        let unparked = carrier.idle.wait(deadline);
+        if let Some(order) = carrier.order.lock().take() {
+            return Some(order);
+        }
+        if !unparked {
+            if try_leave(carrier, crew) {
+                return None;
+            }
+            deadline = None;
+        }
+    }
+}
+
+/// A carrier may leave if it has no order, and its space is pooled or has another carrier at work.
+fn try_leave(carrier: &'static Carrier, crew: &Arc<Crew>) -> bool {
+    let (mut pool, mut roster) = (POOL.lock(), crew.lock());
+    let position = |list: &[&Carrier]| list.iter().position(|other| core::ptr::eq(*other, carrier));
+    let (Some(idle), Some(all)) = (position(&roster.idle), position(&roster.all)) else {
+        return false;
+    };
+    if roster.all.len() == 1 {
+        let Some(pooled) = pool.iter().position(|other| Arc::ptr_eq(other, crew)) else {
+            return false;
+        };
+        pool.remove(pooled);
+    }
+    roster.idle.remove(idle);
+    roster.all.swap_remove(all);
+    IDLE.fetch_sub(1, Relaxed);
+    true
+}
