@@ -15,7 +15,7 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
     let failed = |errno: Errno| Report::BootFailed(errno.number());
     let config = platform::take_boot_config().ok_or(failed(Errno::EINVAL))?;
     syscall::set_vdso(&vdso::IMAGE);
-    syscall::init_system(&config.hostname).map_err(failed)?;
+    syscall::set_hostname(&config.hostname).map_err(failed)?;
     if config.strace {
         syscall::strace::enable(match config.merge_output {
             true => |line| drivers::stdout().write_all(line),

@@ -11,6 +11,8 @@ extern crate alloc;
 mod args;
 mod exec;
 mod fs;
+#[cfg(test)]
+mod manual;
 mod mm;
 mod run;
 pub mod strace;
@@ -20,3 +22,4 @@ mod task;
 
 pub use exec::{ExecError, load_first, set_vdso};
 pub use run::run;
+pub use system::names::set_hostname;

@@ -1,3 +1,0 @@
-//! The system as a whole.
-
-crate::table::syscalls! {}

@@ -1,0 +1,79 @@
+// The calls that describe the system: uname, sysinfo and getrandom; and those that a cell refuses.
+
+#include "check.h"
+
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/sysinfo.h>
+#include <sys/utsname.h>
+
+TEST(uname_names_linux) {
+    struct utsname names;
+    int major, minor;
+    OK(uname(&names));
+    CHECK_STR(names.sysname, "Linux");
+    CHECK_STR(names.machine, "x86_64");
+    CHECK(sscanf(names.release, "%d.%d", &major, &minor) == 2 && major >= 4);
+    char *hostname = read_file("/proc/sys/kernel/hostname");
+    CHECK_STR(strsep(&hostname, "\n"), names.nodename);
+    FAILS(syscall(SYS_uname, NULL), EFAULT);
+}
+
+CELL_TEST(even_root_keeps_the_host_name, "") {
+    FAILS(sethostname("other", 5), EPERM);
+    FAILS(setdomainname("other", 5), EPERM);
+}
+
+TEST(sysinfo_is_consistent) {
+    struct sysinfo info;
+    struct timespec boot;
+    OK(clock_gettime(CLOCK_BOOTTIME, &boot));
+    OK(sysinfo(&info));
+    CHECK(info.uptime >= boot.tv_sec && info.procs >= 1);
+    CHECK(info.freeram > 0 && info.freeram < info.totalram);
+    FAILS(syscall(SYS_sysinfo, NULL), EFAULT);
+}
+
+CELL_TEST(sysinfo_follows_the_cells_memory, "-m 256m") {
+    struct sysinfo before, after;
+    OK(sysinfo(&before));
+    CHECK_EQ(before.totalram * before.mem_unit, 256 * MIB);
+    OK(mmap(NULL, 32 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0));
+    OK(sysinfo(&after));
+    CHECK(before.freeram - after.freeram >= 31 * MIB);
+}
+
+TEST(getrandom_fills_exactly_the_buffer) {
+    static unsigned char bytes[100001];
+    size_t counts[256] = {0}, len = sizeof bytes - 1;
+    CHECK_EQ(getrandom(bytes, len, 0), len);
+    CHECK_EQ(bytes[len], 0);
+    for (size_t i = 0; i < len; i++)
+        counts[bytes[i]]++;
+    for (size_t i = 0; i < COUNT(counts); i++)
+        CHECK(counts[i] > 200 && counts[i] < 600);
+    CHECK_EQ(syscall(SYS_getrandom, NULL, 0, GRND_NONBLOCK), 0);
+    FAILS(syscall(SYS_getrandom, NULL, 1, 0), EFAULT);
+    FAILS(syscall(SYS_getrandom, bytes, 1, 0x80), EINVAL);
+}
+
+TEST(a_child_gets_other_random_bytes) {
+    uint64_t *values = (void *)OK(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    IN_CHILD(OK(getrandom(&values[0], 8, 0)));
+    OK(getrandom(&values[1], 8, 0));
+    CHECK(values[0] && values[0] != values[1]);
+}
+
+TEST(unknown_numbers_are_not_implemented) {
+    FAILS(syscall(SYS_tuxcall), ENOSYS);
+    FAILS(syscall(400), ENOSYS);
+    FAILS(syscall(100000), ENOSYS);
+    FAILS(syscall(-1), ENOSYS);
+}
+
+TEST(a_pipe_is_not_a_socket) {
+    int ends[2];
+    OK(pipe(ends));
+    FAILS(shutdown(ends[0], SHUT_RD), ENOTSOCK);
+    FAILS(shutdown(-1, SHUT_RD), EBADF);
+}
