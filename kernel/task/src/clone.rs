@@ -57,7 +57,7 @@ impl CloneRequest {
         if invalid {
             return Err(Errno::EINVAL);
         }
-        if self.has(F::NAMESPACES) || self.has(F::SETTLS) && self.tls >= hypercall::layout::USER_END {
+        if self.has(F::NAMESPACES) || self.has(F::SETTLS) && self.tls >= hypercall::layout::USER.end {
             return Err(Errno::EPERM);
         }
         Ok(())

@@ -110,10 +110,11 @@ impl Tree {
             self.threads.remove(&tid);
         }
         let mut state = process.state.lock();
-        state.members.remove(&tid);
+        let was_stopped = state.members.remove(&tid).is_some_and(|member| member.stopped);
+        state.stopped -= usize::from(was_stopped);
         state.spent.add(used);
         state.retarget(!thread.blocked());
-        if state.settle_stop() {
+        if !was_stopped && state.settle_stop() {
             state.interrupt_all();
         }
         // The one that is left may be in `execve`, which has killed this one.
