@@ -1,6 +1,7 @@
 //! Development commands, run as `cargo xtask COMMAND`. Each has a module with its `Args` and `run`.
 
 mod bench;
+mod lab;
 mod shell;
 
 use std::process::ExitCode;
@@ -13,11 +14,14 @@ use clap::Parser;
 enum Task {
     /// Measure cells against native execution and other sandboxes
     Bench(bench::Args),
+    /// Run the guest tests in an emulated machine that has protection keys
+    Lab(lab::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Bench(args) => bench::run(args),
+        Task::Lab(args) => lab::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

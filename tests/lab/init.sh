@@ -1,0 +1,32 @@
+#!/bin/sh
+# The lab's first process. It makes the initramfs an ordinary machine, runs /job.sh in the tree,
+# reports the job's status on the second serial port, and turns the machine off.
+export PATH=/bin HOME=/tmp
+
+if [ "$1" != mounted ]; then
+    # An initramfs has no parent mount, which pivot_root needs. A bind mount of it has one.
+    mkdir /mnt
+    mount --bind / /mnt
+    cd /mnt || exit
+    mount --move . /
+    exec chroot . /init mounted
+fi
+
+mkdir -p /proc /sys /dev /tmp
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mkdir /dev/shm
+mount -t tmpfs tmpfs /dev/shm
+mount -t tmpfs tmpfs /tmp
+
+export PARACELL=/bin/paracell PARACELL_TREE=/tree PARACELL_TEST_PATIENCE=5
+echo "lab: Linux $(uname -r), $(nproc) CPUs"
+if grep -qw ospke /proc/cpuinfo; then
+    (cd /tree && sh /job.sh)
+else
+    echo "lab: this kernel or this QEMU has no protection keys"
+    false
+fi
+echo $? >/dev/ttyS1
+poweroff -f
