@@ -1,8 +1,8 @@
 //! What a running cell holds of the host, read from `/proc` and so independent of the cell's own
 //! counters.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::{fmt, fs};
 
 use hypercall::process::MEMORY_FD;
 
@@ -44,6 +44,21 @@ impl Footprint {
             tasks: carriers.len(),
             descriptors: cell_descriptors + descriptors(monitor).expect("the monitor is alive"),
         }
+    }
+}
+
+impl fmt::Display for Footprint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (memory, monitor) = (self.memory_bytes >> 10, self.monitor_bytes >> 10);
+        write!(
+            f,
+            "{memory} KiB in the cell, {monitor} KiB in the monitor, "
+        )?;
+        write!(
+            f,
+            "{} carriers, {} descriptors",
+            self.tasks, self.descriptors
+        )
     }
 }
 

@@ -231,6 +231,30 @@ impl Running {
         Footprint::of(self.pid())
     }
 
+    /// The footprint once it has stood still for half a second.
+    pub fn footprint_at_rest(&self) -> Footprint {
+        let mut last = (self.footprint(), Instant::now());
+        self.settle(|now| {
+            if *now != last.0 {
+                last = (*now, Instant::now());
+            }
+            last.1.elapsed() > Duration::from_millis(500)
+        })
+    }
+
+    /// Measures until the footprint is as wanted, or for a sixth of the hang guard. A cell returns
+    /// some things only once it has been idle for a while.
+    pub fn settle(&self, mut wanted: impl FnMut(&Footprint) -> bool) -> Footprint {
+        let deadline = Instant::now() + self.timeout / 6;
+        loop {
+            let footprint = self.footprint();
+            if wanted(&footprint) || Instant::now() > deadline {
+                return footprint;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
     /// Writes to a piped run's stdin.
     pub fn send(&mut self, text: &str) {
         let stdin = self.child.stdin.as_mut().expect("the run is piped");

@@ -14,7 +14,7 @@ false | true && echo "a pipeline has the status of its last command"
 true | false || echo "status $?"
 
 cat <<END | tr '[:lower:]' '[:upper:]'
-a here-document with $(echo a substitution) and $((6 * 7))
+a here-document with $(seq 1 1) substitution and $((6 * 7))
 END
 
 exec 3>log

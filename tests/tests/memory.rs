@@ -1,0 +1,153 @@
+//! The host holds what the guest uses, and no more. These tests steer a program in a cell, and
+//! count the blocks of the cell's memory file from outside.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use paracell_tests::{Libc, Run, Running, guest};
+
+const MIB: u64 = 1 << 20;
+/// What the kernel's tables, its free lists and mapping ahead may add.
+const SLACK_MIB: u64 = 4;
+
+struct Puppet {
+    run: Running,
+    idle_bytes: u64,
+}
+
+impl Puppet {
+    fn command(limit: &str) -> Run {
+        Run::cell(guest::c("load/puppet", Libc::Musl))
+            .options(["--memory", limit])
+            .args(["--helper", "obey"])
+    }
+
+    fn start() -> Puppet {
+        let mut run = Puppet::command("2g").piped().spawn();
+        assert_eq!(run.read_line(), "done");
+        let idle_bytes = run.footprint().memory_bytes;
+        Puppet { run, idle_bytes }
+    }
+
+    /// Carries out the orders, after which the cell must come to hold this much more than when idle.
+    #[track_caller]
+    fn holds(&mut self, orders: &[&str], mib: u64) -> &mut Puppet {
+        for order in orders {
+            self.run.send(&format!("{order}\n"));
+            assert_eq!(self.run.read_line(), "done");
+        }
+        let expected = mib * MIB..=self.idle_bytes + (mib + SLACK_MIB + mib / 100) * MIB;
+        let last = self
+            .run
+            .settle(|footprint| expected.contains(&footprint.memory_bytes));
+        let held = last.memory_bytes;
+        assert!(
+            expected.contains(&held),
+            "after {orders:?} the host holds {held} bytes, not {expected:?}"
+        );
+        self
+    }
+}
+
+#[test]
+fn munmap_returns_memory() {
+    Puppet::start()
+        .holds(&["map 256"], 0)
+        .holds(&["write 256"], 256)
+        .holds(&["unmap 101"], 155)
+        .holds(&["unmap 256"], 0);
+}
+
+#[test]
+fn madvise_returns_memory() {
+    Puppet::start()
+        .holds(&["map 128", "write 128"], 128)
+        .holds(&["discard 128"], 0)
+        .holds(&["write 128"], 128);
+}
+
+#[test]
+fn brk_returns_memory() {
+    Puppet::start()
+        .holds(&["brk 64", "write 64"], 64)
+        .holds(&["unbrk 0"], 0);
+}
+
+#[test]
+fn shared_memory_is_returned_with_its_last_mapping() {
+    Puppet::start()
+        .holds(&["map-shared 64", "write 64", "fork 64", "unmap 64"], 64)
+        .holds(&["kill 0"], 0);
+}
+
+#[test]
+fn single_pages_of_a_dense_run_are_returned_and_stay_returned() {
+    let mut puppet = Puppet::start();
+    puppet
+        .holds(&["map 256", "write 256"], 256)
+        .holds(&["discard-odd 256"], 128)
+        .holds(&["read-even 256"], 128);
+    sleep(Duration::from_secs(1));
+    puppet.holds(&[], 128);
+}
+
+#[test]
+fn reading_untouched_memory_costs_nothing() {
+    Puppet::start().holds(&["map 1024", "read 1024"], 0);
+}
+
+#[test]
+fn scattered_writes_cost_their_own_pages() {
+    Puppet::start()
+        .holds(&["map 1024", "scatter 1024"], 16)
+        .holds(&["read 1024"], 16)
+        .holds(&["unmap 1024"], 0);
+}
+
+#[test]
+fn a_file_returns_memory_when_truncated_or_removed() {
+    Puppet::start()
+        .holds(&["file 96"], 96)
+        .holds(&["truncate 32"], 32)
+        .holds(&["close 0"], 0);
+}
+
+#[test]
+fn a_child_costs_its_copies_until_it_ends() {
+    Puppet::start()
+        .holds(&["map 128", "write 128", "fork 32"], 160)
+        .holds(&["kill 0"], 128);
+}
+
+#[test]
+fn threads_return_their_stacks() {
+    Puppet::start().holds(&["threads 200"], 0);
+}
+
+#[test]
+fn the_statistics_follow_use() {
+    let orders = "map 64\nwrite 64\nunmap 64\n".repeat(4);
+    let outcome = Puppet::command("2g").stdin(orders).output().success();
+    let (used, bound) = (
+        outcome.stat("peak_used_bytes"),
+        outcome.stat("peak_bound_bytes"),
+    );
+    assert!((64 * MIB..72 * MIB).contains(&used), "{used} bytes used");
+    assert!((64 * MIB..80 * MIB).contains(&bound), "{bound} bytes bound");
+    // A dense run is served in batches, far fewer than its pages.
+    let pages = 4 * 64 * MIB / 4096;
+    for counter in ["page_faults", "bind_calls", "unbind_calls"] {
+        let count = outcome.stat(counter);
+        assert!((1..pages / 16).contains(&count), "{count} {counter}");
+    }
+    assert_eq!(outcome.stat("secondary_faults"), 0);
+}
+
+#[test]
+fn a_program_that_passes_the_limit_is_killed() {
+    let run = Puppet::command("64m").stdin("map 512\nwrite 512\n");
+    let outcome = run.output().expect_status(128 + 9);
+    assert_eq!(outcome.stdout, "done\ndone\n");
+    let bound = outcome.stat("peak_bound_bytes");
+    assert!((48 * MIB..72 * MIB).contains(&bound), "{bound} bytes bound");
+}
