@@ -3,6 +3,11 @@
 set -eu
 umask 022
 
+# tar looks for gzip on the path.
+mkdir bin
+ln -s "$(readlink /proc/self/exe)" bin/gzip
+PATH=$PWD/bin
+
 describe() {
     (cd "$1" && find . ! -type d ! -type l | sort | xargs stat -c '%n %F %a %s %h %Y')
     (cd "$1" && find . -type f | sort | xargs cat | sha1sum && readlink link)

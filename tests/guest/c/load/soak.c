@@ -14,11 +14,11 @@
 struct crew {
     char *heap;
     int64_t deadline;
-    bool may_fork;
     pthread_barrier_t barrier;
     struct worker {
         struct crew *crew;
         pthread_t thread;
+        doomed = true;
         uint64_t state;
         atomic_long signals_sent, signals_caught;
         long values[OWN_PAGES];
@@ -27,10 +27,17 @@ struct crew {
 
 static __thread struct worker *me;
 static atomic_long *operations;
+static bool doomed; // In a process that is there to be interrupted. It has no children.
 
-static void run_crew(uint64_t seed, int64_t deadline, bool may_fork);
+static void run_crew(uint64_t seed, int64_t deadline);
 static long below(long limit) { return next_random(&me->state) % limit; }
 static long any_length(void) { return PAGE * (1 + below((long[]){4, 32, 256, 2048}[below(4)])); }
+
+// Linux refuses a new thread while another is in execve.
+static void start_thread(pthread_t *thread, void *(*job)(void *), void *argument) {
+    for (int error; (error = pthread_create(thread, NULL, job, argument));)
+        CHECK(error == EAGAIN && doomed);
+}
 
 static volatile long *own_page(long index) {
     return (long *)(me->crew->heap + (index * CREW + (me - me->crew->workers)) * PAGE);
@@ -103,7 +110,7 @@ static void start_threads(void) {
     struct tally tally = {PTHREAD_MUTEX_INITIALIZER};
     pthread_t threads[3];
     for (size_t i = 0; i < COUNT(threads); i++)
-        CHECK_EQ(pthread_create(&threads[i], NULL, add_to, &tally), 0);
+        start_thread(&threads[i], add_to, &tally);
     for (size_t i = 0; i < COUNT(threads); i++)
         CHECK_EQ(pthread_join(threads[i], NULL), 0);
     CHECK_EQ(tally.count, 200 * COUNT(threads));
@@ -176,8 +183,8 @@ static void interrupt_a_crew(void) {
     pid_t child = CHILD({
         pthread_t thread;
         if (ending < 2)
-            CHECK_EQ(pthread_create(&thread, NULL, end_the_process, (void *)ending), 0);
-        run_crew(seed, INT64_MAX, false);
+            start_thread(&thread, end_the_process, (void *)ending);
+        run_crew(seed, INT64_MAX);
     });
     if (ending < 2)
         return EXITS(child, 3);
@@ -201,7 +208,7 @@ static void *work(void *worker) {
     me = worker;
     pthread_barrier_wait(&me->crew->barrier);
     while (now_ns() < me->crew->deadline) {
-        choices[below(COUNT(choices) - (me->crew->may_fork ? 0 : 4))]();
+        choices[below(COUNT(choices) - (doomed ? 4 : 0))]();
         ++*operations;
     }
     pthread_barrier_wait(&me->crew->barrier);
@@ -211,13 +218,13 @@ static void *work(void *worker) {
     return NULL;
 }
 
-static void run_crew(uint64_t seed, int64_t deadline, bool may_fork) {
-    struct crew crew = {map(CREW * OWN_PAGES * PAGE), deadline, may_fork};
+static void run_crew(uint64_t seed, int64_t deadline) {
+    struct crew crew = {map(CREW * OWN_PAGES * PAGE), deadline};
     CHECK_EQ(pthread_barrier_init(&crew.barrier, NULL, CREW + 1), 0);
     for (struct worker *worker = crew.workers; worker < crew.workers + CREW; worker++) {
         worker->crew = &crew;
         worker->state = next_random(&seed);
-        CHECK_EQ(pthread_create(&worker->thread, NULL, work, worker), 0);
+        start_thread(&worker->thread, work, worker);
     }
     OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL));
     sigset_t old;
@@ -238,8 +245,8 @@ HELPER(rounds) {
     signal(SIGRTMIN, on_signal);
     for (long seed, ms; scanf("%ld %ld", &seed, &ms) == 2;) {
         int64_t deadline = now_ns() + ms * 1000000;
-        pid_t child = CHILD(run_crew(~seed, deadline, true));
-        run_crew(seed, deadline, true);
+        pid_t child = CHILD(run_crew(~seed, deadline));
+        run_crew(seed, deadline);
         EXITS(child, 0);
         FAILS(wait(NULL), ECHILD);
         dprintf(1, "%ld\n", atomic_exchange(operations, 0));
