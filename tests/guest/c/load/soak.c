@@ -18,7 +18,6 @@ struct crew {
     struct worker {
         struct crew *crew;
         pthread_t thread;
-        doomed = true;
         uint64_t state;
         atomic_long signals_sent, signals_caught;
         long values[OWN_PAGES];
@@ -182,6 +181,7 @@ static void interrupt_a_crew(void) {
     long ending = below(3), seed = next_random(&me->state);
     pid_t child = CHILD({
         pthread_t thread;
+        doomed = true;
         if (ending < 2)
             start_thread(&thread, end_the_process, (void *)ending);
         run_crew(seed, INT64_MAX);
