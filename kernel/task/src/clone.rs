@@ -95,7 +95,7 @@ impl Task {
             name: image.name,
             credentials: credentials.clone(),
             scheduling: Scheduling::default(),
-            files: Arc::downgrade(&files),
+            files: Arc::downgrade(&files), fs: Arc::downgrade(&fs),
             robust_list: 0,
         };
         let thread = Arc::new(Thread::new(FIRST_PID, process.clone(), attributes, SigSet::EMPTY));
@@ -116,6 +116,7 @@ impl Task {
             signals: signal::Private::default(),
             vfork_parent: None,
             has_forked: false,
+ oom_kills_seen: 0,
             departure: None,
         })
     }
@@ -163,7 +164,7 @@ impl Task {
         if request.has(CloneFlags::SETTLS) {
             context.set_fs_base(request.tls as u64);
         }
-        let mut attributes = Attributes { files: Arc::downgrade(&files), robust_list: 0, ..self.thread.attributes.lock().clone() };
+        let mut attributes = Attributes { files: Arc::downgrade(&files), fs: Arc::downgrade(&fs), robust_list: 0, ..self.thread.attributes.lock().clone() };
         if core::mem::take(&mut attributes.scheduling.reset_on_fork) {
             attributes.scheduling.nice = attributes.scheduling.nice.max(0);
         }
@@ -183,6 +184,7 @@ impl Task {
             signals: self.signals.inherit(!runs_beside),
             vfork_parent: None,
             has_forked: false,
+ oom_kills_seen: 0,
             departure: None,
         }))
     }
@@ -224,9 +226,9 @@ impl Task {
         process.group.store(parent.group(), Relaxed);
         process.session.store(parent.session(), Relaxed);
         process.dumpable.store(parent.dumpable.load(Relaxed), Relaxed);
-        process.timers.lock().watch_cpu_limit(&process);
         let thread = thread_of(process.clone());
         process.state.lock().add(thread.clone());
+        process.timers.lock().watch_cpu_limit(&process);
         tree.threads.insert(tid, thread.clone());
         tree.insert(Node { process, creator, exit_signal, has_execed: false });
         Ok(thread)

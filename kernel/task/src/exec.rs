@@ -32,10 +32,7 @@ impl Task {
     pub fn exec(&mut self, image: Image) -> Result<()> {
         let memory = Arc::new(Tenancy(image.memory));
         self.become_only_thread()?;
-        if Arc::strong_count(&self.files) > 1 {
-            let files = self.files.fork().inspect_err(|_| self.thread.process.kill(Signal::SIGSEGV))?;
-            self.replace_files(files);
-        }
+        self.unshare_files().inspect_err(|_| self.process().kill(Signal::SIGSEGV))?;
         self.release_futexes();
         self.files.close_on_exec();
         self.process().timers.lock().delete_posix(self.process());

@@ -5,12 +5,12 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use linux_abi::fs::PollEvents;
 use linux_abi::task::{ActionFlags, Pid, SigAction, SigInfo, Signal, Tms, WaitStatus};
 use linux_abi::{Errno, general};
-use platform::{Once, Parker};
+use platform::Once;
 
 use crate::tree::{FIRST_PID, TREE, Tree};
 use crate::{Departure, Process, Task, Thread, Usage};
@@ -39,7 +39,6 @@ impl Task {
     pub(crate) fn finish(mut self: Box<Self>, status: WaitStatus) {
         self.release_futexes();
         self.dissolve(|tree, process| tree.bury(process, status));
-        Parker::uninstall();
     }
 
     /// Ends a task that could get no carrier.
@@ -51,7 +50,8 @@ impl Task {
     pub(crate) fn retract(self: Box<Self>, errno: Errno) -> Errno {
         self.dissolve(|tree, process| {
             let parent = tree.process(process.parent_pid()).cloned();
-            tree.reap(process.pid);
+            process.zombie.store(true, SeqCst);
+tree.reap(process.pid);
             parent.inspect(|parent| parent.child_changed.notify(0));
         });
         errno
@@ -66,6 +66,7 @@ impl Task {
             _ => Usage::default(),
         };
         drop(self);
+        thread.vacate();
         used.cpu_time = thread.cpu_time();
 
         let mut tree = TREE.lock();
@@ -131,6 +132,7 @@ impl Tree {
         if let (FIRST_PID, Some(end_cell)) = (process.pid, END_CELL.get()) {
             end_cell(status);
         }
+        process.zombie.store(true, SeqCst);
         self.zombies.insert(process.parent_pid(), process.pid);
         self.reparent_children(process);
         if let Some(parent) = self.process(process.parent_pid()) {

@@ -61,7 +61,7 @@ impl Tree {
     pub(crate) fn is_orphaned(&self, group: Pid) -> bool {
         !self.group(group).any(|member| {
             let parent = self.process(member.parent_pid());
-            !self.is_zombie(member) && parent.is_some_and(|parent| anchors(parent, member))
+            !member.is_zombie() && parent.is_some_and(|parent| anchors(parent, member))
         })
     }
 

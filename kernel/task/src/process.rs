@@ -4,12 +4,12 @@
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::ops::Range;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use linux_abi::task::{Pid, SigSet, Signal, WaitStatus};
 use mm::AddressSpace;
-use platform::{Lock, WaitQueue};
+use platform::{Lock, WaitQueue, clock};
 
 use crate::Thread;
 use crate::limits::Limits;
@@ -117,6 +117,8 @@ pub struct Process {
     pub(crate) timers: Lock<Timers>,
     /// Notified when a child has something to report.
     pub(crate) child_changed: WaitQueue,
+    pub(crate) zombie: AtomicBool,
+    started: u64,
     /// Notified when it becomes a zombie.
     pub(crate) ended: WaitQueue,
     /// `PR_SET_CHILD_SUBREAPER`.
@@ -158,6 +160,8 @@ impl Process {
             limits,
             timers: Lock::new(Timers::default()),
             child_changed: WaitQueue::new(),
+            zombie: AtomicBool::new(false),
+            started: clock::monotonic(),
             ended: WaitQueue::new(),
             subreaper: AtomicBool::new(false),
             dumpable: AtomicBool::new(true),
@@ -205,6 +209,22 @@ impl Process {
     /// Its thread with the lowest id that is at least `from`.
     pub fn next_thread(&self, from: Pid) -> Option<Arc<Thread>> {
         Some(self.state.lock().members.range(from..).next()?.1.thread.clone())
+    }
+
+    /// The monotonic time at which it was made.
+    pub fn start_time(&self) -> u64 {
+        self.started
+    }
+
+    /// Whether it has ended.
+    pub fn is_zombie(&self) -> bool {
+        self.zombie.load(SeqCst)
+    }
+
+    /// Whether it has at least begun to end.
+    pub(crate) fn is_ending(&self) -> bool {
+        let state = self.state.lock();
+        state.exit.is_some() || state.members.is_empty()
     }
 
     /// Whether a signal has stopped it.

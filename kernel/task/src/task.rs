@@ -8,7 +8,7 @@ use linux_abi::fs::Fd;
 use linux_abi::task::{Pid, Resource, SigInfo, Signal, WaitStatus};
 use linux_abi::{Capabilities, Result, general};
 use mm::{AddressSpace, Event, UserPtr};
-use platform::{Lock, Parker, UserContext};
+use platform::{Lock, UserContext};
 
 use crate::clone::VforkParent;
 use crate::{Credentials, Process, Thread, signal};
@@ -38,19 +38,19 @@ impl Drop for Tenancy {
 pub struct Task {
     /// The application's registers.
     pub context: UserContext,
-    /// Its root, working directory and umask.
-    pub fs: Arc<FsContext>,
     /// The word to clear and wake when it leaves its address space.
     pub clear_child_tid: UserPtr<u32>,
     /// What it passes on and only reads back.
     pub settings: Settings,
     pub(crate) thread: Arc<Thread>,
     pub(crate) memory: Arc<Tenancy>,
+    pub(crate) fs: Arc<FsContext>,
     pub(crate) files: Arc<FdTable>,
     pub(crate) credentials: Arc<Credentials>,
     pub(crate) signals: signal::Private,
     pub(crate) vfork_parent: Option<VforkParent>,
     pub(crate) has_forked: bool,
+    pub(crate) oom_kills_seen: u64,
     pub(crate) departure: Option<Departure>,
 }
 
@@ -61,11 +61,13 @@ pub struct Settings {
     pub no_new_privileges: bool,
     /// How late a timer may be, in nanoseconds.
     pub timer_slack: u64,
+    /// The execution domain and its flags.
+    pub personality: u32,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { no_new_privileges: false, timer_slack: 50_000 }
+        Self { no_new_privileges: false, timer_slack: 50_000, personality: 0 }
     }
 }
 
@@ -106,10 +108,19 @@ impl Task {
         &self.files
     }
 
-    /// Gives it another table of descriptors.
-    pub fn replace_files(&mut self, files: Arc<FdTable>) {
-        self.thread.attributes.lock().files = Arc::downgrade(&files);
-        self.files = files;
+    /// Gives it a table of descriptors that no other task has.
+    pub fn unshare_files(&mut self) -> Result<()> {
+        if Arc::strong_count(&self.files) > 1 {
+            self.files = self.files.fork()?;
+            self.thread.attributes.lock().files = Arc::downgrade(&self.files);
+        }
+        Ok(())
+    }
+
+    /// Gives it a root, working directory and umask of its own.
+    pub fn unshare_context(&mut self) {
+        self.fs = self.fs.fork();
+        self.thread.attributes.lock().fs = Arc::downgrade(&self.fs);
     }
 
     /// The file that a descriptor stands for.
@@ -171,7 +182,7 @@ impl Task {
         let spawned = memory.spawn(Box::new(move || {
             let task = taker.lock().take();
             if let Some(task) = task {
-                Parker::install(&task.thread.parker);
+                task.thread.occupy();
                 run(task);
             }
         }));
@@ -189,7 +200,7 @@ impl Task {
         match departure {
             Departure::Exit(status) => self.finish(status),
             Departure::Move => {
-                Parker::uninstall();
+                self.thread.vacate();
                 // There is no caller left to tell of a failure: the parent sees the task killed.
                 let _ = self.spawn(run);
             }

@@ -1,5 +1,6 @@
 //! What other tasks can see of a task. It outlives the task while it is a zombie.
 
+use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -8,6 +9,9 @@ use linux_abi::task::{Pid, SigSet};
 use platform::{Lock, Parker};
 
 use crate::{Credentials, Process, futex};
+
+/// The threads that are on carriers, by the address of their parker.
+static RUNNING: Lock<BTreeMap<usize, Arc<Thread>>> = Lock::new(BTreeMap::new());
 
 /// A thread's name, of at most 15 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +53,7 @@ pub(crate) struct Attributes {
     pub credentials: Arc<Credentials>,
     pub scheduling: Scheduling,
     pub files: Weak<fs::FdTable>,
+    pub fs: Weak<fs::FsContext>,
     pub robust_list: usize,
 }
 
@@ -77,6 +82,25 @@ impl Thread {
             blocked: AtomicU64::new(blocked.0),
             killed: AtomicBool::new(false),
         }
+    }
+
+    /// The calling thread, for code that is not handed its task.
+    pub fn current() -> Option<Arc<Self>> {
+        RUNNING.lock().get(&Arc::as_ptr(&Parker::current()).addr()).cloned()
+    }
+
+    /// Takes the calling carrier.
+    pub(crate) fn occupy(self: &Arc<Self>) {
+        Parker::install(&self.parker);
+        RUNNING.lock().insert(Arc::as_ptr(&self.parker).addr(), self.clone());
+    }
+
+    /// Gives up its carrier, which must be the calling one, if it has any.
+    pub(crate) fn vacate(&self) {
+        if RUNNING.lock().remove(&Arc::as_ptr(&self.parker).addr()).is_none() {
+            return;
+        }
+        Parker::uninstall();
     }
 
     /// Its id.
@@ -109,6 +133,11 @@ impl Thread {
     /// Its descriptors, unless it has ended.
     pub fn files(&self) -> Option<Arc<fs::FdTable>> {
         self.attributes.lock().files.upgrade()
+    }
+
+    /// Its root, working directory and umask, unless it has ended.
+    pub fn fs_context(&self) -> Option<Arc<fs::FsContext>> {
+        self.attributes.lock().fs.upgrade()
     }
 
     /// Its scheduling settings.

@@ -45,10 +45,6 @@ impl Relation {
         self.0.remove(&(owner, pid))
     }
 
-    pub fn contains(&self, owner: Pid, pid: Pid) -> bool {
-        self.0.contains(&(owner, pid))
-    }
-
     pub fn of(&self, owner: Pid) -> impl Iterator<Item = Pid> {
         self.among(owner, 0..=Pid::MAX)
     }
@@ -110,10 +106,6 @@ impl Tree {
     /// The real user of a process.
     pub fn uid(&self, pid: Pid) -> u32 {
         self.threads.get(&pid).map_or(0, |leader| leader.credentials().user.real)
-    }
-
-    pub fn is_zombie(&self, process: &Process) -> bool {
-        self.zombies.contains(process.parent_pid(), process.pid)
     }
 
     pub fn insert(&mut self, node: Node) {

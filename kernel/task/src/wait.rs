@@ -65,7 +65,7 @@ impl Task {
         }
 
         let candidates = tree.children.among(self.pid(), ids).filter_map(eligible);
-        let mut living = candidates.filter(|node| !tree.is_zombie(&node.process)).peekable();
+        let mut living = candidates.filter(|node| !node.process.is_zombie()).peekable();
         living.peek().ok_or(Errno::ECHILD)?;
         if !options.intersects(WaitOptions::STOPPED | WaitOptions::CONTINUED) {
             return Ok(None);

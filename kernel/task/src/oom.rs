@@ -1,0 +1,57 @@
+//! The OOM killer. When the cell runs out of memory, the process with the most resident is killed,
+//! and whoever needed memory waits for it to go.
+
+use alloc::sync::Arc;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_abi::task::Signal;
+use platform::{Lock, clock};
+
+use crate::tree::TREE;
+use crate::{Process, Task};
+
+/// How long a task waits for a victim before it looks again, in nanoseconds.
+const PATIENCE: u64 = 10_000_000;
+
+/// The last process that was killed, until it is known to have gone.
+static VICTIM: Lock<Option<Arc<Process>>> = Lock::new(None);
+static KILLS: AtomicU64 = AtomicU64::new(0);
+
+/// How many processes have been killed for memory.
+pub fn oom_kills() -> u64 {
+    KILLS.load(Relaxed)
+}
+
+impl Task {
+    /// Answers a lack of memory. The task should then try again, if it is still alive.
+    #[cold]
+    pub fn out_of_memory(&mut self) {
+        if self.thread.is_killed() {
+            return;
+        }
+        let mut slot = VICTIM.lock();
+        slot.take_if(|victim| victim.is_zombie());
+        // The failure may be older than the last victim's end, so each task retries once per kill.
+        if slot.is_none() && core::mem::replace(&mut self.oom_kills_seen, oom_kills()) == oom_kills() {
+            *slot = largest_process();
+            if let Some(victim) = &*slot {
+                KILLS.fetch_add(1, Relaxed);
+                victim.kill(Signal::SIGKILL);
+            }
+        }
+        let victim = slot.clone();
+        drop(slot);
+        if let Some(victim) = victim {
+            let _ = victim.ended.wait_until(Some(clock::monotonic() + PATIENCE), || victim.is_zombie().then_some(()));
+        }
+    }
+}
+
+fn largest_process() -> Option<Arc<Process>> {
+    let tree = TREE.lock();
+    let processes = tree.nodes.values().map(|node| &node.process).filter(|process| !process.is_zombie());
+    // One that is ending already is about to free its memory, so nobody else need die yet.
+    let size = |process: &Process| process.memory().map_or(0, |memory| memory.resident_bytes());
+    processes.max_by_key(|process| (process.is_ending(), size(process))).cloned()
+}
