@@ -3,6 +3,8 @@
 mod bench;
 mod lab;
 mod shell;
+mod soak;
+mod test;
 
 use std::process::ExitCode;
 
@@ -16,12 +18,18 @@ enum Task {
     Bench(bench::Args),
     /// Run the guest tests in an emulated machine that has protection keys
     Lab(lab::Args),
+    /// Race forks, threads, signals and mappings in a cell, and look for hangs and leaks
+    Soak(soak::Args),
+    /// Install what the tests need, then run every check and test
+    Test(test::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Bench(args) => bench::run(args),
         Task::Lab(args) => lab::run(args),
+        Task::Soak(args) => soak::run(args),
+        Task::Test(args) => test::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

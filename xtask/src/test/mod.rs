@@ -1,0 +1,157 @@
+//! `cargo xtask test`: every check and test of the project. A step that fails doesn't stop the
+//! later ones, and a table at the end says how each went.
+
+mod install;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use crate::shell::{self, cargo, workspace};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Install nothing, and use the tools that are there
+    #[arg(long)]
+    no_install: bool,
+    /// Stop after the formatters and linters
+    #[arg(long)]
+    lint: bool,
+}
+
+type Step = (&'static str, fn() -> Result<()>);
+
+const LINTS: [Step; 3] = [
+    ("formatting", formatting),
+    ("clippy", clippy),
+    ("shellcheck", shellcheck),
+];
+const TESTS: [Step; 2] = [
+    ("all tests, debug build", debug_tests),
+    ("tests through the command, release build", release_tests),
+];
+const LAB: Step = ("protection keys, in the lab", lab);
+
+pub fn run(args: Args) -> Result<()> {
+    let keys_untested = !args.lint && !has_protection_keys();
+    let use_lab = keys_untested && is_debian();
+    if !args.no_install {
+        install::all(use_lab)?;
+    }
+    let mut steps = LINTS.to_vec();
+    steps.extend(TESTS.iter().filter(|_| !args.lint));
+    steps.extend(use_lab.then_some(LAB));
+
+    let mut results = Vec::new();
+    for (name, step) in steps {
+        println!("==== {name}");
+        let start = Instant::now();
+        let result = step();
+        results.push((name, start.elapsed().as_secs(), result));
+    }
+    println!("==== summary");
+    for (name, seconds, result) in &results {
+        match result {
+            Ok(()) => println!("ok      {seconds:4} s  {name}"),
+            Err(error) => println!("FAILED  {seconds:4} s  {name}: {error:#}"),
+        }
+    }
+    if keys_untested && !use_lab {
+        println!("SKIPPED         protection keys: this CPU has none, and the lab boots Debian's");
+        println!("                kernel; `cargo xtask lab --kernel BZIMAGE` boots another");
+    }
+    let failed = results
+        .iter()
+        .filter(|(.., result)| result.is_err())
+        .count();
+    ensure!(failed == 0, "{failed} of {} steps failed", results.len());
+    Ok(())
+}
+
+fn formatting() -> Result<()> {
+    shell::run(cargo().args(["fmt", "--all", "--check"]))?;
+    let guests = sources(&workspace().join("tests/guest"), "rs")?;
+    let flags = ["--check", "--edition=2024"];
+    shell::run(Command::new("rustfmt").args(flags).args(guests))
+}
+
+fn clippy() -> Result<()> {
+    let deny = ["--", "--deny=warnings"];
+    let everything = ["clippy", "--locked", "--workspace", "--all-targets"];
+    shell::run(cargo().args(everything).args(deny))?;
+    // The image is left out of the workspace's build, as it needs its own profile.
+    let image = ["clippy", "--package=paracell-kernel", "--features=image"];
+    shell::run(cargo().args(image).arg("--profile=kernel-dev").args(deny))?;
+    // The guest programs are in no package.
+    for guest in sources(&workspace().join("tests/guest"), "rs")? {
+        let flags = ["--edition=2024", "--deny=warnings", "--emit=metadata"];
+        let mut driver = Command::new("clippy-driver");
+        driver.args(flags).arg(guest);
+        shell::run(driver.arg("--out-dir").arg(shell::target_dir().join("tmp")))?;
+    }
+    Ok(())
+}
+
+fn shellcheck() -> Result<()> {
+    let mut shellcheck = Command::new("shellcheck");
+    shellcheck.current_dir(workspace()).arg(".ci/run");
+    shell::run(shellcheck.args(sources(workspace(), "sh")?))
+}
+
+/// In this build the kernel has its assertions and overflow checks.
+fn debug_tests() -> Result<()> {
+    tests(&shell::build_paracell(false)?, &[])
+}
+
+/// Only the command is built anew: the tests that drive it are the same executables.
+fn release_tests() -> Result<()> {
+    let mut targets = Vec::new();
+    for entry in fs::read_dir(workspace().join("tests/tests"))? {
+        let path = entry?.path();
+        if path.is_file() || path.join("main.rs").exists() {
+            let name = path.file_stem().unwrap_or_default();
+            targets.push(format!("--test={}", name.display()));
+        }
+    }
+    tests(&shell::build_paracell(true)?, &targets)
+}
+
+fn tests(paracell: &Path, targets: &[String]) -> Result<()> {
+    let flags = ["test", "--workspace", "--no-fail-fast"];
+    shell::run(cargo().args(flags).args(targets).env("PARACELL", paracell))
+}
+
+fn lab() -> Result<()> {
+    shell::run(cargo().args(["xtask", "lab", "--release"]))
+}
+
+fn has_protection_keys() -> bool {
+    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    cpus.split_whitespace().any(|flag| flag == "ospke")
+}
+
+fn is_debian() -> bool {
+    let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    release.lines().any(|line| line == "ID=debian")
+}
+
+/// The files with this extension beneath a folder, leaving out what is hidden or built.
+fn sources(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let (name, path) = (entry.file_name(), entry.path());
+        if name == "target" || name.as_encoded_bytes().starts_with(b".") {
+            continue;
+        }
+        if entry.file_type()?.is_dir() {
+            found.extend(sources(&path, extension)?);
+        } else if path.extension().is_some_and(|own| own == extension) {
+            found.push(path);
+        }
+    }
+    Ok(found)
+}
