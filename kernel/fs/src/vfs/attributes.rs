@@ -75,15 +75,7 @@ impl Location {
             }
             inode.check(who, Access::WRITE)?;
         }
-        let now = Timestamp::now();
-        for (stamp, time) in [&inode.accessed, &inode.modified].into_iter().zip(times) {
-            match time {
-                NewTime::Keep => {}
-                NewTime::Now => stamp.set(now),
-                NewTime::At(time) => stamp.set(Timestamp::clamp(time)),
-            }
-        }
-        inode.changed.set(now);
+        inode.apply_times(times);
         Ok(())
     }
 
@@ -99,6 +91,18 @@ impl Location {
 }
 
 impl Inode {
+    pub(crate) fn apply_times(&self, times: [NewTime; 2]) {
+        let now = Timestamp::now();
+        for (stamp, time) in [&self.accessed, &self.modified].into_iter().zip(times) {
+            match time {
+                NewTime::Keep => {}
+                NewTime::Now => stamp.set(now),
+                NewTime::At(time) => stamp.set(Timestamp::clamp(time)),
+            }
+        }
+        self.changed.set(now);
+    }
+
     /// Changes the length of a file that the caller may write.
     pub(crate) fn truncate(&self, caller: &dyn Caller, len: u64) -> Result<()> {
         let contents = self.node.contents().ok_or(Errno::EINVAL)?;

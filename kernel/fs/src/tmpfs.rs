@@ -1,0 +1,90 @@
+//! tmpfs: files in the cell's memory.
+//!
+//! It is resident, which is to say that the VFS's dentries are its directories. What is left is a
+//! node for each type of file. It has no size of its own: it is full when the cell's memory is.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_abi::fs::{FileType, OpenFlags, Seals};
+use linux_abi::general::TMPFS_MAGIC;
+use linux_abi::{Errno, Result};
+
+use crate::devices::CharDevice;
+use crate::file::{Claim, Hidden, Regular};
+use crate::pipe::Fifo;
+use crate::{Attributes, Caller, Contents, Credentials, File, Inode, Link, NewFile, Node, Volume};
+
+fn volume() -> &'static Volume {
+    Volume::with_residence("tmpfs", TMPFS_MAGIC, true)
+}
+
+/// The root of a new, empty tmpfs. It belongs to root.
+pub fn tmpfs(mode: u32) -> Arc<Inode> {
+    let volume = volume();
+    let (number, kind) = (volume.new_number(), FileType::Directory);
+    Inode::new(volume, Attributes { number, kind, mode, uid: 0, gid: 0 }, Directory)
+}
+
+/// `memfd_create`: a file with no name in any directory.
+pub fn memfd(who: &Credentials, name: &[u8], mode: u32, seals: Seals) -> Result<Arc<File>> {
+    static VOLUME: Hidden = Hidden::new(volume);
+    let inode = VOLUME.inode(who, FileType::Regular, mode, Contents::new(Some(seals)));
+    inode.links.store(0, Relaxed);
+    let location = VOLUME.deleted(inode, &[b"memfd:", name].concat());
+    // As on Linux, this first opening doesn't keep the file from being run.
+    File::claiming(location, OpenFlags::RDWR | OpenFlags::LARGEFILE, Box::new(Regular), Claim::None)
+}
+
+struct Directory;
+
+impl Node for Directory {
+    fn size(&self) -> u64 {
+        // What Linux's tmpfs reports for `.` and `..`.
+        40
+    }
+
+    fn create(&self, volume: &'static Volume, attributes: Attributes, new: NewFile) -> Result<Arc<Inode>> {
+        if pager::overdrawn() {
+            return Err(Errno::ENOSPC);
+        }
+        Ok(match new {
+            NewFile::Regular => Inode::new(volume, attributes, Contents::new(None)),
+            NewFile::Directory => Inode::new(volume, attributes, Directory),
+            NewFile::Symlink(target) => Inode::new(volume, attributes, Symlink(target.to_vec())),
+            NewFile::Fifo => Inode::new(volume, attributes, Fifo::named()),
+            NewFile::CharDevice(number) => Inode::new(volume, attributes, CharDevice(number)),
+            NewFile::BlockDevice(number) => Inode::new(volume, attributes, Unopenable(number)),
+            NewFile::Socket => Inode::new(volume, attributes, Unopenable(0)),
+        })
+    }
+}
+
+impl Node for Contents {
+    fn contents(&self) -> Option<&Contents> {
+        Some(self)
+    }
+}
+
+struct Symlink(Vec<u8>);
+
+impl Node for Symlink {
+    fn size(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn link(&self, _: &dyn Caller) -> Result<Link> {
+        Ok(Link::Text(self.0.clone()))
+    }
+}
+
+/// A socket's name, or a block device, of which a cell has none.
+struct Unopenable(u64);
+
+impl Node for Unopenable {
+    fn device(&self) -> u64 {
+        self.0
+    }
+}
