@@ -37,7 +37,10 @@ impl Privileged {
         credentials.effective = Capabilities::all();
         let context = FsContext::new(root);
         context.set_umask(0);
-        Self { credentials, context }
+        Self {
+            credentials,
+            context,
+        }
     }
 }
 

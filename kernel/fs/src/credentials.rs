@@ -36,7 +36,12 @@ pub struct Ids {
 impl Ids {
     /// Four times the same id.
     pub const fn all(id: u32) -> Self {
-        Self { real: id, effective: id, saved: id, fs: id }
+        Self {
+            real: id,
+            effective: id,
+            saved: id,
+            fs: id,
+        }
     }
 }
 
@@ -66,7 +71,11 @@ pub struct Credentials {
 impl Credentials {
     /// The credentials that a cell's first task starts with.
     pub fn new(uid: u32, gid: u32) -> Self {
-        let held = if uid == 0 { ROOT } else { Capabilities::empty() };
+        let held = if uid == 0 {
+            ROOT
+        } else {
+            Capabilities::empty()
+        };
         Self {
             user: Ids::all(uid),
             group: Ids::all(gid),

@@ -33,7 +33,9 @@ impl Node for CharDevice {
 
     fn open(&self, _: &dyn Caller, _: OpenFlags) -> Result<Box<dyn FileOps>> {
         let device = DEVICES.iter().find(|device| device.1 == self.0);
-        Ok(Box::new(device.and_then(|device| device.2).ok_or(Errno::ENXIO)?))
+        Ok(Box::new(
+            device.and_then(|device| device.2).ok_or(Errno::ENXIO)?,
+        ))
     }
 }
 
@@ -70,7 +72,9 @@ impl FileOps for Memory {
             Self::Null | Self::Zero => Ok(source.len()),
             Self::Full => Err(Errno::ENOSPC),
             // The generator needs no more entropy, but a bad address is still an error.
-            Self::Random => in_steps(source.len(), 512, |len| source.copy_to(&mut [0; 512][..len])),
+            Self::Random => in_steps(source.len(), 512, |len| {
+                source.copy_to(&mut [0; 512][..len])
+            }),
         }
     }
 
@@ -87,7 +91,11 @@ impl FileOps for Memory {
 }
 
 /// Moves `len` bytes, `step` at a time, and stops short at a fault or a signal.
-fn in_steps(len: usize, step: usize, mut transfer: impl FnMut(usize) -> Result<usize>) -> Result<usize> {
+fn in_steps(
+    len: usize,
+    step: usize,
+    mut transfer: impl FnMut(usize) -> Result<usize>,
+) -> Result<usize> {
     let mut done = 0;
     while done < len {
         match transfer(step.min(len - done)) {

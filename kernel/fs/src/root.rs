@@ -30,20 +30,37 @@ const LINKS: [(&str, &str); 4] = [
 pub fn build_root(entries: &[RootEntry]) -> Result<Location> {
     let root = Mount::first(tmpfs(0o755));
     let kernel = &Privileged::new(root.clone());
-    let directory = |path: &str, mode| create(kernel, Path::new(path.as_bytes()), NewFile::Directory, mode);
+    let directory =
+        |path: &str, mode| create(kernel, Path::new(path.as_bytes()), NewFile::Directory, mode);
     directory("/proc", 0o555)?;
     directory("/tmp", 0o1777)?;
     mount(&directory("/dev", 0o755)?, tmpfs(0o755), MountFlags::NOSUID)?;
-    mount(&directory("/dev/shm", 0o755)?, tmpfs(0o1777), MountFlags::NOSUID | MountFlags::NODEV)?;
+    mount(
+        &directory("/dev/shm", 0o755)?,
+        tmpfs(0o1777),
+        MountFlags::NOSUID | MountFlags::NODEV,
+    )?;
     for (name, number, _) in DEVICES {
         let path = format!("/dev/{name}");
-        create(kernel, Path::new(path.as_bytes()), NewFile::CharDevice(number), 0o666)?;
+        create(
+            kernel,
+            Path::new(path.as_bytes()),
+            NewFile::CharDevice(number),
+            0o666,
+        )?;
     }
     for (path, target) in LINKS {
-        create(kernel, Path::new(path.as_bytes()), NewFile::Symlink(target.as_bytes()), 0)?;
+        create(
+            kernel,
+            Path::new(path.as_bytes()),
+            NewFile::Symlink(target.as_bytes()),
+            0,
+        )?;
     }
     let host = Volume::new("hostfs", HOST_MAGIC);
-    entries.iter().try_for_each(|entry| add(kernel, host, entry))?;
+    entries
+        .iter()
+        .try_for_each(|entry| add(kernel, host, entry))?;
     Ok(root)
 }
 
@@ -54,8 +71,14 @@ pub fn make_directories(root: &Location, path: &[u8]) -> Result<Location> {
 
 fn make_all(kernel: &Privileged, path: &[u8]) -> Result<Location> {
     let mut at = kernel.context().root();
-    for text in path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
-        let path = Path { from: Some(&at), text };
+    for text in path
+        .split(|&byte| byte == b'/')
+        .filter(|name| !name.is_empty())
+    {
+        let path = Path {
+            from: Some(&at),
+            text,
+        };
         at = match resolve(kernel, path, Follow::Yes) {
             Err(Errno::ENOENT) => create(kernel, path, NewFile::Directory, 0o755),
             found => found,
@@ -69,9 +92,19 @@ fn make_all(kernel: &Privileged, path: &[u8]) -> Result<Location> {
 fn add(kernel: &Privileged, host: &'static Volume, entry: &RootEntry) -> Result<()> {
     let (path, mode) = (Path::new(&entry.path), entry.mode & 0o7777);
     let make_way = || {
-        let parent = entry.path.iter().rposition(|&byte| byte == b'/').ok_or(Errno::EINVAL)?;
+        let parent = entry
+            .path
+            .iter()
+            .rposition(|&byte| byte == b'/')
+            .ok_or(Errno::EINVAL)?;
         make_all(kernel, &entry.path[..parent])?;
-        unlink(kernel, path).or_else(|error| if error == Errno::ENOENT { Ok(()) } else { Err(error) })
+        unlink(kernel, path).or_else(|error| {
+            if error == Errno::ENOENT {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
     };
     match &entry.kind {
         RootKind::Directory => make_all(kernel, &entry.path)?.set_mode(kernel.credentials(), mode),
@@ -92,8 +125,23 @@ fn add(kernel: &Privileged, host: &'static Volume, entry: &RootEntry) -> Result<
             make_way()?;
             let contents = Contents::attached(PageCache::host(HostFile::attached(handle), len));
             let (number, kind) = (host.new_number(), FileType::Regular);
-            let inode = Inode::new(host, Attributes { number, kind, mode, uid: 0, gid: 0 }, contents);
-            inode.apply_times([NewTime::At(Timespec { sec: mtime, nsec: 0 }); 2]);
+            let inode = Inode::new(
+                host,
+                Attributes {
+                    number,
+                    kind,
+                    mode,
+                    uid: 0,
+                    gid: 0,
+                },
+                contents,
+            );
+            inode.apply_times(
+                [NewTime::At(Timespec {
+                    sec: mtime,
+                    nsec: 0,
+                }); 2],
+            );
             let point = create(kernel, path, NewFile::Regular, 0)?;
             mount(&point, inode, MountFlags::RDONLY | MountFlags::NOSUID)
         }

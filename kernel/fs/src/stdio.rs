@@ -79,7 +79,9 @@ impl FileOps for Stream {
         if sink.is_empty() {
             return Ok(0);
         }
-        io.block(input.waiters(), || input.read(|bytes| sink.copy_from(bytes)))
+        io.block(input.waiters(), || {
+            input.read(|bytes| sink.copy_from(bytes))
+        })
     }
 
     fn write(&self, io: &mut Io, source: &mut Source) -> Result<usize> {

@@ -36,7 +36,10 @@ struct Slots {
 impl Slots {
     #[inline]
     fn entry(&mut self, fd: Fd) -> Result<&mut Entry> {
-        self.entries.get_mut(fd.0 as usize).and_then(Option::as_mut).ok_or(Errno::EBADF)
+        self.entries
+            .get_mut(fd.0 as usize)
+            .and_then(Option::as_mut)
+            .ok_or(Errno::EBADF)
     }
 
     #[inline]
@@ -58,8 +61,12 @@ impl Slots {
     #[cold]
     fn grow(&mut self, len: usize) -> Result<()> {
         let words = len.div_ceil(WORD);
-        self.entries.try_reserve(len - self.entries.len()).or(Err(Errno::ENOMEM))?;
-        self.used.try_reserve(words - self.used.len()).or(Err(Errno::ENOMEM))?;
+        self.entries
+            .try_reserve(len - self.entries.len())
+            .or(Err(Errno::ENOMEM))?;
+        self.used
+            .try_reserve(words - self.used.len())
+            .or(Err(Errno::ENOMEM))?;
         self.entries.resize(len, None);
         self.used.resize(words, 0);
         Ok(())
@@ -102,8 +109,15 @@ impl FdTable {
     /// A copy.
     pub fn fork(&self) -> Result<Arc<Self>> {
         let slots = self.0.lock();
-        let len = slots.entries.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-        let mut copy = Slots { floor: slots.floor, ..Slots::default() };
+        let len = slots
+            .entries
+            .iter()
+            .rposition(Option::is_some)
+            .map_or(0, |last| last + 1);
+        let mut copy = Slots {
+            floor: slots.floor,
+            ..Slots::default()
+        };
         copy.grow(len)?;
         copy.entries.clone_from_slice(&slots.entries[..len]);
         copy.used.copy_from_slice(&slots.used[..len.div_ceil(WORD)]);
@@ -139,11 +153,23 @@ impl FdTable {
 
     /// The same, from `lowest` up.
     #[inline]
-    pub fn insert_from(&self, lowest: usize, file: Arc<File>, close_on_exec: bool, limit: u64) -> Result<Fd> {
+    pub fn insert_from(
+        &self,
+        lowest: usize,
+        file: Arc<File>,
+        close_on_exec: bool,
+        limit: u64,
+    ) -> Result<Fd> {
         let mut slots = self.0.lock();
         let index = slots.lowest_free(lowest, limit)?;
         slots.reach(index)?;
-        slots.put(index, Entry { file, close_on_exec });
+        slots.put(
+            index,
+            Entry {
+                file,
+                close_on_exec,
+            },
+        );
         Ok(Fd(index as i32))
     }
 
@@ -155,7 +181,13 @@ impl FdTable {
         let mut slots = self.0.lock();
         let file = slots.entry(old)?.file.clone();
         slots.reach(new.0 as usize)?;
-        let replaced = slots.put(new.0 as usize, Entry { file, close_on_exec });
+        let replaced = slots.put(
+            new.0 as usize,
+            Entry {
+                file,
+                close_on_exec,
+            },
+        );
         drop(slots);
         replaced.into_iter().for_each(|entry| self.finish(entry));
         Ok(())
@@ -190,9 +222,14 @@ impl FdTable {
     fn close_where(&self, mut range: RangeInclusive<usize>, doomed: fn(&Entry) -> bool) {
         loop {
             let mut slots = self.0.lock();
-            let mut rest = range.by_ref().map_while(|index| Some((index, slots.entries.get(index)?)));
+            let mut rest = range
+                .by_ref()
+                .map_while(|index| Some((index, slots.entries.get(index)?)));
             let found = rest.find(|(_, entry)| entry.as_ref().is_some_and(doomed));
-            let Some(entry) = found.map(|(index, _)| index).and_then(|index| slots.take(index)) else {
+            let Some(entry) = found
+                .map(|(index, _)| index)
+                .and_then(|index| slots.take(index))
+            else {
                 return;
             };
             drop(slots);
@@ -215,7 +252,10 @@ impl FdTable {
     pub fn set_range_close_on_exec(&self, range: RangeInclusive<usize>) {
         let mut slots = self.0.lock();
         let entries = slots.entries.iter_mut().take(range.end().saturating_add(1));
-        entries.skip(*range.start()).flatten().for_each(|entry| entry.close_on_exec = true);
+        entries
+            .skip(*range.start())
+            .flatten()
+            .for_each(|entry| entry.close_on_exec = true);
     }
 
     /// A bound on the descriptors that are open.
@@ -237,7 +277,10 @@ impl FdTable {
 
 impl Drop for FdTable {
     fn drop(&mut self) {
-        for entry in core::mem::take(&mut self.0.get_mut().entries).into_iter().flatten() {
+        for entry in core::mem::take(&mut self.0.get_mut().entries)
+            .into_iter()
+            .flatten()
+        {
             self.finish(entry);
         }
     }

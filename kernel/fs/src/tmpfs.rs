@@ -25,7 +25,17 @@ fn volume() -> &'static Volume {
 pub fn tmpfs(mode: u32) -> Arc<Inode> {
     let volume = volume();
     let (number, kind) = (volume.new_number(), FileType::Directory);
-    Inode::new(volume, Attributes { number, kind, mode, uid: 0, gid: 0 }, Directory)
+    Inode::new(
+        volume,
+        Attributes {
+            number,
+            kind,
+            mode,
+            uid: 0,
+            gid: 0,
+        },
+        Directory,
+    )
 }
 
 /// `memfd_create`: a file with no name in any directory.
@@ -35,7 +45,12 @@ pub fn memfd(who: &Credentials, name: &[u8], mode: u32, seals: Seals) -> Result<
     inode.links.store(0, Relaxed);
     let location = VOLUME.deleted(inode, &[b"memfd:", name].concat());
     // As on Linux, this first opening doesn't keep the file from being run.
-    File::claiming(location, OpenFlags::RDWR | OpenFlags::LARGEFILE, Box::new(Regular), Claim::None)
+    File::claiming(
+        location,
+        OpenFlags::RDWR | OpenFlags::LARGEFILE,
+        Box::new(Regular),
+        Claim::None,
+    )
 }
 
 struct Directory;
@@ -46,7 +61,12 @@ impl Node for Directory {
         40
     }
 
-    fn create(&self, volume: &'static Volume, attributes: Attributes, new: NewFile) -> Result<Arc<Inode>> {
+    fn create(
+        &self,
+        volume: &'static Volume,
+        attributes: Attributes,
+        new: NewFile,
+    ) -> Result<Arc<Inode>> {
         if pager::overdrawn() {
             return Err(Errno::ENOSPC);
         }

@@ -16,7 +16,10 @@ pub(crate) struct TurnGuard<'a>(&'a Turn);
 
 impl Turn {
     pub const fn new() -> Self {
-        Self { taken: AtomicBool::new(false), queue: WaitQueue::new() }
+        Self {
+            taken: AtomicBool::new(false),
+            queue: WaitQueue::new(),
+        }
     }
 
     /// Waits for the turn. A signal restarts the whole syscall, so take it before any effect.
@@ -25,7 +28,10 @@ impl Turn {
         let attempt = || (!self.taken.swap(true, SeqCst)).then(|| TurnGuard(self));
         match attempt() {
             Some(guard) => Ok(guard),
-            None => self.queue.wait_until(None, attempt).or(Err(Errno::ERESTARTNOINTR)),
+            None => self
+                .queue
+                .wait_until(None, attempt)
+                .or(Err(Errno::ERESTARTNOINTR)),
         }
     }
 }

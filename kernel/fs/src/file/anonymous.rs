@@ -24,34 +24,69 @@ impl Node for Inert {}
 
 impl Hidden {
     pub const fn new(make: fn() -> &'static Volume) -> Self {
-        Self { make, mount: Once::new() }
+        Self {
+            make,
+            mount: Once::new(),
+        }
     }
 
     fn mount(&self) -> &'static Mount {
         self.mount.get_or_init(|| {
             let volume = (self.make)();
             let (number, kind) = (volume.new_number(), FileType::Anonymous);
-            let root = Inode::new(volume, Attributes { number, kind, mode: 0o600, uid: 0, gid: 0 }, Inert);
+            let root = Inode::new(
+                volume,
+                Attributes {
+                    number,
+                    kind,
+                    mode: 0o600,
+                    uid: 0,
+                    gid: 0,
+                },
+                Inert,
+            );
             Mount::new(root, None, MountFlags::empty())
         })
     }
 
     /// A new file here that belongs to `who`.
-    pub fn inode(&self, who: &Credentials, kind: FileType, mode: u32, node: impl Node) -> Arc<Inode> {
+    pub fn inode(
+        &self,
+        who: &Credentials,
+        kind: FileType,
+        mode: u32,
+        node: impl Node,
+    ) -> Arc<Inode> {
         let volume = self.mount().root.inode.volume();
         let (number, uid, gid) = (volume.new_number(), who.user.fs, who.group.fs);
-        Inode::new(volume, Attributes { number, kind, mode, uid, gid }, node)
+        Inode::new(
+            volume,
+            Attributes {
+                number,
+                kind,
+                mode,
+                uid,
+                gid,
+            },
+            node,
+        )
     }
 
     /// A location that shows as `description`.
     pub fn described(&self, inode: Arc<Inode>, description: &[u8]) -> Location {
-        Location { mount: self.mount(), dentry: Dentry::new(inode, None, description, false) }
+        Location {
+            mount: self.mount(),
+            dentry: Dentry::new(inode, None, description, false),
+        }
     }
 
     /// A location that shows as a deleted file of this name.
     pub fn deleted(&self, inode: Arc<Inode>, name: &[u8]) -> Location {
         let mount = self.mount();
-        Location { mount, dentry: Dentry::new(inode, Some(&mount.root), name, true) }
+        Location {
+            mount,
+            dentry: Dentry::new(inode, Some(&mount.root), name, true),
+        }
     }
 }
 

@@ -37,13 +37,26 @@ struct Sealing {
 impl Contents {
     /// No bytes yet, in the cell's memory.
     pub fn new(seals: Option<Seals>) -> Self {
-        let sealing = seals.map(|seals| Box::new(Sealing { seals: Lock::new(seals), writable_mappings: AtomicUsize::new(0) }));
-        Self { cache: PageCache::new(), attached: false, sealing }
+        let sealing = seals.map(|seals| {
+            Box::new(Sealing {
+                seals: Lock::new(seals),
+                writable_mappings: AtomicUsize::new(0),
+            })
+        });
+        Self {
+            cache: PageCache::new(),
+            attached: false,
+            sealing,
+        }
     }
 
     /// A host file's bytes.
     pub fn attached(cache: Arc<PageCache>) -> Self {
-        Self { cache, attached: true, sealing: None }
+        Self {
+            cache,
+            attached: true,
+            sealing: None,
+        }
     }
 
     /// The cache that holds them.
@@ -63,9 +76,16 @@ impl Contents {
 
     /// Makes a change, unless `forbidden` names one of the seals.
     #[inline]
-    fn unless_sealed<T>(&self, forbidden: impl FnOnce() -> Seals, change: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn unless_sealed<T>(
+        &self,
+        forbidden: impl FnOnce() -> Seals,
+        change: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let seals = self.sealing.as_ref().map(|sealing| sealing.seals.lock());
-        if seals.as_ref().is_some_and(|seals| seals.intersects(forbidden())) {
+        if seals
+            .as_ref()
+            .is_some_and(|seals| seals.intersects(forbidden()))
+        {
             return Err(Errno::EPERM);
         }
         change()
@@ -73,7 +93,11 @@ impl Contents {
 
     /// The seal that forbids reaching up to `end`, if any does.
     fn growth(&self, end: u64) -> Seals {
-        if end > self.cache.len() { Seals::GROW } else { Seals::empty() }
+        if end > self.cache.len() {
+            Seals::GROW
+        } else {
+            Seals::empty()
+        }
     }
 
     #[inline]
@@ -110,11 +134,22 @@ impl Contents {
 
     pub(crate) fn set_len(&self, caller: &dyn Caller, len: u64) -> Result<()> {
         self.check_limit(caller, len)?;
-        let forbidden = || if len < self.cache.len() { Seals::SHRINK } else { self.growth(len) };
+        let forbidden = || {
+            if len < self.cache.len() {
+                Seals::SHRINK
+            } else {
+                self.growth(len)
+            }
+        };
         self.unless_sealed(forbidden, || self.cache.set_len(len))
     }
 
-    pub(super) fn allocate(&self, caller: &dyn Caller, flags: AllocateFlags, range: Range<u64>) -> Result<()> {
+    pub(super) fn allocate(
+        &self,
+        caller: &dyn Caller,
+        flags: AllocateFlags,
+        range: Range<u64>,
+    ) -> Result<()> {
         let end = range.end;
         if flags.contains(AllocateFlags::PUNCH_HOLE) {
             return self.unless_sealed(|| NO_WRITING, || self.cache.punch(range));
@@ -132,7 +167,13 @@ impl Contents {
 
     /// Checks that these bits of the mode may flip.
     pub(crate) fn check_mode_change(&self, flipped: u32) -> Result<()> {
-        let forbidden = || if flipped & S_IXUGO != 0 { Seals::EXEC } else { Seals::empty() };
+        let forbidden = || {
+            if flipped & S_IXUGO != 0 {
+                Seals::EXEC
+            } else {
+                Seals::empty()
+            }
+        };
         self.unless_sealed(forbidden, || Ok(()))
     }
 

@@ -23,7 +23,9 @@ pub(crate) struct Directory {
 
 impl Directory {
     pub fn new() -> Self {
-        Self { snapshot: Lock::new(None) }
+        Self {
+            snapshot: Lock::new(None),
+        }
     }
 
     fn snapshot(&self, io: &Io) -> Result<Arc<Vec<DirEntry>>> {
@@ -62,26 +64,36 @@ impl FileOps for Directory {
         io.file.note_access();
 
         let parent = tree.parent(directory).unwrap_or(directory);
-        let dots = [(".", directory), ("..", parent)].into_iter().zip(1..).skip(io.offset as usize);
+        let dots = [(".", directory), ("..", parent)]
+            .into_iter()
+            .zip(1..)
+            .skip(io.offset as usize);
         let dots = dots.map(|((name, dentry), next)| Listed {
             name: name.as_bytes(),
             number: dentry.inode.number(),
             kind: FileType::Directory,
             next,
         });
-        let resident = tree.children(directory, io.offset).map(|(position, child)| Listed {
-            name: tree.name(child),
-            number: child.inode.number(),
-            kind: child.inode.kind(),
-            next: position + 1,
-        });
-        let made = snapshot.iter().flat_map(|entries| entries.iter()).zip(DOTS + 1..);
-        let made = made.skip(io.offset.saturating_sub(DOTS) as usize).map(|(entry, next)| Listed {
-            name: &entry.name,
-            number: entry.number,
-            kind: entry.kind,
-            next,
-        });
+        let resident = tree
+            .children(directory, io.offset)
+            .map(|(position, child)| Listed {
+                name: tree.name(child),
+                number: child.inode.number(),
+                kind: child.inode.kind(),
+                next: position + 1,
+            });
+        let made = snapshot
+            .iter()
+            .flat_map(|entries| entries.iter())
+            .zip(DOTS + 1..);
+        let made = made
+            .skip(io.offset.saturating_sub(DOTS) as usize)
+            .map(|(entry, next)| Listed {
+                name: &entry.name,
+                number: entry.number,
+                kind: entry.kind,
+                next,
+            });
         dots.chain(resident).chain(made).all(take);
         Ok(())
     }

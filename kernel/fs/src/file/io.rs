@@ -32,10 +32,18 @@ impl File {
 
     /// `preadv2`.
     #[inline]
-    pub fn read_with(&self, caller: &dyn Caller, offset: Option<u64>, flags: RwFlags, sink: &mut Sink) -> Result<usize> {
+    pub fn read_with(
+        &self,
+        caller: &dyn Caller,
+        offset: Option<u64>,
+        flags: RwFlags,
+        sink: &mut Sink,
+    ) -> Result<usize> {
         sink.limit(MAX_RW_COUNT);
         let (allowed, len) = (self.flags().reads(), sink.len());
-        self.transfer(self.io(caller, flags), offset, allowed, len, |io| self.ops.read(io, sink))
+        self.transfer(self.io(caller, flags), offset, allowed, len, |io| {
+            self.ops.read(io, sink)
+        })
     }
 
     /// `write`.
@@ -52,10 +60,18 @@ impl File {
 
     /// `pwritev2`.
     #[inline]
-    pub fn write_with(&self, caller: &dyn Caller, offset: Option<u64>, flags: RwFlags, source: &mut Source) -> Result<usize> {
+    pub fn write_with(
+        &self,
+        caller: &dyn Caller,
+        offset: Option<u64>,
+        flags: RwFlags,
+        source: &mut Source,
+    ) -> Result<usize> {
         source.limit(MAX_RW_COUNT);
         let (allowed, len) = (self.flags().writes(), source.len());
-        self.transfer(self.io(caller, flags), offset, allowed, len, |io| self.ops.write(io, source))
+        self.transfer(self.io(caller, flags), offset, allowed, len, |io| {
+            self.ops.write(io, source)
+        })
     }
 
     #[inline]
@@ -109,7 +125,10 @@ impl File {
     /// Passes on a directory's names, until `take` declines one. That one comes first next time.
     pub fn list(&self, caller: &dyn Caller, mut take: impl FnMut(&Listed) -> bool) -> Result<()> {
         let _turn = self.positioning.take()?;
-        let io = Io { offset: self.position(), ..self.io(caller, RwFlags::empty()) };
+        let io = Io {
+            offset: self.position(),
+            ..self.io(caller, RwFlags::empty())
+        };
         self.ops.list(&io, &mut |entry| {
             let taken = take(&entry);
             if taken {
@@ -128,7 +147,13 @@ impl File {
     }
 
     /// `fallocate`.
-    pub fn allocate(&self, caller: &dyn Caller, flags: AllocateFlags, offset: u64, len: u64) -> Result<()> {
+    pub fn allocate(
+        &self,
+        caller: &dyn Caller,
+        flags: AllocateFlags,
+        offset: u64,
+        len: u64,
+    ) -> Result<()> {
         if flags == AllocateFlags::PUNCH_HOLE || !AllocateFlags::all().contains(flags) {
             return Err(Errno::EOPNOTSUPP);
         }
@@ -139,7 +164,10 @@ impl File {
             FileType::Fifo => Errno::ESPIPE,
             _ => Errno::ENODEV,
         })?;
-        let end = offset.checked_add(len).filter(|&end| end <= MAX_FILE_SIZE).ok_or(Errno::EFBIG)?;
+        let end = offset
+            .checked_add(len)
+            .filter(|&end| end <= MAX_FILE_SIZE)
+            .ok_or(Errno::EFBIG)?;
         contents.allocate(caller, flags, offset..end)?;
         self.inode().note_write(caller.credentials());
         Ok(())

@@ -35,14 +35,23 @@ impl File {
             false => self.clone(),
         };
         let (cache, may_write) = (contents.cache().clone(), writes_through || !shared);
-        Ok(Backing::File { cache, offset, may_write, file: Some(file) })
+        Ok(Backing::File {
+            cache,
+            offset,
+            may_write,
+            file: Some(file),
+        })
     }
 }
 
 impl MappedFile for File {
     fn describe(&self) -> MappedName {
         let inode = self.inode();
-        MappedName { path: self.location.full_path(), device: inode.volume().device(), inode: inode.number() }
+        MappedName {
+            path: self.location.full_path(),
+            device: inode.volume().device(),
+            inode: inode.number(),
+        }
     }
 }
 

@@ -49,7 +49,10 @@ impl Claim {
         if self != Self::None {
             let step = self as i32;
             let add = |count: i32| count.checked_add(step).filter(|_| count.signum() != -step);
-            inode.writers.fetch_update(Relaxed, Relaxed, add).or(Err(Errno::ETXTBSY))?;
+            inode
+                .writers
+                .fetch_update(Relaxed, Relaxed, add)
+                .or(Err(Errno::ETXTBSY))?;
         }
         Ok(())
     }
@@ -81,13 +84,23 @@ impl File {
     }
 
     #[inline]
-    pub(crate) fn claiming(location: Location, flags: OpenFlags, ops: Box<dyn FileOps>, claim: Claim) -> Result<Arc<Self>> {
+    pub(crate) fn claiming(
+        location: Location,
+        flags: OpenFlags,
+        ops: Box<dyn FileOps>,
+        claim: Claim,
+    ) -> Result<Arc<Self>> {
         claim.acquire(location.inode())?;
         Ok(Self::with_claim(location, flags, ops, claim))
     }
 
     #[inline]
-    fn with_claim(location: Location, flags: OpenFlags, ops: Box<dyn FileOps>, claim: Claim) -> Arc<Self> {
+    fn with_claim(
+        location: Location,
+        flags: OpenFlags,
+        ops: Box<dyn FileOps>,
+        claim: Claim,
+    ) -> Arc<Self> {
         Arc::new(Self {
             location,
             ops,
@@ -145,7 +158,8 @@ impl File {
         if (flags - old).contains(OpenFlags::NOATIME) && !self.inode().is_owned_by(who) {
             return Err(Errno::EPERM);
         }
-        self.flags.store(((old - SETTABLE) | flags & SETTABLE).bits(), Relaxed);
+        self.flags
+            .store(((old - SETTABLE) | flags & SETTABLE).bits(), Relaxed);
         Ok(())
     }
 

@@ -78,7 +78,9 @@ impl Io<'_> {
 #[inline(never)]
 fn wait<T>(queue: &WaitQueue, attempt: &mut dyn FnMut() -> Result<T>) -> Result<T> {
     let finished = || Some(attempt()).filter(|result| !matches!(result, Err(Errno::EAGAIN)));
-    queue.wait_until(None, finished).unwrap_or(Err(Errno::ERESTARTSYS))
+    queue
+        .wait_until(None, finished)
+        .unwrap_or(Err(Errno::ERESTARTSYS))
 }
 
 /// A name, as a listing passes it on.

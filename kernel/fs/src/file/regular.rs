@@ -40,7 +40,10 @@ impl FileOps for Regular {
         let len = cache.len();
         match to {
             Seek::Data(from) | Seek::Hole(from) if from as u64 >= len => Err(Errno::ENXIO),
-            Seek::Data(from) => cache.next_data(from as u64).filter(|&at| at < len).ok_or(Errno::ENXIO),
+            Seek::Data(from) => cache
+                .next_data(from as u64)
+                .filter(|&at| at < len)
+                .ok_or(Errno::ENXIO),
             Seek::Hole(from) => Ok(cache.next_hole(from as u64).min(len)),
             _ => to.count(position, Some(len)),
         }

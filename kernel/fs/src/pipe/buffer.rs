@@ -30,7 +30,11 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub const fn new() -> Self {
-        Self { slots: VecDeque::new(), max_slots: DEFAULT_SLOTS, spare: None }
+        Self {
+            slots: VecDeque::new(),
+            max_slots: DEFAULT_SLOTS,
+            spare: None,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,7 +79,12 @@ impl Buffer {
             self.slots.try_reserve(1).or(Err(Errno::ENOMEM))?;
             let mut frame = self.spare.take().or_else(Frame::new).ok_or(Errno::ENOMEM)?;
             let end = source.copy_to(&mut frame[..])?;
-            self.slots.push_back(Slot { frame, start: 0, end, is_packet });
+            self.slots.push_back(Slot {
+                frame,
+                start: 0,
+                end,
+                is_packet,
+            });
             *done += end;
         }
         Ok(())

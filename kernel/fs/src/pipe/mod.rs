@@ -60,7 +60,11 @@ pub fn pipe(who: &Credentials, flags: OpenFlags) -> [Arc<File>; 2] {
     let (reader, writer) = (fifo.attach(true, false).0, fifo.attach(false, true).0);
     let location = unnamed(who, fifo);
     [
-        File::new(location.clone(), flags & OpenFlags::NONBLOCK, Box::new(reader)),
+        File::new(
+            location.clone(),
+            flags & OpenFlags::NONBLOCK,
+            Box::new(reader),
+        ),
         File::new(location, flags | OpenFlags::WRONLY, Box::new(writer)),
     ]
 }
@@ -79,8 +83,18 @@ impl Fifo {
     }
 
     fn new(is_named: bool) -> Self {
-        let state = State { buffer: Buffer::new(), readers: Side::default(), writers: Side::default() };
-        Self { pipe: Arc::new(Pipe { state: Lock::new(state), queue: WaitQueue::new() }), is_named }
+        let state = State {
+            buffer: Buffer::new(),
+            readers: Side::default(),
+            writers: Side::default(),
+        };
+        Self {
+            pipe: Arc::new(Pipe {
+                state: Lock::new(state),
+                queue: WaitQueue::new(),
+            }),
+            is_named,
+        }
     }
 
     /// Opens an end, and returns the other side as it was then.
@@ -92,7 +106,12 @@ impl Fifo {
         }
         let is_early = self.is_named && state.writers.open == 0;
         let writers_before = is_early.then_some(state.writers.ever_opened);
-        let end = PipeEnd { pipe: self.pipe.clone(), reads, writes, writers_before };
+        let end = PipeEnd {
+            pipe: self.pipe.clone(),
+            reads,
+            writes,
+            writers_before,
+        };
         let partners = end.partners(state);
         (end, partners)
     }
@@ -111,8 +130,12 @@ impl Node for Fifo {
         let (end, before) = self.attach(reads, writes);
         pipe.queue.notify(PollEvents::empty().bits());
         if self.is_named && !nonblocking && before.open == 0 {
-            let came = || (end.partners(&pipe.state.lock()).ever_opened != before.ever_opened).then_some(());
-            pipe.queue.wait_until(None, came).or(Err(Errno::ERESTARTSYS))?;
+            let came = || {
+                (end.partners(&pipe.state.lock()).ever_opened != before.ever_opened).then_some(())
+            };
+            pipe.queue
+                .wait_until(None, came)
+                .or(Err(Errno::ERESTARTSYS))?;
         }
         Ok(Box::new(end))
     }
@@ -120,7 +143,11 @@ impl Node for Fifo {
 
 impl PipeEnd {
     fn partners(&self, state: &State) -> Side {
-        if self.reads { state.writers } else { state.readers }
+        if self.reads {
+            state.writers
+        } else {
+            state.readers
+        }
     }
 
     /// `F_GETPIPE_SZ`.
@@ -153,7 +180,10 @@ impl FileOps for PipeEnd {
                 return Err(Errno::EAGAIN);
             }
             let was_full = state.buffer.is_full();
-            Ok((state.buffer.read(sink)?, was_full && !state.buffer.is_full()))
+            Ok((
+                state.buffer.read(sink)?,
+                was_full && !state.buffer.is_full(),
+            ))
         })?;
         if made_room {
             queue.notify(PollEvents::WRITABLE.bits());
@@ -182,7 +212,8 @@ impl FileOps for PipeEnd {
 
     fn poll(&self) -> PollEvents {
         let state = self.pipe.state.lock();
-        let hung_up = state.writers.open == 0 && self.writers_before != Some(state.writers.ever_opened);
+        let hung_up =
+            state.writers.open == 0 && self.writers_before != Some(state.writers.ever_opened);
         let mut events = PollEvents::empty();
         events.set(PollEvents::READABLE, self.reads && !state.buffer.is_empty());
         events.set(PollEvents::HUP, self.reads && hung_up);

@@ -37,7 +37,11 @@ impl Location {
         if let Some(contents) = inode.node.contents() {
             contents.check_mode_change(inode.mode() ^ mode)?;
         }
-        let denied = if may_set_group_id(who, inode.gid()) { 0 } else { S_ISGID };
+        let denied = if may_set_group_id(who, inode.gid()) {
+            0
+        } else {
+            S_ISGID
+        };
         inode.mode.store(mode & 0o7777 & !denied, Relaxed);
         inode.note_change();
         Ok(())

@@ -48,7 +48,10 @@ impl Timestamp {
     #[inline]
     fn get(&self) -> Timespec {
         let nanos = self.nanos();
-        Timespec { sec: nanos.div_euclid(SECOND), nsec: nanos.rem_euclid(SECOND) }
+        Timespec {
+            sec: nanos.div_euclid(SECOND),
+            nsec: nanos.rem_euclid(SECOND),
+        }
     }
 }
 

@@ -35,14 +35,20 @@ impl PartialEq for Place<'_> {
 impl<'a> Place<'a> {
     #[inline]
     pub fn to_location(self) -> Location {
-        Location { mount: self.mount, dentry: self.dentry.clone() }
+        Location {
+            mount: self.mount,
+            dentry: self.dentry.clone(),
+        }
     }
 
     /// What is seen here: the root of the topmost mount, if there is one.
     #[inline]
     pub fn topmost(mut self, tree: &Tree) -> Self {
         while let Some(mount) = tree.covering(self.dentry) {
-            self = Self { mount, dentry: &mount.root };
+            self = Self {
+                mount,
+                dentry: &mount.root,
+            };
         }
         self
     }
@@ -61,7 +67,8 @@ impl<'a> Place<'a> {
 
     /// Where `..` leads.
     pub fn above(self, tree: &'a Tree, root: Place) -> Self {
-        self.naming(tree, root).map_or(self, |(_, directory)| directory.topmost(tree))
+        self.naming(tree, root)
+            .map_or(self, |(_, directory)| directory.topmost(tree))
     }
 
     /// The path from `root`, and whether it does start there. One that is too long for an
@@ -85,7 +92,10 @@ impl<'a> Place<'a> {
 impl Location {
     #[inline]
     pub(crate) fn place(&self) -> Place<'_> {
-        Place { mount: self.mount, dentry: &self.dentry }
+        Place {
+            mount: self.mount,
+            dentry: &self.dentry,
+        }
     }
 
     /// The file.
@@ -135,7 +145,10 @@ impl Location {
         while let Some(point) = &top.point {
             top = point.mount;
         }
-        self.describe(Place { mount: top, dentry: &top.root })
+        self.describe(Place {
+            mount: top,
+            dentry: &top.root,
+        })
     }
 
     fn describe(&self, root: Place) -> Vec<u8> {
@@ -176,7 +189,10 @@ impl Location {
     #[inline]
     pub fn check(&self, who: &Credentials, access: Access) -> Result<()> {
         let kind = self.inode().kind();
-        let stored = matches!(kind, FileType::Regular | FileType::Directory | FileType::Symlink);
+        let stored = matches!(
+            kind,
+            FileType::Regular | FileType::Directory | FileType::Symlink
+        );
         if access.contains(Access::WRITE) && stored {
             self.check_writable()?;
         }
@@ -216,7 +232,11 @@ impl FsContext {
 
     fn from_parts(root: Location, cwd: Location, umask: u32) -> Arc<Self> {
         let (root, cwd) = (TreeCell::new(root), TreeCell::new(cwd));
-        Arc::new(Self { root, cwd, umask: AtomicU32::new(umask) })
+        Arc::new(Self {
+            root,
+            cwd,
+            umask: AtomicU32::new(umask),
+        })
     }
 
     /// Where absolute paths start.

@@ -33,7 +33,12 @@ impl Slot<'_> {
     }
 
     /// Checks that `who` may remove the name of `victim`, which should or shouldn't be a directory.
-    pub(super) fn check_removable(&self, who: &Credentials, victim: &Inode, directory: bool) -> Result<()> {
+    pub(super) fn check_removable(
+        &self,
+        who: &Credentials,
+        victim: &Inode,
+        directory: bool,
+    ) -> Result<()> {
         self.check_changeable(who)?;
         let parent = self.directory.inode();
         if parent.mode() & S_ISVTX != 0 && parent.uid() != who.user.fs && !victim.is_owned_by(who) {
@@ -78,7 +83,10 @@ impl Slot<'_> {
     }
 
     fn add(&self, inode: Arc<Inode>) -> Result<Location> {
-        let Location { mount, dentry: directory } = &self.directory;
+        let Location {
+            mount,
+            dentry: directory,
+        } = &self.directory;
         let dentry = Dentry::root(inode);
         let mut tree = Tree::write();
         let position = tree.reserve(directory)?;
@@ -93,10 +101,19 @@ impl Slot<'_> {
 }
 
 /// Has a directory's node make a file, with the owner and mode that the caller gives it there.
-pub(super) fn new_inode(caller: &dyn Caller, directory: &Inode, new: NewFile, mode: u32) -> Result<Arc<Inode>> {
+pub(super) fn new_inode(
+    caller: &dyn Caller,
+    directory: &Inode,
+    new: NewFile,
+    mode: u32,
+) -> Result<Arc<Inode>> {
     let (who, kind, volume) = (caller.credentials(), new.kind(), directory.volume());
     let inherits = directory.mode() & S_ISGID != 0;
-    let gid = if inherits { directory.gid() } else { who.group.fs };
+    let gid = if inherits {
+        directory.gid()
+    } else {
+        who.group.fs
+    };
     let allowed = !caller.context().umask();
     let mode = match kind {
         FileType::Symlink => 0o777,
@@ -104,7 +121,13 @@ pub(super) fn new_inode(caller: &dyn Caller, directory: &Inode, new: NewFile, mo
         _ if mode & S_IXGRP != 0 && !may_set_group_id(who, gid) => mode & 0o5777 & allowed,
         _ => mode & 0o7777 & allowed,
     };
-    let attributes = Attributes { number: volume.new_number(), kind, mode, uid: who.user.fs, gid };
+    let attributes = Attributes {
+        number: volume.new_number(),
+        kind,
+        mode,
+        uid: who.user.fs,
+        gid,
+    };
     directory.node.create(volume, attributes, new)
 }
 
@@ -167,7 +190,11 @@ fn remove(caller: &dyn Caller, slot: &Slot, directory: bool) -> Result<()> {
     let turn = slot.take_turn()?;
     let victim = slot.occupant(caller)?.ok_or(Errno::ENOENT)?;
     if slot.slash && !directory {
-        return Err(if victim.inode().is_directory() { Errno::EISDIR } else { Errno::ENOTDIR });
+        return Err(if victim.inode().is_directory() {
+            Errno::EISDIR
+        } else {
+            Errno::ENOTDIR
+        });
     }
     slot.check_removable(caller.credentials(), victim.inode(), directory)?;
     let mut tree = Tree::write();

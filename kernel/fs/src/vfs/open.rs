@@ -15,7 +15,9 @@ use crate::file::{Claim, Directory, PathOnly, Regular};
 use crate::{Caller, File, FileOps, Follow, Link, Location, NewFile, Path, resolve};
 
 /// The flags that mean something beside `O_PATH`.
-const PATH_FLAGS: OpenFlags = OpenFlags::PATH.union(OpenFlags::DIRECTORY).union(OpenFlags::NOFOLLOW);
+const PATH_FLAGS: OpenFlags = OpenFlags::PATH
+    .union(OpenFlags::DIRECTORY)
+    .union(OpenFlags::NOFOLLOW);
 /// The flags that an open file doesn't remember.
 const TRANSIENT: OpenFlags = OpenFlags::CREAT
     .union(OpenFlags::EXCL)
@@ -43,7 +45,12 @@ pub fn open_executable(caller: &dyn Caller, location: &Location) -> Result<Arc<F
         _ => return Err(Errno::EACCES),
     }
     location.check(caller.credentials(), Access::EXECUTE)?;
-    File::claiming(location.clone(), OpenFlags::LARGEFILE, Box::new(Regular), Claim::Execute)
+    File::claiming(
+        location.clone(),
+        OpenFlags::LARGEFILE,
+        Box::new(Regular),
+        Claim::Execute,
+    )
 }
 
 fn following(flags: OpenFlags) -> Follow {
@@ -62,11 +69,19 @@ fn open_existing(caller: &dyn Caller, location: Location, flags: OpenFlags) -> R
         return Ok(File::new(location, flags, Box::new(PathOnly)));
     }
     let mut access = Access::empty();
-    access.set(Access::READ, flags & OpenFlags::ACCMODE != OpenFlags::WRONLY);
-    access.set(Access::WRITE, flags.intersects(OpenFlags::ACCMODE | OpenFlags::TRUNC));
+    access.set(
+        Access::READ,
+        flags & OpenFlags::ACCMODE != OpenFlags::WRONLY,
+    );
+    access.set(
+        Access::WRITE,
+        flags.intersects(OpenFlags::ACCMODE | OpenFlags::TRUNC),
+    );
     match inode.kind() {
         FileType::Symlink => return Err(Errno::ELOOP),
-        FileType::Directory if access.contains(Access::WRITE) || flags.contains(OpenFlags::CREAT) => {
+        FileType::Directory
+            if access.contains(Access::WRITE) || flags.contains(OpenFlags::CREAT) =>
+        {
             return Err(Errno::EISDIR);
         }
         FileType::CharDevice | FileType::BlockDevice
@@ -115,7 +130,10 @@ fn open_new(caller: &dyn Caller, path: Path, flags: OpenFlags, mode: u32) -> Res
     // A link may lead to a name that has yet to be made, so each is followed here.
     let mut link: Option<(Location, alloc::vec::Vec<u8>)> = None;
     for _ in 0..=MAX_LINKS {
-        let path = link.as_ref().map_or(path, |(from, text)| Path { from: Some(from), text });
+        let path = link.as_ref().map_or(path, |(from, text)| Path {
+            from: Some(from),
+            text,
+        });
         let slot = Slot::find(caller, path)?;
         let found = if !slot.is_ordinary() {
             resolve(caller, path, Follow::Yes)?
@@ -125,7 +143,9 @@ fn open_new(caller: &dyn Caller, path: Path, flags: OpenFlags, mode: u32) -> Res
             let _turn = slot.take_turn()?;
             match slot.occupant(caller)? {
                 Some(found) => found.place().topmost(&Tree::read()).to_location(),
-                None => return open_checked(caller, slot.fill(caller, NewFile::Regular, mode)?, flags),
+                None => {
+                    return open_checked(caller, slot.fill(caller, NewFile::Regular, mode)?, flags);
+                }
             }
         };
         if flags.contains(OpenFlags::EXCL) {
@@ -143,7 +163,12 @@ fn open_new(caller: &dyn Caller, path: Path, flags: OpenFlags, mode: u32) -> Res
 }
 
 /// `O_TMPFILE`.
-fn open_temporary(caller: &dyn Caller, path: Path, flags: OpenFlags, mode: u32) -> Result<Arc<File>> {
+fn open_temporary(
+    caller: &dyn Caller,
+    path: Path,
+    flags: OpenFlags,
+    mode: u32,
+) -> Result<Arc<File>> {
     let directory = resolve(caller, path, following(flags))?;
     directory.check_searchable(caller.credentials())?;
     directory.check(caller.credentials(), Access::WRITE)?;
@@ -151,8 +176,22 @@ fn open_temporary(caller: &dyn Caller, path: Path, flags: OpenFlags, mode: u32) 
         return Err(Errno::EOPNOTSUPP);
     }
     let inode = new_inode(caller, directory.inode(), NewFile::Regular, mode)?;
-    inode.links.store(if flags.contains(OpenFlags::EXCL) { 0 } else { LINKABLE }, Relaxed);
+    inode.links.store(
+        if flags.contains(OpenFlags::EXCL) {
+            0
+        } else {
+            LINKABLE
+        },
+        Relaxed,
+    );
     let name = format!("#{}", inode.number());
     let dentry = Dentry::new(inode, Some(&directory.dentry), name.as_bytes(), true);
-    open_checked(caller, Location { dentry, ..directory }, flags)
+    open_checked(
+        caller,
+        Location {
+            dentry,
+            ..directory
+        },
+        flags,
+    )
 }

@@ -36,7 +36,11 @@ pub fn rename(caller: &dyn Caller, old: Path, new: Path, flags: RenameFlags) -> 
         return Err(Errno::EBUSY);
     }
     if !to.is_ordinary() {
-        return Err(if no_replace { Errno::EEXIST } else { Errno::EBUSY });
+        return Err(if no_replace {
+            Errno::EEXIST
+        } else {
+            Errno::EBUSY
+        });
     }
     from.directory.check_writable()?;
 
@@ -48,9 +52,19 @@ pub fn rename(caller: &dyn Caller, old: Path, new: Path, flags: RenameFlags) -> 
         None if exchange => return Err(Errno::ENOENT),
         _ => {}
     }
-    let step = Move { from, to, source, target, exchange };
+    let step = Move {
+        from,
+        to,
+        source,
+        target,
+        exchange,
+    };
     step.check_shape()?;
-    if step.target.as_ref().is_some_and(|it| Arc::ptr_eq(it.inode(), step.source.inode())) {
+    if step
+        .target
+        .as_ref()
+        .is_some_and(|it| Arc::ptr_eq(it.inode(), step.source.inode()))
+    {
         return Ok(());
     }
     step.check_permissions(caller.credentials())?;
@@ -67,7 +81,11 @@ impl Move<'_> {
 
     /// Checks the slashes after the names, and that no directory would end up inside itself.
     fn check_shape(&self) -> Result<()> {
-        let arrives = self.target.as_ref().filter(|_| self.exchange).unwrap_or(&self.source);
+        let arrives = self
+            .target
+            .as_ref()
+            .filter(|_| self.exchange)
+            .unwrap_or(&self.source);
         if self.from.slash && !self.source.inode().is_directory()
             || self.to.slash && !arrives.inode().is_directory()
         {
@@ -81,22 +99,34 @@ impl Move<'_> {
         if holds(&self.source, self.to) {
             return Err(Errno::EINVAL);
         }
-        if self.target.as_ref().is_some_and(|target| holds(target, self.from)) {
-            return Err(if self.exchange { Errno::EINVAL } else { Errno::ENOTEMPTY });
+        if self
+            .target
+            .as_ref()
+            .is_some_and(|target| holds(target, self.from))
+        {
+            return Err(if self.exchange {
+                Errno::EINVAL
+            } else {
+                Errno::ENOTEMPTY
+            });
         }
         Ok(())
     }
 
     fn check_permissions(&self, who: &Credentials) -> Result<()> {
         let source = self.source.inode();
-        self.from.check_removable(who, source, source.is_directory())?;
+        self.from
+            .check_removable(who, source, source.is_directory())?;
         match self.target.as_ref().map(Location::inode) {
             None => self.to.check_addable(who)?,
             Some(target) if self.exchange => {
-                self.to.check_removable(who, target, target.is_directory())?;
+                self.to
+                    .check_removable(who, target, target.is_directory())?;
                 self.check_movable(who, target)?;
             }
-            Some(target) => self.to.check_removable(who, target, source.is_directory())?,
+            Some(target) => self
+                .to
+                .check_removable(who, target, source.is_directory())?,
         }
         self.check_movable(who, source)
     }
@@ -115,7 +145,11 @@ impl Move<'_> {
         let target = self.target.as_ref().map(|target| &target.dentry);
 
         let mut tree = Tree::write();
-        if target.into_iter().chain([source]).any(|dentry| tree.covering(dentry).is_some()) {
+        if target
+            .into_iter()
+            .chain([source])
+            .any(|dentry| tree.covering(dentry).is_some())
+        {
             return Err(Errno::EBUSY);
         }
         if !self.exchange && target.is_some_and(|target| !tree.is_empty(target)) {

@@ -62,9 +62,19 @@ impl Dentry {
     }
 
     /// A name that its parent doesn't list.
-    pub fn new(inode: Arc<Inode>, parent: Option<&Arc<Self>>, name: &[u8], removed: bool) -> Arc<Self> {
+    pub fn new(
+        inode: Arc<Inode>,
+        parent: Option<&Arc<Self>>,
+        name: &[u8],
+        removed: bool,
+    ) -> Arc<Self> {
         let (parent, name) = (parent.cloned(), Name::from_slice(name));
-        let links = TreeCell::new(Links { parent, name, removed, ..Links::default() });
+        let links = TreeCell::new(Links {
+            parent,
+            name,
+            removed,
+            ..Links::default()
+        });
         Arc::new(Self { inode, links })
     }
 }
@@ -91,7 +101,10 @@ impl Tree {
         static TREE: Once<RwLock<Tree>> = Once::new();
         TREE.get_or_init(|| {
             let hasher = FixedState::with_seed(random::u64());
-            RwLock::new(Self { key: TCellOwner::new(), hasher })
+            RwLock::new(Self {
+                key: TCellOwner::new(),
+                hasher,
+            })
         })
     }
 
@@ -167,22 +180,41 @@ impl Tree {
     /// Makes room for one more child, so that [`attach`](Self::attach) can't fail, and chooses its
     /// position.
     pub fn reserve(&mut self, directory: &Dentry) -> Result<u64> {
-        let children = self.key.rw(&directory.links).children.get_or_insert_default();
-        children.by_name.try_reserve(1, |child| child.0).or(Err(Errno::ENOSPC))?;
+        let children = self
+            .key
+            .rw(&directory.links)
+            .children
+            .get_or_insert_default();
+        children
+            .by_name
+            .try_reserve(1, |child| child.0)
+            .or(Err(Errno::ENOSPC))?;
         children.ever_added += 1;
         Ok(FIRST_POSITION - children.ever_added)
     }
 
     /// Lists a dentry in a directory.
-    pub fn attach(&mut self, directory: &Arc<Dentry>, name: &[u8], position: u64, child: &Arc<Dentry>) {
+    pub fn attach(
+        &mut self,
+        directory: &Arc<Dentry>,
+        name: &[u8],
+        position: u64,
+        child: &Arc<Dentry>,
+    ) {
         let hash = self.hash(name);
         let links = self.key.rw(&child.links);
         links.parent = Some(directory.clone());
         links.name = Name::from_slice(name);
         links.position = position;
         links.removed = false;
-        let children = self.key.rw(&directory.links).children.get_or_insert_default();
-        children.by_name.insert_unique(hash, (hash, child.clone()), |child| child.0);
+        let children = self
+            .key
+            .rw(&directory.links)
+            .children
+            .get_or_insert_default();
+        children
+            .by_name
+            .insert_unique(hash, (hash, child.clone()), |child| child.0);
         children.by_position.insert(position, child.clone());
     }
 
@@ -193,7 +225,10 @@ impl Tree {
         links.removed = true;
         let position = links.position;
         if let Some(children) = &mut self.key.rw(&directory.links).children {
-            if let Ok(entry) = children.by_name.find_entry(hash, |it| Arc::ptr_eq(&it.1, child)) {
+            if let Ok(entry) = children
+                .by_name
+                .find_entry(hash, |it| Arc::ptr_eq(&it.1, child))
+            {
                 entry.remove();
             }
             children.by_position.remove(&position);

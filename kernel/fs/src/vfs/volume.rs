@@ -82,11 +82,19 @@ impl Mount {
     pub fn new(root: Arc<Inode>, point: Option<Location>, flags: MountFlags) -> &'static Self {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        Box::leak(Box::new(Self { id, root: Dentry::root(root), point, flags }))
+        Box::leak(Box::new(Self {
+            id,
+            root: Dentry::root(root),
+            point,
+            flags,
+        }))
     }
 
     pub fn location(&'static self) -> Location {
-        Location { mount: self, dentry: self.root.clone() }
+        Location {
+            mount: self,
+            dentry: self.root.clone(),
+        }
     }
 
     /// Starts a tree.
@@ -119,7 +127,10 @@ impl Location {
         let volume = self.inode().volume();
         let (blocks, free) = if volume.resident {
             let usage = pager::usage();
-            (usage.limit / BLOCK_SIZE, usage.limit.saturating_sub(usage.used) / BLOCK_SIZE)
+            (
+                usage.limit / BLOCK_SIZE,
+                usage.limit.saturating_sub(usage.used) / BLOCK_SIZE,
+            )
         } else {
             (0, 0)
         };

@@ -126,7 +126,8 @@ fn go_on(at: Location, rest: &[u8]) -> Result<(Location, Cow<'_, [u8]>)> {
 
 fn joined(first: &[u8], second: &[u8]) -> Result<Vec<u8>> {
     let mut text = Vec::new();
-    text.try_reserve_exact(first.len() + second.len()).or(Err(Errno::ENOMEM))?;
+    text.try_reserve_exact(first.len() + second.len())
+        .or(Err(Errno::ENOMEM))?;
     text.extend_from_slice(first);
     text.extend_from_slice(second);
     Ok(text)
@@ -178,12 +179,20 @@ fn stride<'a>(
             _ => match tree.child(at.dentry, name) {
                 Some(dentry) if is_followed(dentry, rest, follow) => {
                     let link = Place { dentry, ..at }.to_location();
-                    return Ok(Stop::Link { directory: at.to_location(), link });
+                    return Ok(Stop::Link {
+                        directory: at.to_location(),
+                        link,
+                    });
                 }
                 Some(dentry) => Place { dentry, ..at }.topmost(&tree),
                 None if name.len() > NAME_MAX => return Err(Errno::ENAMETOOLONG),
                 None if directory.volume().resident => return Err(Errno::ENOENT),
-                None => return Ok(Stop::Unknown { directory: at.to_location(), name }),
+                None => {
+                    return Ok(Stop::Unknown {
+                        directory: at.to_location(),
+                        name,
+                    });
+                }
             },
         };
     }
@@ -194,7 +203,10 @@ fn stride<'a>(
 fn ask(caller: &dyn Caller, directory: &Location, name: &[u8]) -> Result<Location> {
     let inode = directory.inode().node.lookup(caller, name)?;
     let dentry = Dentry::new(inode, Some(&directory.dentry), name, false);
-    Ok(Location { mount: directory.mount, dentry })
+    Ok(Location {
+        mount: directory.mount,
+        dentry,
+    })
 }
 
 /// A path's last component, which need not exist, and the directory that it would be in.
@@ -210,12 +222,30 @@ impl<'a> Slot<'a> {
     pub fn find(caller: &dyn Caller, path: Path<'a>) -> Result<Self> {
         let Some(last) = path.text.iter().rposition(|&byte| byte != b'/') else {
             let directory = resolve(caller, path, Follow::Yes)?;
-            return Ok(Self { directory, name: b"", slash: true });
+            return Ok(Self {
+                directory,
+                name: b"",
+                slash: true,
+            });
         };
-        let start = path.text[..last].iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1);
-        let directory = walk(caller, Path { text: &path.text[..start], ..path }, Follow::Yes)?;
+        let start = path.text[..last]
+            .iter()
+            .rposition(|&byte| byte == b'/')
+            .map_or(0, |at| at + 1);
+        let directory = walk(
+            caller,
+            Path {
+                text: &path.text[..start],
+                ..path
+            },
+            Follow::Yes,
+        )?;
         directory.check_searchable(caller.credentials())?;
-        Ok(Self { directory, name: &path.text[start..=last], slash: last + 1 < path.text.len() })
+        Ok(Self {
+            directory,
+            name: &path.text[start..=last],
+            slash: last + 1 < path.text.len(),
+        })
     }
 
     /// Whether the name is one that can be made and removed.
@@ -229,8 +259,13 @@ impl<'a> Slot<'a> {
             return Err(Errno::ENAMETOOLONG);
         }
         if self.directory.inode().volume().resident {
-            let dentry = Tree::read().child(&self.directory.dentry, self.name).cloned();
-            return Ok(dentry.map(|dentry| Location { mount: self.directory.mount, dentry }));
+            let dentry = Tree::read()
+                .child(&self.directory.dentry, self.name)
+                .cloned();
+            return Ok(dentry.map(|dentry| Location {
+                mount: self.directory.mount,
+                dentry,
+            }));
         }
         match ask(caller, &self.directory, self.name) {
             Err(Errno::ENOENT) => Ok(None),

@@ -1,0 +1,1 @@
+//! Path resolution, tested against a model.
