@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 
 use drivers::control::Report;
-use fs::{Credentials, FdTable, FsContext, Location, Privileged};
+use fs::{Caller, Credentials, FdTable, FsContext, Impersonation, Location, Privileged};
 use hypercall::boot::BootConfig;
 use linux_abi::{Errno, Result};
 use task::Task;
@@ -24,14 +24,16 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
     }
 
     let root = build_root(&config).map_err(failed)?;
+    let privileged = Privileged::new(root.clone());
     let workdir = fs::make_directories(&root, &config.workdir);
     let workdir = workdir.map_err(|errno| Report::WorkdirFailed(errno.number()))?;
+    privileged.context().set_cwd(workdir.clone());
     let context = FsContext::new(root);
     context.set_cwd(workdir);
 
     let credentials = Credentials::new(config.uid, config.gid);
     let files = open_stdio(&credentials, config.merge_output).map_err(failed)?;
-    let caller = Privileged::with(context.clone(), credentials);
+    let caller = Impersonation { caller: &privileged, credentials };
     let image = syscall::load_first(&caller, &config.program, &config.args, &config.env);
     let image = image.map_err(|error| Report::ExecFailed(error.errno.number(), error.flaw))?;
     let task = Task::first(image, context, files, config.pids_limit, service::first_process_ended);

@@ -14,6 +14,7 @@ mod fs;
 #[cfg(test)]
 mod manual;
 mod mm;
+mod procfs;
 mod run;
 pub mod strace;
 mod system;
@@ -21,5 +22,6 @@ mod table;
 mod task;
 
 pub use exec::{ExecError, load_first, set_vdso};
+pub use procfs::mount_proc;
 pub use run::run;
 pub use system::names::set_hostname;

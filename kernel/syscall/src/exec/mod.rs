@@ -59,7 +59,7 @@ fn execveat(
     }
     let limits = task.process().memory_limits();
     let strings = Strings::from_user(path, args, env, limits.stack)?;
-    let no_new_privileges = task.no_new_privileges();
+    let no_new_privileges = task.settings.no_new_privileges;
     let request = Request { file, strings, name, limits, path_is_lost, no_new_privileges };
     let image = request.load(task).map_err(|error| error.errno)?;
     task.exec(image)

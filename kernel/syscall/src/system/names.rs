@@ -7,8 +7,8 @@ use platform::Lock;
 use task::Task;
 
 /// Programs choose which calls to try by this version of Linux.
-const RELEASE: &str = "6.1.0-paracell";
-const VERSION: &str = concat!("#1 SMP ParaCell ", env!("CARGO_PKG_VERSION"));
+pub(crate) const RELEASE: &str = "6.1.0-paracell";
+pub(crate) const VERSION: &str = concat!("#1 SMP ParaCell ", env!("CARGO_PKG_VERSION"));
 const MAX_LEN: usize = size_of::<UtsField>() - 1;
 
 static NAMES: Lock<Utsname> = Lock::new(Utsname {
