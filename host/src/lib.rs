@@ -1,1 +1,41 @@
-//! A sandbox for untrusted Linux programs.
+//! ParaCell runs an untrusted Linux program in a *cell*, a sandbox with a guest kernel of its own.
+//! This library is the host's side: the *monitor*, which boots that kernel, confines it, serves its
+//! devices and enforces its limits.
+//!
+//! ```no_run
+//! use std::io::{stderr, stdin, stdout};
+//! use std::os::fd::AsFd;
+//!
+//! let mut config = paracell::Config::new("/bin/busybox");
+//! config.args = vec!["echo".into(), "hello".into()];
+//! config.memory = Some(64 << 20);
+//! let stdio = paracell::Stdio {
+//!     stdin: stdin().as_fd().try_clone_to_owned()?,
+//!     stdout: stdout().as_fd().try_clone_to_owned()?,
+//!     stderr: stderr().as_fd().try_clone_to_owned()?,
+//! };
+//! assert_eq!(paracell::Cell::new(config)?.run(stdio)?.end.status(), 0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod boot;
+mod clock;
+mod config;
+mod devices;
+mod error;
+mod executable;
+pub mod host;
+mod image;
+mod memory;
+mod monitor;
+mod outcome;
+mod process;
+mod program;
+mod root;
+mod signals;
+
+pub use config::{Backing, Config, Gate};
+pub use devices::stdio::Stdio;
+pub use error::{Error, describe, printable};
+pub use monitor::Cell;
+pub use outcome::{End, Outcome, Stats};

@@ -10,6 +10,8 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::flaw::Flaw;
+
 /// The most descriptors that a queue may have.
 pub const MAX_QUEUE_SIZE: u16 = 256;
 
@@ -77,8 +79,8 @@ pub enum Report {
     Killed(u8),
     /// The OOM killer killed it.
     OutOfMemory,
-    /// The program could not be executed, with this errno.
-    ExecFailed(u16),
+    /// The program could not be executed, with this errno, and perhaps a better reason.
+    ExecFailed(u16, Option<Flaw>),
     /// The working directory could not be made or entered, with this errno.
     WorkdirFailed(u16),
     /// The root or the first process could not be set up, with this errno.

@@ -83,3 +83,26 @@ pub enum HostCall {
     /// [`KICK_SIGNAL`], with no information and no flags.
     PidfdSendSignal = 424,
 }
+
+impl HostCall {
+    /// Every call, the most frequent first. The filter is built from this list.
+    pub const ALL: [Self; 17] = [
+        Self::Futex,
+        Self::Mmap,
+        Self::Madvise,
+        Self::Munmap,
+        Self::Fallocate,
+        Self::RtSigreturn,
+        Self::SchedYield,
+        Self::PidfdSendSignal,
+        Self::Lseek,
+        Self::Pread64,
+        Self::ClockGettime,
+        Self::PkeyMprotect,
+        Self::Clone,
+        Self::Sigaltstack,
+        Self::Prctl,
+        Self::Close,
+        Self::Exit,
+    ];
+}

@@ -1,0 +1,60 @@
+//! The command line. Each subcommand has a file, and whatever goes wrong is said in one line.
+
+mod doctor;
+mod run;
+mod units;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+/// The exit status for a failure of `paracell` itself.
+const FAILURE: u8 = 125;
+
+/// A sandbox for untrusted Linux programs
+#[derive(Parser)]
+#[command(name = "paracell", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a static program in a new cell
+    Run(Box<run::Args>),
+    /// Try each host feature, and say what is missing and what that costs
+    Doctor,
+}
+
+/// Runs the command, and returns its exit status.
+pub fn main() -> u8 {
+    match Cli::try_parse().map(|cli| cli.command) {
+        Ok(Command::Run(args)) => run::main(*args),
+        Ok(Command::Doctor) => doctor::main(),
+        Err(error) => usage(&error),
+    }
+}
+
+fn usage(error: &clap::Error) -> u8 {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        _ = error.print();
+        return if error.use_stderr() { FAILURE } else { 0 };
+    }
+    // The cause and any tip, without the paragraphs on usage.
+    let text = error.to_string();
+    let lines = text.trim_start_matches("error: ").lines().map(str::trim);
+    let lines =
+        lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let lines = lines.filter(|line| !line.is_empty() && !line.starts_with("tip: to pass"));
+    let line = lines.collect::<Vec<_>>().join(" ").replace(" tip: ", "; ");
+    say(format_args!("{} (see --help)", paracell::printable(line)));
+    FAILURE
+}
+
+/// Writes a line to standard error, which may well be closed.
+fn say(message: impl Display) {
+    _ = io::stderr().write_all(format!("paracell: {message}\n").as_bytes());
+}

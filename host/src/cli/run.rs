@@ -1,0 +1,185 @@
+//! `paracell run`.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::FalseyValueParser;
+use paracell::{Backing, Cell, Config, End, Error, Gate, Outcome, Stdio, describe, printable};
+use rustix::stdio::{dup2_stdin, dup2_stdout};
+
+use super::{say, units};
+
+/// The version of the format of `--stats`.
+const STATS_VERSION: u32 = 1;
+
+#[derive(clap::Args)]
+#[command(
+    args_override_self = true,
+    override_usage = "paracell run [OPTIONS] PROGRAM [ARGS...]",
+    after_help = "The exit status is the program's, or 128+signal; 124 for a timeout, 125 for a \
+                  failure of paracell's own,\n126 if PROGRAM can't be executed, and 127 if it \
+                  isn't found."
+)]
+pub struct Args {
+    /// Set a variable, or with NAME alone, pass on the caller's
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// The working directory in the cell, made if it is missing
+    #[arg(short, long, value_name = "DIR", default_value = "/")]
+    workdir: PathBuf,
+    /// The user in the cell, by name or number
+    #[arg(short, long, value_name = "USER[:GROUP]", default_value = "root")]
+    user: String,
+    /// The memory limit, such as 512m, 1G or 1.5GiB [default: the host's memory]
+    #[arg(short, long, value_name = "SIZE", value_parser = units::size)]
+    #[arg(allow_hyphen_values = true)]
+    memory: Option<u64>,
+    /// How many CPUs the cell may run on [default: all]
+    #[arg(long, value_name = "N", value_parser = units::cpus, allow_hyphen_values = true)]
+    cpus: Option<usize>,
+    /// The most processes and threads at once
+    #[arg(long, value_name = "N", value_parser = units::pids, allow_hyphen_values = true)]
+    #[arg(default_value_t = Config::DEFAULT_PIDS)]
+    pids_limit: u32,
+    /// Kill the cell after this long, such as 30, 30s or 2m
+    #[arg(long, value_name = "TIME", value_parser = units::duration, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+    /// How syscalls reach the guest kernel
+    #[arg(long, value_enum, default_value_t)]
+    gate: Gate,
+    /// Decode the guest's syscalls on standard error
+    #[arg(long)]
+    strace: bool,
+    /// Write the cell's statistics to FILE, as JSON
+    #[arg(long, value_name = "FILE")]
+    stats: Option<PathBuf>,
+    /// Don't warn of a missing host feature
+    #[arg(short, long, env = "PARACELL_QUIET", value_parser = FalseyValueParser::new())]
+    quiet: bool,
+    /// What holds guest memory
+    #[arg(long, value_enum, default_value_t, env = "PARACELL_BACKING")]
+    backing: Backing,
+    /// Put the cell in this empty cgroup, and set its memory.max and pids.max
+    #[arg(long, value_name = "DIR")]
+    cgroup: Option<PathBuf>,
+    /// Boot this image instead of the built-in guest kernel
+    #[arg(long, value_name = "FILE")]
+    kernel: Option<PathBuf>,
+    /// A host path or a name on PATH, and then its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Runs the cell, and returns the exit status.
+pub fn main(args: Args) -> u8 {
+    let timeout = args.timeout.unwrap_or_default();
+    let end = run(args).unwrap_or_else(End::Failed);
+    match &end {
+        End::Failed(error) => say(error),
+        End::TimedOut => say(format_args!("timed out after {timeout:?}")),
+        End::OutOfMemory => say("out of memory: the cell reached its limit (see --memory)"),
+        End::Overran(what) => say(format_args!(
+            "killed the cell: its {what} outgrew the memory limit"
+        )),
+        End::KilledByHost => say("the host killed the cell: it may be out of memory"),
+        _ => {}
+    }
+    end.status()
+}
+
+fn run(args: Args) -> Result<End, Error> {
+    let cell = Cell::new(args.config()?)?;
+    let stats_error = |error: io::Error| {
+        let path = printable(args.stats.as_ref().expect("there is a file"));
+        Error::Config(format!("cannot write {path}: {}", describe(&error)))
+    };
+    let stats = args.stats.as_ref().map(File::create).transpose();
+    let stats = stats.map_err(stats_error)?;
+    if !args.quiet && !paracell::host::has_keys() {
+        say(
+            "warning: no protection keys on this CPU, so the program can corrupt its own cell; \
+             the host is no less safe (-q hides this)",
+        );
+    }
+    let stdio = take_stdio().map_err(|cause| Error::Host {
+        action: "pass on the standard streams".into(),
+        cause,
+    })?;
+    let outcome = cell.run(stdio)?;
+    if let Some(mut file) = stats {
+        let json = format!("{:#}\n", stats_json(&outcome));
+        file.write_all(json.as_bytes()).map_err(stats_error)?;
+    }
+    Ok(outcome.end)
+}
+
+impl Args {
+    /// As for `docker run` and `timeout`, a limit of 0 is no limit.
+    fn config(&self) -> Result<Config, Error> {
+        let mut config = Config::new(&self.command[0]);
+        config.args = self.command[1..].into();
+        for text in &self.env {
+            config.env.extend(variable(text)?);
+        }
+        config.workdir = self.workdir.clone();
+        config.user = self.user.clone();
+        config.memory = self.memory.filter(|&bytes| bytes > 0);
+        config.cpus = self.cpus.filter(|&count| count > 0);
+        config.pids_limit = self.pids_limit;
+        config.timeout = self.timeout.filter(|time| !time.is_zero());
+        config.gate = self.gate;
+        config.strace = self.strace;
+        config.stats = self.stats.is_some();
+        config.backing = self.backing;
+        config.cgroup = self.cgroup.clone();
+        config.kernel = self.kernel.clone();
+        Ok(config)
+    }
+}
+
+/// Reads `NAME=VALUE`, or looks up `NAME`.
+fn variable(text: &OsStr) -> Result<Option<(OsString, OsString)>, Error> {
+    let parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
+    let mut parts = parts.map(|part| OsStr::from_bytes(part).to_owned());
+    let name = parts.next().filter(|name| !name.is_empty());
+    let name = name.ok_or_else(|| {
+        let text = printable(text);
+        Error::Config(format!("--env '{text}' has no name: expected NAME=VALUE"))
+    })?;
+    let value = parts.next().or_else(|| env::var_os(&name));
+    Ok(value.map(|value| (name, value)))
+}
+
+/// Moves standard input and output out of this process's hands, so that when the cell closes one,
+/// its peer can tell.
+fn take_stdio() -> io::Result<Stdio> {
+    let stdio = Stdio {
+        stdin: io::stdin().as_fd().try_clone_to_owned()?,
+        stdout: io::stdout().as_fd().try_clone_to_owned()?,
+        stderr: io::stderr().as_fd().try_clone_to_owned()?,
+    };
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    dup2_stdin(&null)?;
+    dup2_stdout(&null)?;
+    Ok(stdio)
+}
+
+fn stats_json(Outcome { end, stats }: &Outcome) -> serde_json::Value {
+    let mut json = serde_json::json!({
+        "version": STATS_VERSION,
+        "exit_status": end.status(),
+        "wall_time_ns": stats.wall_time.as_nanos() as u64,
+        "backing": if stats.backing == Backing::Tmpfs { "tmpfs" } else { "memfd" },
+        "protection_keys": stats.keys,
+    });
+    for &(name, value) in &stats.counters {
+        json[name] = value.into();
+    }
+    json
+}

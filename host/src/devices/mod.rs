@@ -1,0 +1,8 @@
+//! The monitor's side of the virtio device: the standard streams and the control streams.
+//!
+//! Each standard stream has a thread, since its host descriptor may block, and sleeps on its
+//! doorbell when there is nothing to do. The control streams are served from the main loop.
+
+pub mod control;
+mod queue;
+pub mod stdio;

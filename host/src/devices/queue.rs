@@ -1,0 +1,166 @@
+//! One virtqueue, seen from the device's side.
+//!
+//! Nothing in guest memory is believed. A queue's registers are read once and checked, each
+//! descriptor is copied before it is checked, and a buffer is only ever a checked range of bytes.
+//! A request is a single descriptor, so there are no chains to follow.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
+
+use hypercall::device::{MAX_QUEUE_SIZE, QueueRegisters, Stream};
+use hypercall::shared::Bell;
+use rustix::io::Errno;
+use rustix::thread::futex;
+use virtio_queue::{QueueOwnedT, QueueT};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, VolatileSlice};
+
+use crate::error::{Error, Result};
+use crate::memory::Memory;
+
+/// The flag by which a driver declines interrupts.
+const NO_INTERRUPT: u16 = 1;
+
+/// A buffer that the kernel has lent. It lies within guest memory, and isn't empty.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    head: u16,
+    address: GuestAddress,
+    len: usize,
+}
+
+/// A stream's queue, which the kernel may not have set up yet.
+pub struct Queue {
+    memory: Arc<Memory>,
+    stream: Stream,
+    ring: Option<virtio_queue::Queue>,
+}
+
+impl Queue {
+    pub fn new(memory: &Arc<Memory>, stream: Stream) -> Self {
+        Self {
+            memory: memory.clone(),
+            stream,
+            ring: None,
+        }
+    }
+
+    fn registers(&self) -> &QueueRegisters {
+        &self.memory.registers().queues[self.stream as usize]
+    }
+
+    fn broken(&self, why: impl std::fmt::Display) -> Error {
+        let stream = self.stream;
+        Error::Kernel(format!(
+            "the guest kernel broke its {stream:?} queue: {why}"
+        ))
+    }
+
+    fn connect(&self) -> Result<Option<virtio_queue::Queue>, virtio_queue::Error> {
+        let registers = self.registers();
+        let size = match registers.size.load(Acquire) {
+            0 => return Ok(None),
+            size => size.try_into().or(Err(virtio_queue::Error::InvalidSize))?,
+        };
+        let mut ring = virtio_queue::Queue::new(MAX_QUEUE_SIZE)?;
+        ring.try_set_size(size)?;
+        ring.try_set_desc_table_address(GuestAddress(registers.descriptors.load(Relaxed)))?;
+        ring.try_set_avail_ring_address(GuestAddress(registers.driver_area.load(Relaxed)))?;
+        ring.try_set_used_ring_address(GuestAddress(registers.device_area.load(Relaxed)))?;
+        ring.set_ready(true);
+        match ring.is_valid(self.memory.guest()) {
+            true => Ok(Some(ring)),
+            false => Err(virtio_queue::Error::FindMemoryRegion),
+        }
+    }
+
+    /// The next buffer.
+    pub fn pop(&mut self) -> Result<Option<Buffer>> {
+        if self.ring.is_none() {
+            self.ring = self.connect().map_err(|error| self.broken(error))?;
+        }
+        let guest = self.memory.guest();
+        let Some(ring) = &mut self.ring else {
+            return Ok(None);
+        };
+        let next = ring.iter(guest).map(|mut chains| chains.next());
+        let Some(mut chain) = next.map_err(|error| self.broken(error))? else {
+            return Ok(None);
+        };
+        let for_input = matches!(self.stream, Stream::Stdin | Stream::Commands);
+        let descriptor = chain
+            .next()
+            .filter(|it| it.len() > 0 && !it.has_next() && it.is_write_only() == for_input)
+            .filter(|it| guest.get_slice(it.addr(), it.len() as usize).is_ok())
+            .ok_or_else(|| self.broken("a request is not one buffer in guest memory"))?;
+        Ok(Some(Buffer {
+            head: chain.head_index(),
+            address: descriptor.addr(),
+            len: descriptor.len() as usize,
+        }))
+    }
+
+    /// A buffer's bytes.
+    pub fn bytes(&self, buffer: Buffer) -> VolatileSlice<'_> {
+        let slice = self.memory.guest().get_slice(buffer.address, buffer.len);
+        slice.expect("`pop` checked its copy of the range")
+    }
+
+    /// Returns buffers, each with this many bytes written, and interrupts unless asked not to.
+    pub fn complete(&mut self, buffers: &[Buffer], written: usize) -> Result<()> {
+        let guest = self.memory.guest();
+        let ring = self.ring.as_mut().expect("buffers come from a ring");
+        let flags = GuestAddress(ring.avail_ring());
+        let mut used = buffers.iter();
+        used.try_for_each(|buffer| ring.add_used(guest, buffer.head, written as u32))
+            .map_err(|error| self.broken(error))?;
+        fence(SeqCst);
+        if guest.load::<u16>(flags, Relaxed).unwrap_or(0) & NO_INTERRUPT == 0 {
+            ring_bell(&self.memory.bells().interrupt);
+        }
+        Ok(())
+    }
+
+    /// Tells the kernel that the host's end has failed.
+    pub fn fail(&self, errno: Errno) {
+        let errno = errno.raw_os_error() as u32;
+        self.registers().error.store(errno, SeqCst);
+        ring_bell(&self.memory.bells().interrupt);
+    }
+
+    /// Whether the kernel has finished with the stream. Requests may still be waiting.
+    pub fn is_closed(&self) -> bool {
+        self.registers().closed.load(Acquire) != 0
+    }
+
+    /// Waits for the doorbell, polling it for `spin` before it sleeps. It may return early.
+    pub fn wait(&self, spin: Duration) {
+        let bell = &self.memory.bells().doorbells[self.stream as usize];
+        let start = Instant::now();
+        while !bell.take() {
+            if start.elapsed() < spin {
+                std::hint::spin_loop();
+            } else {
+                if bell.prepare_sleep() {
+                    _ = futex::wait(&bell.0, futex::Flags::empty(), Bell::ASLEEP, None);
+                }
+                bell.take();
+                return;
+            }
+        }
+    }
+}
+
+fn ring_bell(bell: &Bell) {
+    if bell.ring() {
+        _ = futex::wake(&bell.0, futex::Flags::empty(), 1);
+    }
+}
+
+/// Ends a [`Queue::wait`] from the monitor's side, whatever the kernel has left in the bell.
+pub fn wake(memory: &Memory, stream: Stream) {
+    let bell = &memory.bells().doorbells[stream as usize];
+    bell.ring();
+    _ = futex::wake(&bell.0, futex::Flags::empty(), i32::MAX as u32);
+}

@@ -1,0 +1,123 @@
+//! The guest kernel's image: a static position-independent ELF file, which the monitor relocates to
+//! its place in the direct map as it copies it into guest memory.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use elf::abi::*;
+use elf::dynamic::DynamicTable;
+use elf::endian::LittleEndian;
+use elf::file::Class;
+use elf::relocation::RelaIterator;
+use hypercall::layout::{DIRECT_MAP, FRAME_SIZE, IMAGE};
+
+use crate::executable::{self, Headers};
+
+/// The kernel that was built with this library.
+pub static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernel"));
+
+/// A parsed and relocated image. Addresses count from its start.
+pub struct Image<'a> {
+    pub entry: usize,
+    segments: Vec<Segment<'a>>,
+}
+
+struct Segment<'a> {
+    range: Range<usize>,
+    flags: u32,
+    bytes: Cow<'a, [u8]>,
+}
+
+impl<'a> Image<'a> {
+    /// Parses and relocates, or says what is wrong.
+    pub fn new(file: &'a [u8]) -> Result<Self, String> {
+        let read = |range: Range<u64>| Ok(file[range.start as usize..range.end as usize].to_vec());
+        let Headers { header, segments } = executable::headers(file.len() as u64, read)?;
+        if header.e_type != ET_DYN || segments.iter().any(|segment| segment.p_type == PT_INTERP) {
+            return Err("it is not a static position-independent executable".into());
+        }
+        let mut image = Self {
+            entry: header.e_entry as usize,
+            segments: Vec::new(),
+        };
+        for segment in segments.iter().filter(|segment| segment.p_type == PT_LOAD) {
+            let range = segment.p_vaddr as usize..(segment.p_vaddr + segment.p_memsz) as usize;
+            let previous_end = image.segments.last().map_or(0, |last| last.range.end);
+            if range.end > IMAGE.len() {
+                return Err(format!("it is larger than {} bytes", IMAGE.len()));
+            } else if range.start < previous_end.next_multiple_of(FRAME_SIZE) {
+                return Err("two of its segments share a page".into());
+            }
+            image.segments.push(Segment {
+                range,
+                flags: segment.p_flags,
+                bytes: file[segment.p_offset as usize..][..segment.p_filesz as usize].into(),
+            });
+        }
+        if let Some(dynamic) = segments.iter().find(|segment| segment.p_type == PT_DYNAMIC) {
+            let relocated = image.relocate(dynamic.p_vaddr, dynamic.p_filesz);
+            relocated.ok_or("it has relocations other than R_X86_64_RELATIVE in DT_RELA")?;
+        }
+        Ok(image)
+    }
+
+    fn relocate(&mut self, dynamic: u64, len: u64) -> Option<()> {
+        let (mut table, mut size) = (0, 0);
+        for entry in DynamicTable::new(LittleEndian, Class::ELF64, self.bytes(dynamic, len)?) {
+            const DT_RELR: i64 = 36;
+            match entry.d_tag {
+                DT_RELA => table = entry.d_ptr(),
+                DT_RELASZ => size = entry.d_val(),
+                DT_REL | DT_RELR | DT_JMPREL => return None,
+                _ => {}
+            }
+        }
+        let table = self.bytes(table, size)?.to_vec();
+        for relocation in RelaIterator::new(LittleEndian, Class::ELF64, &table) {
+            if relocation.r_type != R_X86_64_RELATIVE {
+                return None;
+            }
+            let value = ((DIRECT_MAP + IMAGE.start) as i64).wrapping_add(relocation.r_addend);
+            let (index, range) = self.locate(relocation.r_offset, 8)?;
+            self.segments[index].bytes.to_mut()[range].copy_from_slice(&value.to_le_bytes());
+        }
+        Some(())
+    }
+
+    fn bytes(&self, address: u64, len: u64) -> Option<&[u8]> {
+        let (index, range) = self.locate(address, len)?;
+        Some(&self.segments[index].bytes[range])
+    }
+
+    /// The segment that has these bytes, and where in it they are.
+    fn locate(&self, address: u64, len: u64) -> Option<(usize, Range<usize>)> {
+        self.segments.iter().enumerate().find_map(|(index, it)| {
+            let start = (address as usize).checked_sub(it.range.start)?;
+            let end = start.checked_add(len as usize)?;
+            (end <= it.bytes.len()).then_some((index, start..end))
+        })
+    }
+
+    /// The pages of its text and constants, each with its protection.
+    pub fn read_only(&self) -> impl Iterator<Item = (Range<usize>, i32)> {
+        let constant = self.segments.iter().filter(|it| it.flags & PF_W == 0);
+        constant.map(|segment| {
+            let start = segment.range.start / FRAME_SIZE * FRAME_SIZE;
+            let pages = start..segment.range.end.next_multiple_of(FRAME_SIZE);
+            match segment.flags & PF_X {
+                0 => (pages, libc::PROT_READ),
+                _ => (pages, libc::PROT_READ | libc::PROT_EXEC),
+            }
+        })
+    }
+
+    /// Copies it into guest memory.
+    pub fn write(&self, memory: &File) -> io::Result<()> {
+        self.segments.iter().try_for_each(|segment| {
+            memory.write_all_at(&segment.bytes, (IMAGE.start + segment.range.start) as u64)
+        })
+    }
+}

@@ -1,0 +1,7 @@
+//! The `paracell` command.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main().into()
+}

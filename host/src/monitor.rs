@@ -1,0 +1,172 @@
+//! The monitor's main loop: it sleeps until a carrier, a signal or a deadline needs it.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use hypercall::boot::BootConfig;
+use hypercall::device::Command;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use crate::boot::{Booted, boot};
+use crate::config::Config;
+use crate::devices::control::Control;
+use crate::devices::stdio::{Stdio, Streams};
+use crate::error::{Context, Result};
+use crate::outcome::{End, Outcome, Stats, explain};
+use crate::process::watchdog::Watchdog;
+use crate::program::{self, HostFile};
+use crate::root;
+use crate::signals::{ACTIVITY, FORWARDED, Signals};
+
+/// How long the output of a cell that has been killed may wait for its reader.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// A cell that is ready to run: its configuration is valid, and its program has been opened.
+pub struct Cell {
+    config: Config,
+    boot_config: BootConfig,
+    files: Vec<HostFile>,
+}
+
+impl Cell {
+    /// Checks the configuration, and finds and checks the program.
+    pub fn new(config: Config) -> Result<Self> {
+        config.validate()?;
+        let files = program::open(&config.program)?;
+        Ok(Self {
+            boot_config: root::boot_config(&config, &files)?,
+            config,
+            files,
+        })
+    }
+
+    /// Runs it to its end.
+    ///
+    /// Meanwhile the monitor takes over `SIGCHLD`, `SIGVTALRM` and the signals that it forwards:
+    /// `SIGHUP`, `SIGINT`, `SIGQUIT`, `SIGTERM`, `SIGUSR1` and `SIGUSR2`. So a process runs one
+    /// cell at a time, and any other thread that it has must block those.
+    pub fn run(mut self, stdio: Stdio) -> Result<Outcome> {
+        let (config, started) = (&self.config, Instant::now());
+        let signals = Signals::new().context("receive signals")?;
+        self.boot_config.merge_output = stdio.is_merged();
+        let cell = boot(config, self.boot_config, self.files)?;
+        let streams = Streams::start(&cell.memory, stdio, cell.parallel);
+        let mut monitor = Monitor {
+            config,
+            deadline: config.timeout.and_then(|it| started.checked_add(it)),
+            streams: streams.context("start a thread")?,
+            control: Control::new(&cell.memory),
+            cell,
+            signals,
+        };
+        let end = monitor.supervise().unwrap_or_else(End::Failed);
+        monitor.cell.carriers.group.kill();
+        let stats = Stats::new(&monitor.cell, started.elapsed());
+        let end = match (monitor.drain(&end), end) {
+            (Ok(Some(instead)), _) => instead,
+            (Err(error), End::Exited(0)) => End::Failed(error),
+            (_, end) => end,
+        };
+        Ok(Outcome { end, stats })
+    }
+}
+
+struct Monitor<'a> {
+    config: &'a Config,
+    deadline: Option<Instant>,
+    cell: Booted,
+    streams: Streams,
+    control: Control,
+    /// Dropped last, when nothing is left to raise one.
+    signals: Signals,
+}
+
+impl Monitor<'_> {
+    /// Serves the cell until it must end.
+    fn supervise(&mut self) -> Result<End> {
+        let cell = &mut self.cell;
+        let mut watchdog = Watchdog::new(cell.memory_cap);
+        loop {
+            let left = time_left(self.deadline);
+            if left == Some(Duration::ZERO) {
+                return Ok(End::TimedOut);
+            }
+            let retry = self.control.flush()?;
+            let timeouts = [left, retry, watchdog.timeout(), cell.timekeeper.timeout()];
+            let fds = [
+                cell.carriers.listener(),
+                self.signals.as_fd(),
+                self.streams.as_fd(),
+                cell.timekeeper.as_fd(),
+            ];
+            let [cloning, signalled, finished, stepped] =
+                wait(fds, timeouts.into_iter().flatten().min())?;
+
+            if cloning {
+                cell.carriers.answer()?;
+                watchdog.wake();
+            }
+            while signalled && let Some(signal) = self.signals.take() {
+                if FORWARDED.contains(&signal) {
+                    self.control.send(Command::Signal(signal as u8));
+                } else if signal == ACTIVITY {
+                    watchdog.wake();
+                } else if let Some(death) = cell.carriers.reap() {
+                    return explain(death, self.control.report(), cell, self.config);
+                }
+            }
+            if finished {
+                self.streams.collect()?;
+            }
+            if stepped {
+                cell.timekeeper.start(cell.memory.clock());
+            }
+            cell.timekeeper.tick(cell.memory.clock());
+            if let Some(what) = watchdog.tick(&cell.memory, &cell.carriers.group) {
+                return Ok(End::Overran(what));
+            }
+        }
+    }
+
+    /// Delivers the output that the cell has left. A native program would still be writing it, so
+    /// a signal or the timeout that cuts this short is what has ended the run.
+    fn drain(&mut self, end: &End) -> Result<Option<End>> {
+        self.streams.end();
+        let natural = matches!(end, End::Exited(_));
+        let grace = Some(Instant::now() + GRACE);
+        let deadline = match end {
+            End::Exited(_) | End::Killed(_) | End::OutOfMemory => self.deadline,
+            _ => grace,
+        };
+        while !self.streams.is_drained() {
+            let fds = [self.streams.as_fd(), self.signals.as_fd()];
+            if wait(fds, time_left(deadline))? == [false; 2] {
+                return Ok(natural.then_some(End::TimedOut));
+            }
+            self.streams.collect()?;
+            let signal = self.signals.take().filter(|it| FORWARDED.contains(it));
+            if let Some(signal) = signal.filter(|_| !self.streams.is_drained()) {
+                return Ok(natural.then_some(End::Killed(signal as u8)));
+            }
+        }
+        self.streams.output_error().map_or(Ok(None), Err)
+    }
+}
+
+fn time_left(deadline: Option<Instant>) -> Option<Duration> {
+    Some(deadline?.saturating_duration_since(Instant::now()))
+}
+
+/// Sleeps until one is readable, and says which are. None is, after the timeout.
+fn wait<const N: usize>(fds: [BorrowedFd; N], timeout: Option<Duration>) -> Result<[bool; N]> {
+    let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
+    loop {
+        match poll(&mut fds, timeout.as_ref()) {
+            Err(Errno::INTR) => continue,
+            result => result.context("wait for the cell")?,
+        };
+        return Ok(fds.map(|fd| fd.revents().contains(PollFlags::IN)));
+    }
+}

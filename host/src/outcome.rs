@@ -1,0 +1,138 @@
+//! How a cell ended, and what it counted.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use hypercall::device::Report;
+
+use crate::boot::Booted;
+use crate::config::{Backing, Config};
+use crate::error::{Context, Error, Result, describe, printable};
+use crate::process::carriers::Death;
+use crate::process::loader::FAILED_STEP;
+
+/// What became of a cell that was started.
+#[derive(Debug)]
+pub struct Outcome {
+    /// How it ended.
+    pub end: End,
+    /// What it counted until then.
+    pub stats: Stats,
+}
+
+/// How a cell ended.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum End {
+    /// The program exited with this code.
+    Exited(u8),
+    /// This signal killed the program.
+    Killed(u8),
+    /// The cell reached its memory limit, and its kernel killed the program.
+    OutOfMemory,
+    /// The monitor killed the cell, because this had outgrown the memory limit.
+    Overran(&'static str),
+    /// Something on the host, such as its OOM killer, killed a carrier.
+    KilledByHost,
+    /// The monitor killed the cell at its timeout.
+    TimedOut,
+    /// The program couldn't be run, or the cell broke.
+    Failed(Error),
+}
+
+impl End {
+    /// The exit status that stands for it.
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Exited(code) => *code,
+            Self::Killed(signal) => 128 | signal,
+            Self::OutOfMemory | Self::Overran(_) | Self::KilledByHost => 128 | libc::SIGKILL as u8,
+            Self::TimedOut => 124,
+            Self::Failed(error) => error.status(),
+        }
+    }
+}
+
+/// Works out why the carriers have stopped. All that the guest says here is only a claim.
+pub fn explain(
+    death: Death,
+    report: Option<Report>,
+    cell: &Booted,
+    config: &Config,
+) -> Result<End> {
+    let os_error = |errno: u16| io::Error::from_raw_os_error(errno.into());
+    let broke = |how: String| Err(Error::Kernel(how));
+    let status = match death {
+        Death::Exit(status) => status,
+        Death::Signal(libc::SIGSYS) => {
+            return broke("the guest kernel made a host call outside the allow-list".into());
+        }
+        Death::Signal(libc::SIGKILL) => return Ok(End::KilledByHost),
+        Death::Signal(signal) => return broke(format!("the guest kernel died of signal {signal}")),
+    };
+    // SAFETY: it is an atomic.
+    let step = unsafe { cell.memory.shared::<AtomicU64>(FAILED_STEP) };
+    if let Some(purpose) = cell.loader.purpose(step.load(Relaxed)) {
+        return Err(os_error(status as u16)).context(purpose);
+    } else if let Some(text) = panic_text(cell) {
+        return broke(format!("the guest kernel panicked: {text}"));
+    }
+    match report {
+        Some(Report::Exited(code)) => Ok(End::Exited(code)),
+        Some(Report::Killed(signal @ 1..=64)) => Ok(End::Killed(signal)),
+        Some(Report::OutOfMemory) => Ok(End::OutOfMemory),
+        Some(Report::ExecFailed(errno, flaw)) => {
+            let why = flaw.map_or_else(|| describe(&os_error(errno)), |flaw| flaw.to_string());
+            let line = format!("{}: {why}", printable(&config.program));
+            Err(match (errno.into(), flaw) {
+                (libc::ENOENT, None) => Error::NotFound(line),
+                _ => Error::NotExecutable(line),
+            })
+        }
+        Some(Report::WorkdirFailed(errno)) => {
+            let workdir = printable(&config.workdir);
+            Err(os_error(errno)).context(format_args!("work in {workdir}"))
+        }
+        Some(Report::BootFailed(errno)) => Err(os_error(errno)).context("set up the cell"),
+        Some(Report::Killed(_)) | None => broke(format!(
+            "the guest kernel stopped with status {status}, and did not say why"
+        )),
+    }
+}
+
+fn panic_text(cell: &Booted) -> Option<String> {
+    let status = cell.memory.status();
+    let len = status.panic_len.load(Relaxed) as usize;
+    let text = status.panic_text.iter().take(len);
+    let text: Vec<u8> = text.map(|byte| byte.load(Relaxed)).collect();
+    (len > 0).then(|| printable(OsStr::from_bytes(&text)))
+}
+
+/// A cell's statistics.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The guest kernel's counters, by name. A hostile one can make them up.
+    pub counters: Vec<(&'static str, u64)>,
+    /// The time from start to end.
+    pub wall_time: Duration,
+    /// What held guest memory.
+    pub backing: Backing,
+    /// Whether the kernel had a protection key.
+    pub keys: bool,
+}
+
+impl Stats {
+    pub(crate) fn new(cell: &Booted, wall_time: Duration) -> Self {
+        Self {
+            counters: cell.memory.status().counters.snapshot().collect(),
+            wall_time,
+            backing: cell.backing,
+            keys: cell.keys,
+        }
+    }
+}

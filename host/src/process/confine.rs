@@ -1,0 +1,94 @@
+//! What the first carrier gives up before it executes the loader. Every later carrier inherits it.
+//!
+//! Nothing here allocates: it runs between `clone` and `execve`.
+
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr;
+
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::Result;
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
+
+use super::filter;
+use crate::error::checked;
+
+/// Makes the host kill the process group when the pipe is written to or loses its last writer.
+pub fn arm_lifeline(reader: BorrowedFd, group: Pid) -> Result<()> {
+    const F_SETSIG: i32 = 10;
+    for (command, value) in [
+        (libc::F_SETOWN, -group.as_raw_pid()),
+        (F_SETSIG, libc::SIGKILL),
+    ] {
+        // SAFETY: both commands take an integer.
+        checked(unsafe { libc::fcntl(reader.as_raw_fd(), command, value) })?;
+    }
+    fcntl_setfl(reader, OFlags::ASYNC)
+}
+
+/// Allows a pidfd for each carrier, and no core dump.
+pub fn set_limits() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
+    // A limit of 0 doesn't stop a dump that is piped to a handler, but a limit of 1 does.
+    let maximum = Some(getrlimit(Resource::Core).maximum.unwrap_or(1).min(1));
+    let current = maximum;
+    setrlimit(Resource::Core, Rlimit { current, maximum })
+}
+
+/// Gives up every capability, for good.
+pub fn drop_privileges() -> Result<()> {
+    set_no_new_privs(true)?;
+    let none = CapabilitySets {
+        effective: CapabilitySet::empty(),
+        permitted: CapabilitySet::empty(),
+        inheritable: CapabilitySet::empty(),
+    };
+    set_capabilities(None, none)
+}
+
+/// The version of the host's Landlock.
+pub fn landlock_version() -> Result<i64> {
+    const VERSION: usize = 1;
+    // SAFETY: with this flag the call takes no pointer.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) })
+}
+
+/// Denies all that this version of Landlock can: every path, TCP, and signals out of the cell.
+pub fn landlock(version: i64) -> Result<()> {
+    let file_rights = match version {
+        1 => 13,
+        2 => 14,
+        3 | 4 => 15,
+        _ => 16,
+    };
+    let from = |first: i64, bits: u64| if version >= first { bits } else { 0 };
+    let handled: [u64; 3] = [(1 << file_rights) - 1, from(4, 0b11), from(6, 0b11)];
+    // SAFETY: `handled` is a `struct landlock_ruleset_attr`, and the new descriptor is ours.
+    unsafe {
+        let (attributes, size) = (handled.as_ptr(), size_of_val(&handled));
+        let ruleset = libc::syscall(libc::SYS_landlock_create_ruleset, attributes, size, 0usize);
+        let ruleset = OwnedFd::from_raw_fd(checked(ruleset)? as RawFd);
+        let call = libc::SYS_landlock_restrict_self;
+        checked(libc::syscall(call, ruleset.as_raw_fd(), 0usize)).map(drop)
+    }
+}
+
+/// Makes each `clone` wait for an answer on the descriptor that is returned.
+pub fn hold_clones() -> Result<OwnedFd> {
+    let mut instructions = filter::approval();
+    let program = libc::sock_fprog {
+        len: instructions.len() as u16,
+        filter: instructions.as_mut_ptr(),
+    };
+    let (mode, flags) = (
+        libc::SECCOMP_SET_MODE_FILTER,
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER,
+    );
+    // SAFETY: `program` describes `instructions`, and the new descriptor is ours.
+    unsafe {
+        let listener = libc::syscall(libc::SYS_seccomp, mode, flags, ptr::from_ref(&program));
+        Ok(OwnedFd::from_raw_fd(checked(listener)? as RawFd))
+    }
+}

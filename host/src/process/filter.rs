@@ -1,0 +1,186 @@
+//! The seccomp filter: the whole of what a guest kernel can ask of the host.
+//!
+//! The rules are data, in [`pins`]. Each call of [`HostCall::ALL`] is allowed with those arguments,
+//! compared in all 64 bits, and anything else kills the caller, which ends the cell. The rest of
+//! the file compiles the rules to classic BPF.
+
+use hypercall::process::{
+    CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, KICK_SIGNAL, MEMORY_FD,
+};
+use libc::*;
+
+/// What one argument must be.
+enum Pin {
+    Any,
+    /// One of these values.
+    OneOf(&'static [i64]),
+    /// No bits but these.
+    Within(c_int),
+    /// A descriptor that isn't one of the fixed four. Closing the lifeline would disarm it.
+    DynamicFd,
+}
+
+macro_rules! one_of {
+    ($($value:expr),*) => { Pin::OneOf(&[$($value as i64),*]) };
+}
+
+/// The `prctl` that routes syscalls.
+pub const PR_SET_SYSCALL_USER_DISPATCH: c_int = 59;
+const PROTECTION: Pin = Pin::Within(PROT_READ | PROT_WRITE | PROT_EXEC);
+
+/// The conditions on a call's arguments, from the first on.
+fn pins(call: HostCall) -> &'static [Pin] {
+    use Pin::{Any, DynamicFd};
+    match call {
+        // Parks and unparks. No priority inheritance and no requeueing, where the host's bugs were.
+        HostCall::Futex => &[Any, one_of!(FUTEX_WAIT, FUTEX_WAKE)],
+        // Maps guest memory, zeros or an attached file. Never private or anonymous, so whatever a
+        // space can write is in the memory file. A read-only descriptor can't be mapped writable.
+        HostCall::Mmap => &[
+            Any,
+            Any,
+            PROTECTION,
+            one_of!(
+                MAP_SHARED | MAP_FIXED,
+                MAP_SHARED | MAP_FIXED | MAP_POPULATE
+            ),
+        ],
+        // Binds frames, singly or as a huge page, and drops page-table entries.
+        HostCall::Madvise => &[
+            Any,
+            Any,
+            one_of!(
+                MADV_POPULATE_WRITE,
+                MADV_POPULATE_READ,
+                MADV_HUGEPAGE,
+                MADV_NOHUGEPAGE,
+                MADV_DONTNEED
+            ),
+        ],
+        // Unbinds frames. It can't grow the file.
+        HostCall::Fallocate => &[
+            one_of!(MEMORY_FD),
+            one_of!(FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE),
+        ],
+        // Kicks a carrier. The only pidfds in the cell are its own.
+        HostCall::PidfdSendSignal => &[Any, one_of!(KICK_SIGNAL), one_of!(0), one_of!(0)],
+        // Finds which frames are bound.
+        HostCall::Lseek => &[one_of!(MEMORY_FD), Any, one_of!(SEEK_DATA, SEEK_HOLE)],
+        // Reads an attached file, and lets go of one or of a pidfd.
+        HostCall::Pread64 | HostCall::Close => &[DynamicFd],
+        // Other clocks, such as another process's CPU time, stay out of reach.
+        HostCall::ClockGettime => &[one_of!(
+            CLOCK_REALTIME,
+            CLOCK_MONOTONIC,
+            CLOCK_THREAD_CPUTIME_ID
+        )],
+        // Changes protection, and keeps the key.
+        HostCall::PkeyMprotect => &[Any, Any, PROTECTION, one_of!(-1)],
+        // Starts a carrier, as the monitor's child. `approval` makes the monitor agree to each.
+        HostCall::Clone => &[one_of!(CLONE_SPACE, CLONE_CARRIER)],
+        // Routes the application's syscalls to the kernel.
+        HostCall::Prctl => &[one_of!(PR_SET_SYSCALL_USER_DISPATCH)],
+        // These affect the caller alone.
+        HostCall::Munmap
+        | HostCall::RtSigreturn
+        | HostCall::SchedYield
+        | HostCall::Sigaltstack
+        | HostCall::Exit => &[],
+    }
+}
+
+/// Offsets in `struct seccomp_data`.
+const NUMBER: u32 = 0;
+const ARCH: u32 = 4;
+const IP_HIGH: u32 = 12;
+const ARGS: u32 = 16;
+
+const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+const ALLOW: sock_filter = statement(BPF_RET, SECCOMP_RET_ALLOW);
+const KILL: sock_filter = statement(BPF_RET, SECCOMP_RET_KILL_PROCESS);
+
+/// The allow-list, which the loader installs last of all.
+pub fn allow_list() -> Vec<sock_filter> {
+    // The 32-bit entries have another architecture, and the x32 ones match no number below.
+    let mut program = vec![load(ARCH), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), KILL];
+    program.push(load(NUMBER));
+    for call in HostCall::ALL {
+        let mut checks = Vec::new();
+        for (pin, offset) in pins(call).iter().zip((ARGS..).step_by(8)) {
+            pin.compile(offset, &mut checks);
+        }
+        program.push(jump(BPF_JEQ, call as u32, 0, checks.len() + 1));
+        program.extend(checks);
+        program.push(ALLOW);
+    }
+    // The host emulates the vsyscall page, the only code in the upper half, without asking syscall
+    // user dispatch. None of its three calls is on the list.
+    program.extend([load(IP_HIGH), jump(BPF_JEQ, u32::MAX, 0, 1)]);
+    program.extend([statement(BPF_RET, SECCOMP_RET_TRAP), KILL]);
+    program
+}
+
+/// A second filter, which holds each `clone` for the monitor. The stricter verdict wins, so this
+/// one allows nothing by itself. It is apart because its listener must reach the monitor, which
+/// takes calls that the allow-list denies.
+pub const fn approval() -> [sock_filter; 4] {
+    [
+        load(NUMBER),
+        jump(BPF_JEQ, HostCall::Clone as u32, 0, 1),
+        statement(BPF_RET, SECCOMP_RET_USER_NOTIF),
+        ALLOW,
+    ]
+}
+
+impl Pin {
+    /// Adds code that kills, or falls through if the argument at `low` is as it must be.
+    fn compile(&self, low: u32, code: &mut Vec<sock_filter>) {
+        let high = low + 4;
+        let unsigned = [load(high), jump(BPF_JEQ, 0, 0, 2), load(low)];
+        match *self {
+            Pin::Any => return,
+            Pin::Within(bits) => {
+                code.extend(unsigned);
+                code.push(jump(BPF_JSET, !bits as u32, 0, 1));
+            }
+            Pin::DynamicFd => {
+                code.extend(unsigned);
+                code.push(jump(BPF_JGE, FIRST_DYNAMIC_FD, 1, 0));
+            }
+            Pin::OneOf(values) => {
+                let upper = values[0] >> 32;
+                assert!(values.iter().all(|value| value >> 32 == upper));
+                let count = values.len();
+                code.extend([load(high), jump(BPF_JEQ, upper as u32, 0, count + 1)]);
+                code.push(load(low));
+                for (index, &value) in values.iter().enumerate() {
+                    code.push(jump(BPF_JEQ, value as u32, count - index, 0));
+                }
+            }
+        }
+        code.push(KILL);
+    }
+}
+
+const fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: 0,
+        k,
+    }
+}
+
+const fn load(offset: u32) -> sock_filter {
+    statement(BPF_LD | BPF_W | BPF_ABS, offset)
+}
+
+/// Skips `if_true` or `if_false` instructions.
+const fn jump(test: u32, k: u32, if_true: usize, if_false: usize) -> sock_filter {
+    assert!(if_true < 256 && if_false < 256);
+    sock_filter {
+        jt: if_true as u8,
+        jf: if_false as u8,
+        ..statement(BPF_JMP | test, k)
+    }
+}

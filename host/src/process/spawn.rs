@@ -1,0 +1,193 @@
+//! Starts a cell's first carrier.
+//!
+//! Until it executes the loader, the child borrows the monitor's memory, as after `vfork`, and so
+//! must not allocate. At first it shares the monitor's descriptors too, which is how the two things
+//! that only it can make, the memory file and the seccomp listener, reach the monitor.
+
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::ptr;
+
+use hypercall::layout::MEMORY_SIZE;
+use hypercall::process::{BOOT_PIDFD, FIRST_DYNAMIC_FD, LIFELINE_FD, MEMORY_FD, ZERO_FD};
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Pid, PidfdFlags, pidfd_open, setsid};
+use rustix::thread::{CpuSet, UnshareFlags, sched_setaffinity, unshare_unsafe};
+
+use super::backing::{Tmpfs, memfd};
+use super::carriers::Group;
+use super::confine;
+use crate::config::Backing;
+use crate::error::{Context, Result, checked};
+use crate::signals::Blocked;
+
+/// What the first carrier is to be.
+pub struct Plan<'a> {
+    /// The loader's executable.
+    pub loader: &'a [u8],
+    /// The files that become descriptors from [`FIRST_DYNAMIC_FD`] up.
+    pub attached: &'a [File],
+    pub backing: Backing,
+    /// The size of the tmpfs.
+    pub memory_cap: u64,
+    pub cpus: Option<CpuSet>,
+    /// The `cgroup.procs` of a cgroup to join.
+    pub cgroup: Option<File>,
+}
+
+/// A first carrier that is running the loader.
+pub struct Spawned {
+    pub group: Group,
+    pub listener: OwnedFd,
+    pub memory: File,
+    /// Whether `memory` is in a private tmpfs.
+    pub tmpfs: bool,
+    /// Whether that has huge pages.
+    pub huge: bool,
+}
+
+/// What the child needs, and what it leaves for the monitor.
+struct Child<'a> {
+    plan: &'a Plan<'a>,
+    tmpfs: Tmpfs,
+    loader: BorrowedFd<'a>,
+    lifeline: BorrowedFd<'a>,
+    /// For each of the cell's descriptors, the one that it is copied from.
+    descriptors: Vec<RawFd>,
+    memory: Option<(OwnedFd, Option<bool>)>,
+    listener: Option<OwnedFd>,
+    failure: Option<Failure>,
+}
+
+/// What the child couldn't do, and why.
+type Failure = (&'static str, Errno);
+
+fn step<T>(action: &'static str, result: rustix::io::Result<T>) -> Result<T, Failure> {
+    result.map_err(|errno| (action, errno))
+}
+
+/// Starts the carrier, and returns once it has left the monitor's memory.
+pub fn spawn(plan: &Plan) -> Result<Spawned> {
+    let mut loader = File::from(memfd(c"paracell", true).context("make an executable memfd")?);
+    loader.write_all(plan.loader).context("write the loader")?;
+    let zero = File::open("/dev/zero").context("open /dev/zero")?;
+    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context("make the lifeline")?;
+
+    let mut descriptors = vec![-1; FIRST_DYNAMIC_FD as usize];
+    descriptors[ZERO_FD as usize] = zero.as_raw_fd();
+    descriptors[LIFELINE_FD as usize] = reader.as_raw_fd();
+    descriptors.extend(plan.attached.iter().map(File::as_raw_fd));
+    let mut child = Child {
+        plan,
+        tmpfs: Tmpfs::new(plan.memory_cap),
+        loader: loader.as_fd(),
+        lifeline: reader.as_fd(),
+        descriptors,
+        memory: None,
+        listener: None,
+        failure: None,
+    };
+
+    let pid = child.start().context("start the cell's first process")?;
+    let group = Group::new(pid, writer);
+    if let Some((action, errno)) = child.failure {
+        return Err(errno).context(action);
+    }
+    let (Some((memory, huge)), Some(listener)) = (child.memory, child.listener) else {
+        return Err(Errno::SRCH).context("set up the cell's first process");
+    };
+    Ok(Spawned {
+        group,
+        listener,
+        memory: memory.into(),
+        tmpfs: huge.is_some(),
+        huge: huge == Some(true),
+    })
+}
+
+impl Child<'_> {
+    fn start(&mut self) -> rustix::io::Result<Pid> {
+        extern "C" fn main(child: *mut c_void) -> c_int {
+            // SAFETY: it is `self`, whose thread is suspended until this process has gone its way.
+            let child = unsafe { &mut *child.cast::<Child>() };
+            child.failure = child.run().err();
+            1
+        }
+        let mut stack = Vec::<u128>::with_capacity(4096);
+        let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::SIGCHLD;
+        // No handler of the monitor's may run in the child. The loader unblocks signals again.
+        let _blocked = Blocked::all();
+        // SAFETY: the child has a stack of its own, and is done with it when this returns.
+        let pid = checked(unsafe { libc::clone(main, top, flags, ptr::from_mut(self).cast()) })?;
+        Pid::from_raw(pid as i32).ok_or(Errno::SRCH)
+    }
+
+    /// Returns only if it fails.
+    fn run(&mut self) -> Result<(), Failure> {
+        let pid = step("start a session", setsid())?;
+        step(
+            "arm the lifeline",
+            confine::arm_lifeline(self.lifeline, pid),
+        )?;
+        if let Some(procs) = &self.plan.cgroup {
+            step("join the cgroup", rustix::io::write(procs, b"0"))?;
+        }
+        step("set the cell's limits", confine::set_limits())?;
+        self.make_memory()?;
+        step("drop privileges", confine::drop_privileges())?;
+        if let Ok(version) = confine::landlock_version() {
+            step("apply Landlock", confine::landlock(version))?;
+        }
+        let listener = step("listen to seccomp", confine::hold_clones())?;
+        self.listener = Some(listener);
+        if let Some(cpus) = &self.plan.cpus {
+            step("set the cell's CPUs", sched_setaffinity(None, cpus))?;
+        }
+
+        let loader = step("pass descriptors to the cell", self.own_descriptors(pid))?;
+        let (name, flags) = (c"paracell-cell".as_ptr(), libc::AT_EMPTY_PATH);
+        let list = [name, ptr::null()];
+        let (path, args, env) = (c"".as_ptr(), list.as_ptr(), list[1..].as_ptr());
+        // SAFETY: the strings and both lists are terminated.
+        let result = unsafe { libc::syscall(libc::SYS_execveat, loader, path, args, env, flags) };
+        step("execute the loader", checked(result)).map(drop)
+    }
+
+    fn make_memory(&mut self) -> Result<(), Failure> {
+        let tmpfs = match self.plan.backing {
+            Backing::Auto => self.tmpfs.enter().ok(),
+            Backing::Tmpfs => Some(step("make a private tmpfs", self.tmpfs.enter())?),
+            Backing::Memfd => None,
+        };
+        let (file, _) = self.memory.insert(match tmpfs {
+            Some((file, huge)) => (file, Some(huge)),
+            None => (step("make a memfd", memfd(c"cell", false))?, None),
+        });
+        self.descriptors[MEMORY_FD as usize] = file.as_raw_fd();
+        let sized = rustix::fs::ftruncate(file, MEMORY_SIZE as u64);
+        step("size guest memory, a sparse file of 1 TiB", sized)
+    }
+
+    /// Takes a descriptor table of its own, and lays it out. Returns where the loader now is.
+    fn own_descriptors(&mut self, pid: Pid) -> rustix::io::Result<RawFd> {
+        // SAFETY: from here on this process closes nothing that the monitor's objects own.
+        unsafe { unshare_unsafe(UnshareFlags::FILES) }?;
+        self.descriptors[BOOT_PIDFD as usize] = pidfd_open(pid, PidfdFlags::empty())?.into_raw_fd();
+        // All move out of the way first, as one may be where another is going.
+        let above = self.descriptors.len() as RawFd;
+        let loader = fcntl_dupfd_cloexec(self.loader, above)?.into_raw_fd();
+        for fd in &mut self.descriptors {
+            // SAFETY: the command takes an integer.
+            *fd = checked(unsafe { libc::fcntl(*fd, libc::F_DUPFD_CLOEXEC, above) })? as RawFd;
+        }
+        for (target, &fd) in (0..).zip(&self.descriptors) {
+            // SAFETY: whatever was at `target` is never used again.
+            checked(unsafe { libc::dup2(fd, target) })?;
+        }
+        Ok(loader)
+    }
+}

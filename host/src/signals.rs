@@ -1,0 +1,106 @@
+//! The monitor takes signals from a descriptor, in its main loop, and has them blocked meanwhile.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
+use std::{mem, ptr};
+
+use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int, sigset_t};
+
+/// The signals that go on to the cell's first process.
+pub const FORWARDED: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+/// The signal that says that an idle cell has started to run.
+pub const ACTIVITY: c_int = libc::SIGVTALRM;
+
+/// Signals are blocked in this thread, and those that it starts, until this is dropped.
+pub struct Blocked {
+    previous: sigset_t,
+}
+
+impl Blocked {
+    /// Blocks every signal.
+    pub fn all() -> Self {
+        Self::new(&set(1..=libc::SIGRTMAX()))
+    }
+
+    fn new(signals: &sigset_t) -> Self {
+        let mut previous = set([]);
+        // SAFETY: both sets are valid.
+        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, signals, &mut previous) };
+        Self { previous }
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        // SAFETY: the set is valid.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.previous, ptr::null_mut()) };
+    }
+}
+
+/// The signals that the monitor waits for.
+pub struct Signals {
+    file: File,
+    _blocked: Blocked,
+}
+
+impl Signals {
+    /// Takes over [`FORWARDED`], [`ACTIVITY`] and `SIGCHLD`. Under `nohup`, a hang-up stays ignored.
+    pub fn new() -> io::Result<Self> {
+        if is_ignored(SIGCHLD) {
+            // SAFETY: the default runs no code. Ignoring it would throw carriers' statuses away.
+            unsafe { libc::signal(SIGCHLD, libc::SIG_DFL) };
+        }
+        let signals = FORWARDED.into_iter().chain([ACTIVITY, SIGCHLD]);
+        let signals = set(signals.filter(|&signal| signal != SIGHUP || !is_ignored(SIGHUP)));
+        let _blocked = Blocked::new(&signals);
+        // SAFETY: the set is valid, and the new descriptor is ours.
+        let file = unsafe {
+            match libc::signalfd(-1, &signals, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+                -1 => return Err(io::Error::last_os_error()),
+                fd => File::from_raw_fd(fd),
+            }
+        };
+        Ok(Self { file, _blocked })
+    }
+
+    /// A signal that has arrived.
+    pub fn take(&self) -> Option<c_int> {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        (&self.file).read_exact(&mut info).ok()?;
+        info.first_chunk().copied().map(c_int::from_ne_bytes)
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+impl Drop for Signals {
+    /// What came too late for the cell must not strike the monitor.
+    fn drop(&mut self) {
+        while self.take().is_some() {}
+    }
+}
+
+fn set(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
+    // SAFETY: zeros are the empty set, and `sigaddset` checks the number.
+    unsafe {
+        let mut set = mem::zeroed();
+        for signal in signals {
+            libc::sigaddset(&mut set, signal);
+        }
+        set
+    }
+}
+
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: zeros are a valid action, and the call only reads the present one into it.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
