@@ -3,7 +3,7 @@
  * A row warms up for a tenth of the time, and then runs in batches until the time is up, so a slow
  * sandbox takes no longer than a fast one. With `--paced`, the program stops before and after the
  * timed part until it reads a line. That lets `cargo xtask bench` time just that part by the host's
- * clocks, without trusting the sandbox's. */
+ * clocks, without trusting the sandbox's. `bench true` exits at once, and `bench idle` pauses once. */
 
 #include "bench.h"
 

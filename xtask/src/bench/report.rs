@@ -1,0 +1,215 @@
+//! What a run found. These types are the JSON format, which `docs/figures.md` describes.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use serde::Serialize;
+
+use super::rows::Row;
+use super::runner::Runner;
+use super::sample::Sample;
+
+/// Raise it when a field is removed or changes its meaning.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// A whole run.
+#[derive(Serialize)]
+pub struct Report {
+    pub version: u32,
+    pub machine: Machine,
+    pub rounds: u32,
+    pub sample_ms: u64,
+    pub runners: BTreeMap<Runner, Presence>,
+    pub host_syscalls: HostSyscalls,
+    pub passes: Vec<Pass>,
+}
+
+/// The host, with the features that the figures depend on most.
+#[derive(Default, Serialize)]
+pub struct Machine {
+    pub cpu: String,
+    pub kernel: String,
+    pub protection_keys: bool,
+    pub transparent_huge_pages: String,
+    /// The load average over the minute before the run.
+    pub load: String,
+}
+
+impl Machine {
+    /// Describes this host.
+    pub fn here() -> Machine {
+        let read = |path| fs::read_to_string(path).unwrap_or_default();
+        let known = |text: Option<&str>| text.unwrap_or("unknown").trim().to_owned();
+        let cpuinfo = read("/proc/cpuinfo");
+        let field = |name| {
+            Some(
+                cpuinfo
+                    .lines()
+                    .find(|line| line.starts_with(name))?
+                    .split_once(':')?
+                    .1,
+            )
+        };
+        let huge_pages = read("/sys/kernel/mm/transparent_hugepage/enabled");
+        Machine {
+            cpu: known(field("model name")),
+            kernel: known(read("/proc/sys/kernel/osrelease").lines().next()),
+            protection_keys: field("flags")
+                .is_some_and(|flags| flags.split(' ').any(|flag| flag == "ospke")),
+            transparent_huge_pages: known(huge_pages.split(['[', ']']).nth(1)),
+            load: known(read("/proc/loadavg").split_whitespace().next()),
+        }
+    }
+}
+
+/// Whether a runner could be measured.
+#[derive(Serialize)]
+#[serde(tag = "status", rename_all = "lowercase")]
+pub enum Presence {
+    Works {
+        version: Option<String>,
+        warnings: Vec<String>,
+    },
+    Absent {
+        reason: String,
+    },
+    Fails {
+        reason: String,
+    },
+}
+
+/// The host syscalls that are open to the guest kernel.
+#[derive(Serialize)]
+pub struct HostSyscalls {
+    pub names: Vec<String>,
+    pub required: usize,
+    pub met: bool,
+}
+
+/// Every row, measured on one set of CPUs.
+#[derive(Serialize)]
+pub struct Pass {
+    pub cpus: usize,
+    pub rows: Vec<RowFigures>,
+}
+
+/// One row under every runner.
+#[derive(Serialize)]
+pub struct RowFigures {
+    #[serde(flatten)]
+    pub row: &'static Row,
+    pub baseline: Runner,
+    /// The cell's median wall time over the baseline's.
+    pub ratio: Option<f64>,
+    /// Absent if the row has no target, or if the cell or the baseline wasn't measured.
+    pub met: Option<bool>,
+    pub runners: BTreeMap<Runner, Outcome>,
+}
+
+/// One row under one runner. A failure discards the samples that came before it.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Outcome {
+    Measured {
+        median: Sample,
+        wall_ratio: Option<f64>,
+        cpu_ratio: Option<f64>,
+        samples: Vec<Sample>,
+    },
+    Failed {
+        error: String,
+    },
+}
+
+impl RowFigures {
+    /// Works out the medians, their ratios to native, and the verdict.
+    pub fn new(
+        row: &'static Row,
+        samples: BTreeMap<Runner, Result<Vec<Sample>, String>>,
+    ) -> RowFigures {
+        let median_under = |runner| Some(median(samples.get(&runner)?.as_ref().ok()?));
+        let (native, baseline) = (median_under(Runner::Native), row.baseline());
+        let pair = median_under(Runner::Cell).zip(median_under(baseline));
+        let ratio = pair.map(|(cell, baseline)| cell.wall_ns / baseline.wall_ns);
+        let outcome = |samples: Result<Vec<Sample>, String>| match samples {
+            Ok(samples) => {
+                let median = median(&samples);
+                let wall_ratio = native.map(|native| median.wall_ns / native.wall_ns);
+                let cpu_ratio = native.map(|native| median.cpu_ns / native.cpu_ns);
+                Outcome::Measured {
+                    median,
+                    wall_ratio,
+                    cpu_ratio,
+                    samples,
+                }
+            }
+            Err(error) => Outcome::Failed { error },
+        };
+        RowFigures {
+            row,
+            baseline,
+            ratio,
+            met: ratio
+                .zip(row.required)
+                .map(|(ratio, required)| ratio <= required),
+            runners: samples
+                .into_iter()
+                .map(|(runner, samples)| (runner, outcome(samples)))
+                .collect(),
+        }
+    }
+}
+
+/// The median of each time, taken separately, of at least one sample.
+fn median(samples: &[Sample]) -> Sample {
+    let middle = |time: fn(&Sample) -> f64| {
+        let mut times: Vec<_> = samples.iter().map(time).collect();
+        times.sort_by(f64::total_cmp);
+        times[(times.len() - 1) / 2].midpoint(times[times.len() / 2])
+    };
+    Sample {
+        wall_ns: middle(|sample| sample.wall_ns),
+        cpu_ns: middle(|sample| sample.cpu_ns),
+    }
+}
+
+impl Report {
+    /// The runners that were absent or failed, in whole or in one row, each with the reason.
+    pub fn troubles(&self) -> Vec<(Runner, String)> {
+        let mut troubles = Vec::new();
+        for (&runner, presence) in &self.runners {
+            match presence {
+                Presence::Works { .. } => {}
+                Presence::Absent { reason } => {
+                    troubles.push((runner, format!("is ABSENT: {reason}")))
+                }
+                Presence::Fails { reason } => {
+                    troubles.push((runner, format!("FAILED to run: {reason}")))
+                }
+            }
+        }
+        for figures in self.passes.iter().flat_map(|pass| &pass.rows) {
+            for (&runner, outcome) in &figures.runners {
+                if let Outcome::Failed { error } = outcome {
+                    troubles.push((
+                        runner,
+                        format!("FAILED in row {}: {error}", figures.row.name),
+                    ));
+                }
+            }
+        }
+        troubles
+    }
+
+    /// The targets that the first pass missed or couldn't judge.
+    pub fn unmet(&self) -> Vec<&'static str> {
+        let rows = self.passes.iter().take(1).flat_map(|pass| &pass.rows);
+        let unmet =
+            rows.filter(|figures| figures.row.required.is_some() && figures.met != Some(true));
+        let host_syscalls = (!self.host_syscalls.met).then_some("host syscalls");
+        unmet
+            .map(|figures| figures.row.name)
+            .chain(host_syscalls)
+            .collect()
+    }
+}

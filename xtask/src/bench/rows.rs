@@ -1,0 +1,114 @@
+//! The rows of the table, and the ratio that each must reach. All but start-up are implemented in
+//! `tests/bench`, under the same names.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::runner::Runner;
+
+/// The most host syscalls that may be open to the guest kernel.
+pub const HOST_CALLS_REQUIRED: usize = 20;
+
+/// One operation to measure.
+#[derive(Debug, Serialize)]
+pub struct Row {
+    pub name: &'static str,
+    pub group: &'static str,
+    pub title: &'static str,
+    /// The highest ratio of a cell's wall time to the baseline's that meets the target.
+    pub required: Option<f64>,
+}
+
+impl Row {
+    /// Whether the whole life of a sandbox is timed, rather than a loop inside one.
+    pub fn is_start_up(&self) -> bool {
+        self.group == "start-up"
+    }
+
+    /// The runner that [`Row::required`] is relative to.
+    pub fn baseline(&self) -> Runner {
+        if self.is_start_up() {
+            Runner::Runc
+        } else {
+            Runner::Native
+        }
+    }
+}
+
+const fn row(
+    group: &'static str,
+    name: &'static str,
+    required: Option<f64>,
+    title: &'static str,
+) -> Row {
+    Row {
+        name,
+        group,
+        title,
+        required,
+    }
+}
+
+#[rustfmt::skip]
+static ROWS: [Row; 16] = [
+    row("syscalls",  "getppid",    Some(0.6),       "`getppid`"),
+    row("syscalls",  "pipe",       Some(0.7),       "pipe write and read, 1 byte"),
+    row("syscalls",  "stat",       Some(0.7),       "`stat` on tmpfs"),
+    row("syscalls",  "open",       Some(0.7),       "`open` and `close` on tmpfs"),
+    row("syscalls",  "pwrite",     Some(1.0),       "`pwrite` of 4 KiB on tmpfs"),
+    row("syscalls",  "signal",     Some(0.6),       "signal to self, handled"),
+    row("memory",    "touch-256m", Some(0.6),       "256 MiB in order, per page"),
+    row("memory",    "touch-128k", Some(1.5),       "128 KiB in order, per page"),
+    row("memory",    "scatter",    Some(2.0),       "4,096 scattered pages of 1 GiB, per page"),
+    row("memory",    "cow",        Some(2.0),       "fork 1 GiB, write it at random, per page"),
+    row("memory",    "cow-sparse", None,            "fork 1 GiB, write 4,096 pages, per page"),
+    row("processes", "fork",       Some(3.0),       "`fork`, `exit`, `wait`"),
+    row("processes", "exec",       Some(2.0),       "`fork`, `execve`, `wait`"),
+    row("processes", "thread",     Some(1.2),       "thread create and join"),
+    row("processes", "round-trip", Some(1.0),       "pipe round trip, two processes"),
+    row("start-up",  "true",       Some(1.0 / 3.0), "start to exit, static `true`"),
+];
+
+/// The rows with these names or in these groups, in the table's order. No names select all.
+pub fn select(names: &[String]) -> Result<Vec<&'static Row>> {
+    let matches = |row: &Row, name: &str| name == row.name || name == row.group;
+    for name in names {
+        let known = ROWS.iter().any(|row| matches(row, name));
+        ensure!(
+            known,
+            "no row or group is named {name:?}; there are:\n{}",
+            list()
+        );
+    }
+    let chosen = |row: &&Row| names.is_empty() || names.iter().any(|name| matches(row, name));
+    Ok(ROWS.iter().filter(chosen).collect())
+}
+
+/// A line for each group, with the names of its rows.
+pub fn list() -> String {
+    let line = |rows: &[Row]| {
+        let names: Vec<_> = rows.iter().map(|row| row.name).collect();
+        format!("  {}: {}", rows[0].group, names.join(", "))
+    };
+    let lines: Vec<_> = ROWS.chunk_by(|a, b| a.group == b.group).map(line).collect();
+    lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_groups_select_each_row_once_in_order() {
+        let rows = select(&["start-up", "stat", "true", "pipe"].map(String::from)).unwrap();
+        let names: Vec<_> = rows.iter().map(|row| row.name).collect();
+        assert_eq!(names, ["pipe", "stat", "true"]);
+        assert_eq!(select(&[]).unwrap().len(), ROWS.len());
+    }
+
+    #[test]
+    fn an_unknown_name_is_refused_with_the_known_ones() {
+        let error = select(&["stats".into()]).unwrap_err().to_string();
+        assert!(error.contains("\"stats\"") && error.contains("syscalls: getppid, pipe"));
+    }
+}

@@ -1,0 +1,92 @@
+//! The ways to run the benchmark program. Each starts a new sandbox around the same static binary,
+//! with a tmpfs on `/dev/shm` and no network.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use hypercall::process::MEMORY_FD;
+use serde::Serialize;
+
+use super::rows::Row;
+use super::tree;
+
+/// A way to run a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Runner {
+    /// No sandbox
+    Native,
+    /// A cell
+    Cell,
+    /// A cell on the memfd fallback
+    Memfd,
+    /// A cell with `--gate trap`
+    Trap,
+    /// Bubblewrap, for start-up only
+    #[value(alias = "bubblewrap")]
+    Bwrap,
+    /// An OCI container
+    Runc,
+    /// gVisor with systrap
+    #[value(alias = "runsc")]
+    Gvisor,
+    /// User-Mode Linux
+    Uml,
+}
+
+impl Runner {
+    /// Its name in the report.
+    pub fn title(self) -> &'static str {
+        match self {
+            Runner::Native => "native",
+            Runner::Cell => "cell",
+            Runner::Memfd => "memfd",
+            Runner::Trap => "trap",
+            Runner::Bwrap => "bubblewrap",
+            Runner::Runc => "runc",
+            Runner::Gvisor => "gVisor",
+            Runner::Uml => "UML",
+        }
+    }
+
+    /// Whether it is ParaCell.
+    pub fn is_cell(self) -> bool {
+        matches!(self, Runner::Cell | Runner::Memfd | Runner::Trap)
+    }
+
+    /// Whether it is another sandbox, whose absence or failure is no fault of this project.
+    pub fn is_peer(self) -> bool {
+        self != Runner::Native && !self.is_cell()
+    }
+
+    /// Peers run the rows that have a target. Bubblewrap is a container, for which runc already
+    /// stands in all of those but start-up.
+    pub fn runs(self, row: &Row) -> bool {
+        match self {
+            Runner::Bwrap => row.is_start_up(),
+            _ => !self.is_peer() || row.required.is_some(),
+        }
+    }
+
+    /// Looks at the running cell's memory, so that no column is filled from the wrong backing
+    /// unnoticed. Returns a warning, if one is due.
+    pub fn check_backing(self) -> Result<Option<&'static str>> {
+        let files = tree::pids()
+            .filter_map(|pid| fs::read_link(format!("/proc/{pid}/fd/{MEMORY_FD}")).ok());
+        let mut files = files.map(|file| file.to_string_lossy().into_owned());
+        // The monitor has a pipe there.
+        let memory = files.find(|file| file.starts_with('/'));
+        let on_memfd = memory.map(|file| file.starts_with("/memfd:"));
+        ensure!(
+            self != Runner::Memfd || on_memfd != Some(false),
+            "the cell is not on a memfd"
+        );
+        Ok(match (self, on_memfd) {
+            (Runner::Cell | Runner::Trap, Some(true)) => {
+                Some("it fell back to a memfd, but the targets assume a tmpfs")
+            }
+            (_, None) if self.is_cell() => Some("its backing could not be checked"),
+            _ => None,
+        })
+    }
+}
