@@ -1,6 +1,7 @@
 //! Who a task acts as. The rules for changing that are the task layer's.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use linux_abi::Capabilities;
 
@@ -53,7 +54,7 @@ pub struct Credentials {
     /// The group ids.
     pub group: Ids,
     /// The supplementary groups, sorted.
-    pub groups: Arc<[u32]>,
+    pub groups: Arc<Vec<u32>>,
     /// The capabilities in force.
     pub effective: Capabilities,
     /// Those that may be put in force.
@@ -79,7 +80,7 @@ impl Credentials {
         Self {
             user: Ids::all(uid),
             group: Ids::all(gid),
-            groups: Arc::new([]),
+            groups: Arc::default(),
             effective: held,
             permitted: held,
             inheritable: Capabilities::empty(),

@@ -57,7 +57,8 @@ impl CloneRequest {
         if invalid {
             return Err(Errno::EINVAL);
         }
-        if self.has(F::NAMESPACES) || self.has(F::SETTLS) && self.tls >= hypercall::layout::USER.end {
+        if self.has(F::NAMESPACES) || self.has(F::SETTLS) && self.tls >= hypercall::layout::USER.end
+        {
             return Err(Errno::EPERM);
         }
         Ok(())
@@ -95,15 +96,26 @@ impl Task {
             name: image.name,
             credentials: credentials.clone(),
             scheduling: Scheduling::default(),
-            files: Arc::downgrade(&files), fs: Arc::downgrade(&fs),
+            files: Arc::downgrade(&files),
+            fs: Arc::downgrade(&fs),
             robust_list: 0,
         };
-        let thread = Arc::new(Thread::new(FIRST_PID, process.clone(), attributes, SigSet::EMPTY));
+        let thread = Arc::new(Thread::new(
+            FIRST_PID,
+            process.clone(),
+            attributes,
+            SigSet::EMPTY,
+        ));
         process.state.lock().add(thread.clone());
         let mut tree = TREE.lock();
         tree.task_limit = pids_limit as usize;
         tree.threads.insert(FIRST_PID, thread.clone());
-        tree.insert(Node { process, creator: None, exit_signal: None, has_execed: true });
+        tree.insert(Node {
+            process,
+            creator: None,
+            exit_signal: None,
+            has_execed: true,
+        });
         Box::new(Self {
             context: image.context,
             fs,
@@ -116,7 +128,7 @@ impl Task {
             signals: signal::Private::default(),
             vfork_parent: None,
             has_forked: false,
- oom_kills_seen: 0,
+            oom_kills_seen: 0,
             departure: None,
         })
     }
@@ -131,8 +143,13 @@ impl Task {
             Ok(pidfd) => pidfd,
             Err(errno) => return Err(child.retract(errno)),
         };
-        let released = request.has(CloneFlags::VFORK).then(Arc::<AtomicBool>::default);
-        child.vfork_parent = released.clone().map(|released| VforkParent { released, parker: self.thread.parker.clone() });
+        let released = request
+            .has(CloneFlags::VFORK)
+            .then(Arc::<AtomicBool>::default);
+        child.vfork_parent = released.clone().map(|released| VforkParent {
+            released,
+            parker: self.thread.parker.clone(),
+        });
         if let Err((child, errno)) = child.try_spawn(run) {
             pidfd.map(|fd| self.files.close(fd));
             return Err(child.retract(errno));
@@ -164,7 +181,12 @@ impl Task {
         if request.has(CloneFlags::SETTLS) {
             context.set_fs_base(request.tls as u64);
         }
-        let mut attributes = Attributes { files: Arc::downgrade(&files), fs: Arc::downgrade(&fs), robust_list: 0, ..self.thread.attributes.lock().clone() };
+        let mut attributes = Attributes {
+            files: Arc::downgrade(&files),
+            fs: Arc::downgrade(&fs),
+            robust_list: 0,
+            ..self.thread.attributes.lock().clone()
+        };
         if core::mem::take(&mut attributes.scheduling.reset_on_fork) {
             attributes.scheduling.nice = attributes.scheduling.nice.max(0);
         }
@@ -184,13 +206,18 @@ impl Task {
             signals: self.signals.inherit(!runs_beside),
             vfork_parent: None,
             has_forked: false,
- oom_kills_seen: 0,
+            oom_kills_seen: 0,
             departure: None,
         }))
     }
 
     /// Gives the child its id and its place.
-    fn enrol(&self, request: &CloneRequest, attributes: Attributes, memory: &Tenancy) -> Result<Arc<Thread>> {
+    fn enrol(
+        &self,
+        request: &CloneRequest,
+        attributes: Attributes,
+        memory: &Tenancy,
+    ) -> Result<Arc<Thread>> {
         let mut tree = TREE.lock();
         let parent = self.process();
         let mut state = parent.state.lock();
@@ -199,8 +226,12 @@ impl Task {
             return Err(Errno::ERESTARTNOINTR);
         }
         let allowed = self.may_have_more_tasks(&tree);
-        let tid = allowed.then(|| tree.allocate()).flatten().ok_or(Errno::EAGAIN)?;
-        let thread_of = |process| Arc::new(Thread::new(tid, process, attributes, self.thread.blocked()));
+        let tid = allowed
+            .then(|| tree.allocate())
+            .flatten()
+            .ok_or(Errno::EAGAIN)?;
+        let thread_of =
+            |process| Arc::new(Thread::new(tid, process, attributes, self.thread.blocked()));
         if request.has(CloneFlags::THREAD) {
             let thread = thread_of(parent.clone());
             state.add(thread.clone());
@@ -215,29 +246,49 @@ impl Task {
         if request.has(CloneFlags::CLEAR_SIGHAND) {
             actions.lock().reset_handlers();
         }
-        let loaded = state.loaded.as_ref().map(|(_, program)| (memory.0.clone(), program.clone()));
+        let loaded = state
+            .loaded
+            .as_ref()
+            .map(|(_, program)| (memory.0.clone(), program.clone()));
         drop(state);
-        let process = Arc::new(Process::new(tid, actions, parent.limits.duplicate(), loaded));
+        let process = Arc::new(Process::new(
+            tid,
+            actions,
+            parent.limits.duplicate(),
+            loaded,
+        ));
         let (parent_pid, creator, exit_signal) = match tree.nodes.get(&parent.pid) {
-            Some(node) if request.has(CloneFlags::PARENT) => (parent.parent_pid(), node.creator, node.exit_signal),
+            Some(node) if request.has(CloneFlags::PARENT) => {
+                (parent.parent_pid(), node.creator, node.exit_signal)
+            }
             _ => (parent.pid, Some(self.tid()), request.exit_signal),
         };
         process.parent.store(parent_pid, Relaxed);
         process.group.store(parent.group(), Relaxed);
         process.session.store(parent.session(), Relaxed);
-        process.dumpable.store(parent.dumpable.load(Relaxed), Relaxed);
+        process
+            .dumpable
+            .store(parent.dumpable.load(Relaxed), Relaxed);
         let thread = thread_of(process.clone());
         process.state.lock().add(thread.clone());
         process.timers.lock().watch_cpu_limit(&process);
         tree.threads.insert(tid, thread.clone());
-        tree.insert(Node { process, creator, exit_signal, has_execed: false });
+        tree.insert(Node {
+            process,
+            creator,
+            exit_signal,
+            has_execed: false,
+        });
         Ok(thread)
     }
 
     /// Whether the task's user is below `RLIMIT_NPROC`.
     fn may_have_more_tasks(&self, tree: &Tree) -> bool {
         let (limit, uid) = (self.limit(Resource::Processes), self.credentials.user.real);
-        let own = tree.threads.values().filter(|thread| thread.credentials().user.real == uid);
+        let own = tree
+            .threads
+            .values()
+            .filter(|thread| thread.credentials().user.real == uid);
         (tree.threads.len() as u64) < limit
             || uid == 0
             || self.capable(Capabilities::SYS_RESOURCE)
@@ -249,15 +300,23 @@ impl Task {
     fn publish_ids(&self, child: &Self, request: &CloneRequest) -> Result<Option<Fd>> {
         let mut descriptor = None;
         if request.has(CloneFlags::PIDFD) {
-            let fd = self.install(pidfd::open(child.process().clone(), OpenFlags::empty()), true)?;
-            request.pidfd.write(&(fd.0 as u32)).inspect_err(|_| _ = self.files.close(fd))?;
+            let fd = self.install(
+                pidfd::open(child.process().clone(), OpenFlags::empty()),
+                true,
+            )?;
+            request
+                .pidfd
+                .write(&(fd.0 as u32))
+                .inspect_err(|_| _ = self.files.close(fd))?;
             descriptor = Some(fd);
         }
         if request.has(CloneFlags::PARENT_SETTID) {
             let _ = request.parent_tid.write(&child.tid());
         }
         if request.has(CloneFlags::CHILD_SETTID) {
-            let _ = child.memory().write_bytes(request.child_tid.addr(), &child.tid().to_ne_bytes());
+            let _ = child
+                .memory()
+                .write_bytes(request.child_tid.addr(), &child.tid().to_ne_bytes());
         }
         Ok(descriptor)
     }

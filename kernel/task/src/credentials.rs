@@ -34,24 +34,37 @@ pub enum IdChange {
 
 impl IdChange {
     fn apply(self, old: Ids, privileged: bool) -> Result<Ids> {
-        let among = |id: Option<u32>, allowed: &[u32]| privileged || id.is_none_or(|id| allowed.contains(&id));
+        let among = |id: Option<u32>, allowed: &[u32]| {
+            privileged || id.is_none_or(|id| allowed.contains(&id))
+        };
         let held = [old.real, old.effective, old.saved];
         let with = |real: Option<u32>, effective: Option<u32>, saved: Option<u32>| {
             let effective = effective.unwrap_or(old.effective);
-            Ids { real: real.unwrap_or(old.real), effective, saved: saved.unwrap_or(old.saved), fs: effective }
+            Ids {
+                real: real.unwrap_or(old.real),
+                effective,
+                saved: saved.unwrap_or(old.saved),
+                fs: effective,
+            }
         };
         let new = match self {
             Self::All(id) if privileged => Some(Ids::all(id)),
-            Self::All(id) => among(Some(id), &[old.real, old.saved]).then(|| with(None, Some(id), None)),
+            Self::All(id) => {
+                among(Some(id), &[old.real, old.saved]).then(|| with(None, Some(id), None))
+            }
             Self::RealEffective(real, effective) => {
                 let saves = real.is_some() || effective.is_some_and(|id| id != old.real);
                 let saved = saves.then(|| effective.unwrap_or(old.effective));
-                (among(real, &held[..2]) && among(effective, &held)).then(|| with(real, effective, saved))
+                (among(real, &held[..2]) && among(effective, &held))
+                    .then(|| with(real, effective, saved))
             }
-            Self::RealEffectiveSaved(real, effective, saved) => {
-                [real, effective, saved].iter().all(|&id| among(id, &held)).then(|| with(real, effective, saved))
+            Self::RealEffectiveSaved(real, effective, saved) => [real, effective, saved]
+                .iter()
+                .all(|&id| among(id, &held))
+                .then(|| with(real, effective, saved)),
+            Self::FileSystem(fs) => {
+                (fs == old.fs || among(Some(fs), &held)).then_some(Ids { fs, ..old })
             }
-            Self::FileSystem(fs) => (fs == old.fs || among(Some(fs), &held)).then_some(Ids { fs, ..old }),
         };
         new.ok_or(Errno::EPERM)
     }
@@ -74,7 +87,9 @@ pub fn change_user(credentials: &mut Credentials, change: IdChange) -> Result<()
         _ => (old.effective == 0, new.effective == 0, Capabilities::all()),
     };
     if was_root != is_root {
-        credentials.effective.set(powers & credentials.permitted, is_root);
+        credentials
+            .effective
+            .set(powers & credentials.permitted, is_root);
     }
     Ok(())
 }
@@ -92,8 +107,15 @@ pub fn change_capabilities(
     permitted: Capabilities,
     inheritable: Capabilities,
 ) -> Result<()> {
-    let may_add = if old.can(Capabilities::SETPCAP) { old.bounding } else { old.bounding & old.permitted };
-    if !((old.inheritable | may_add).contains(inheritable) && old.permitted.contains(permitted) && permitted.contains(effective)) {
+    let may_add = if old.can(Capabilities::SETPCAP) {
+        old.bounding
+    } else {
+        old.bounding & old.permitted
+    };
+    if !((old.inheritable | may_add).contains(inheritable)
+        && old.permitted.contains(permitted)
+        && permitted.contains(effective))
+    {
         return Err(Errno::EPERM);
     }
     (old.effective, old.permitted, old.inheritable) = (effective, permitted, inheritable);
@@ -103,21 +125,43 @@ pub fn change_capabilities(
 
 /// The credentials after `execve` of a file that may be set-user-ID or set-group-ID.
 pub fn after_exec(old: &Credentials, set_uid: Option<u32>, set_gid: Option<u32>) -> Credentials {
-    let renew = |ids: Ids, set: Option<u32>| Ids { real: ids.real, ..Ids::all(set.unwrap_or(ids.effective)) };
+    let renew = |ids: Ids, set: Option<u32>| Ids {
+        real: ids.real,
+        ..Ids::all(set.unwrap_or(ids.effective))
+    };
     let (user, group) = (renew(old.user, set_uid), renew(old.group, set_gid));
     let same = user.effective == old.user.effective && group.effective == old.group.effective;
-    let ambient = if same { old.ambient } else { Capabilities::empty() };
+    let ambient = if same {
+        old.ambient
+    } else {
+        Capabilities::empty()
+    };
     let permitted = match user.real == 0 || user.effective == 0 {
         true => old.bounding | old.inheritable,
         false => ambient,
     };
-    let effective = if user.effective == 0 { permitted } else { ambient };
-    Credentials { user, group, effective, permitted, ambient, keep_capabilities: false, ..old.clone() }
+    let effective = if user.effective == 0 {
+        permitted
+    } else {
+        ambient
+    };
+    Credentials {
+        user,
+        group,
+        effective,
+        permitted,
+        ambient,
+        keep_capabilities: false,
+        ..old.clone()
+    }
 }
 
 impl Task {
     /// Edits the task's credentials. If `change` fails, they stay as they were.
-    pub fn change_credentials(&mut self, change: impl FnOnce(&mut Credentials) -> Result<()>) -> Result<()> {
+    pub fn change_credentials(
+        &mut self,
+        change: impl FnOnce(&mut Credentials) -> Result<()>,
+    ) -> Result<()> {
         let mut new = Credentials::clone(&self.credentials);
         change(&mut new)?;
         self.set_credentials(new);
@@ -125,7 +169,14 @@ impl Task {
     }
 
     pub(crate) fn set_credentials(&mut self, new: Credentials) {
-        let acting = |who: &Credentials| [who.user.effective, who.user.fs, who.group.effective, who.group.fs];
+        let acting = |who: &Credentials| {
+            [
+                who.user.effective,
+                who.user.fs,
+                who.group.effective,
+                who.group.fs,
+            ]
+        };
         if acting(&new) != acting(&self.credentials) {
             self.process().dumpable.store(false, Relaxed);
             self.process().parent_death_signal.store(0, Relaxed);

@@ -32,26 +32,36 @@ impl Task {
     pub fn exec(&mut self, image: Image) -> Result<()> {
         let memory = Arc::new(Tenancy(image.memory));
         self.become_only_thread()?;
-        self.unshare_files().inspect_err(|_| self.process().kill(Signal::SIGSEGV))?;
+        self.unshare_files()
+            .inspect_err(|_| self.process().kill(Signal::SIGSEGV))?;
         self.release_futexes();
         self.files.close_on_exec();
         self.process().timers.lock().delete_posix(self.process());
         self.thread.set_name(image.name);
         let Credentials { user, group, .. } = image.credentials;
         self.set_credentials(image.credentials);
-        self.process().dumpable.store(user.real == user.effective && group.real == group.effective, Relaxed);
+        self.process().dumpable.store(
+            user.real == user.effective && group.real == group.effective,
+            Relaxed,
+        );
         self.signals = Default::default();
         self.context = image.context;
 
         let old = mem::replace(&mut self.memory, memory);
         let is_last = Arc::strong_count(&old) == 1;
-        let used = if is_last { Usage::of(&old.0) } else { Usage::default() };
+        let used = if is_last {
+            Usage::of(&old.0)
+        } else {
+            Usage::default()
+        };
         let mut state = self.process().state.lock();
         let mut actions = state.actions.lock().clone();
         actions.reset_handlers();
         state.actions = Arc::new(Lock::new(actions));
         state.spent.add(used);
-        let loaded = state.loaded.replace((self.memory().clone(), Arc::new(image.program)));
+        let loaded = state
+            .loaded
+            .replace((self.memory().clone(), Arc::new(image.program)));
         drop(state);
         drop(loaded);
         match is_last {

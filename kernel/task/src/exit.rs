@@ -51,7 +51,7 @@ impl Task {
         self.dissolve(|tree, process| {
             let parent = tree.process(process.parent_pid()).cloned();
             process.zombie.store(true, SeqCst);
-tree.reap(process.pid);
+            tree.reap(process.pid);
             parent.inspect(|parent| parent.child_changed.notify(0));
         });
         errno
@@ -73,7 +73,11 @@ tree.reap(process.pid);
         let is_last = tree.remove_thread(&thread, used);
         if has_forked && !is_last {
             tree.for_each_child(process.pid, |child, node| {
-                if node.creator.take_if(|creator| *creator == thread.tid()).is_some() {
+                if node
+                    .creator
+                    .take_if(|creator| *creator == thread.tid())
+                    .is_some()
+                {
                     child.mourn(process.pid);
                 }
             });
@@ -111,7 +115,10 @@ impl Tree {
             self.threads.remove(&tid);
         }
         let mut state = process.state.lock();
-        let was_stopped = state.members.remove(&tid).is_some_and(|member| member.stopped);
+        let was_stopped = state
+            .members
+            .remove(&tid)
+            .is_some_and(|member| member.stopped);
         state.stopped -= usize::from(was_stopped);
         state.spent.add(used);
         state.retarget(!thread.blocked());
@@ -120,7 +127,10 @@ impl Tree {
         }
         // The one that is left may be in `execve`, which has killed this one.
         if let (1, true) = (state.members.len(), thread.is_killed()) {
-            state.members.values().for_each(|member| member.thread.parker.unpark());
+            state
+                .members
+                .values()
+                .for_each(|member| member.thread.parker.unpark());
         }
         state.members.is_empty()
     }
@@ -149,11 +159,15 @@ impl Tree {
         }
         let parent_of = |child: &Process| self.process(child.parent_pid());
         let mut ancestors = core::iter::successors(parent_of(process), |child| parent_of(child));
-        let heir = ancestors.find(|ancestor| ancestor.subreaper.load(Relaxed)).map_or(FIRST_PID, |heir| heir.pid);
+        let heir = ancestors
+            .find(|ancestor| ancestor.subreaper.load(Relaxed))
+            .map_or(FIRST_PID, |heir| heir.pid);
         while let Some(pid) = self.children.first(process.pid) {
             self.children.remove(process.pid, pid);
             self.children.insert(heir, pid);
-            let Some(node) = self.nodes.get_mut(&pid) else { continue };
+            let Some(node) = self.nodes.get_mut(&pid) else {
+                continue;
+            };
             (node.creator, node.exit_signal) = (None, Some(Signal::SIGCHLD));
             let child = node.process.clone();
             child.parent.store(heir, Relaxed);
@@ -171,7 +185,10 @@ impl Tree {
     /// Tells a process's parent that it has ended, stopped or continued. A parent that wants no
     /// zombies has it reaped at once.
     pub(crate) fn announce(&mut self, child: &Process, status: WaitStatus) {
-        let (Some(node), Some(parent)) = (self.nodes.get(&child.pid), self.process(child.parent_pid()).cloned()) else {
+        let (Some(node), Some(parent)) = (
+            self.nodes.get(&child.pid),
+            self.process(child.parent_pid()).cloned(),
+        ) else {
             return;
         };
         let action = parent.state.lock().actions.lock().get(Signal::SIGCHLD);
@@ -185,7 +202,14 @@ impl Tree {
         if let Some(signal) = signal.filter(|_| !(is_sigchld && ignores)) {
             let (code, number) = status.code_and_status();
             let ticks = child.cpu_time() / Tms::TICK_NANOS;
-            parent.notify(SigInfo::child(signal, code, child.pid, self.uid(child.pid), number, ticks));
+            parent.notify(SigInfo::child(
+                signal,
+                code,
+                child.pid,
+                self.uid(child.pid),
+                number,
+                ticks,
+            ));
         }
         if ended && is_sigchld && (ignores || action.has(ActionFlags::NOCLDWAIT)) {
             self.reap(child.pid);

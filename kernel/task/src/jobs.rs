@@ -17,7 +17,11 @@ impl Task {
     pub fn set_group(&self, pid: Pid, group: Pid) -> Result<()> {
         let mut tree = TREE.lock();
         let Some(node) = tree.nodes.get(&pid) else {
-            return Err(if tree.threads.contains_key(&pid) { Errno::EINVAL } else { Errno::ESRCH });
+            return Err(if tree.threads.contains_key(&pid) {
+                Errno::EINVAL
+            } else {
+                Errno::ESRCH
+            });
         };
         let (process, session) = (node.process.clone(), self.process().session());
         if process.parent_pid() == self.pid() {
@@ -30,7 +34,11 @@ impl Task {
         } else if pid != self.pid() {
             return Err(Errno::ESRCH);
         }
-        let joinable = group == pid || tree.group(group).next().is_some_and(|member| member.session() == session);
+        let joinable = group == pid
+            || tree
+                .group(group)
+                .next()
+                .is_some_and(|member| member.session() == session);
         if process.session() == pid || !joinable {
             return Err(Errno::EPERM);
         }
@@ -45,7 +53,8 @@ impl Task {
         if tree.groups.first(pid).is_some() {
             return Err(Errno::EPERM);
         }
-        tree.sessions.remove(process.session.swap(pid, Relaxed), pid);
+        tree.sessions
+            .remove(process.session.swap(pid, Relaxed), pid);
         tree.sessions.insert(pid, pid);
         tree.join_group(process, pid);
         Ok(pid)
@@ -54,7 +63,8 @@ impl Task {
 
 impl Tree {
     fn join_group(&mut self, process: &Process, group: Pid) {
-        self.groups.remove(process.group.swap(group, Relaxed), process.pid);
+        self.groups
+            .remove(process.group.swap(group, Relaxed), process.pid);
         self.groups.insert(group, process.pid);
     }
 
@@ -68,9 +78,13 @@ impl Tree {
     /// Hangs up `child`'s group if its tie to `parent`, now cut, was the last that anchored it.
     pub(crate) fn hang_up_if_orphaned(&self, parent: &Process, child: &Process) {
         let group = child.group();
-        if anchors(parent, child) && self.is_orphaned(group) && self.group(group).any(|member| member.is_stopped()) {
+        if anchors(parent, child)
+            && self.is_orphaned(group)
+            && self.group(group).any(|member| member.is_stopped())
+        {
             for signal in [Signal::SIGHUP, Signal::SIGCONT] {
-                self.group(group).for_each(|member| member.notify(SigInfo::kernel(signal)));
+                self.group(group)
+                    .for_each(|member| member.notify(SigInfo::kernel(signal)));
             }
         }
     }

@@ -41,5 +41,7 @@ pub use signal::forward_signal;
 pub use task::{Departure, Loop, Settings, Task};
 pub use thread::{Name, Scheduling, Thread};
 pub use time::fire_timers;
-pub use tree::{FIRST_PID, PID_MAX, find_process, find_thread, for_each_thread, next_process, task_count};
+pub use tree::{
+    FIRST_PID, PID_MAX, find_process, find_thread, for_each_thread, next_process, task_count,
+};
 pub use wait::{Children, Report};

@@ -18,7 +18,11 @@ pub(crate) struct Limits([[AtomicU64; 2]; Resource::ALL.len()]);
 
 impl Limits {
     fn from_fn(limit: impl Fn(Resource) -> Rlimit) -> Self {
-        Self(Resource::ALL.map(limit).map(|limit| [limit.soft.into(), limit.hard.into()]))
+        Self(
+            Resource::ALL
+                .map(limit)
+                .map(|limit| [limit.soft.into(), limit.hard.into()]),
+        )
     }
 
     pub fn initial() -> Self {
@@ -47,7 +51,10 @@ impl Limits {
     }
 
     pub fn get(&self, resource: Resource) -> Rlimit {
-        Rlimit { soft: self.soft(resource), hard: self.0[resource as usize][1].load(Relaxed) }
+        Rlimit {
+            soft: self.soft(resource),
+            hard: self.0[resource as usize][1].load(Relaxed),
+        }
     }
 
     pub fn set(&self, resource: Resource, limit: Rlimit) {
@@ -81,7 +88,12 @@ impl Process {
     }
 
     /// Changes a limit, and gives its old value. Only the `privileged` may raise a hard limit.
-    pub fn set_limit(self: &Arc<Self>, resource: Resource, new: Rlimit, privileged: bool) -> Result<Rlimit> {
+    pub fn set_limit(
+        self: &Arc<Self>,
+        resource: Resource,
+        new: Rlimit,
+        privileged: bool,
+    ) -> Result<Rlimit> {
         if new.soft > new.hard {
             return Err(Errno::EINVAL);
         }

@@ -24,6 +24,15 @@ pub fn oom_kills() -> u64 {
 }
 
 impl Task {
+    /// Answers the kernel's having taken more memory than the cell may use.
+    #[cold]
+    pub fn repay_overdraft(&mut self) {
+        mm::reclaim();
+        if pager::overdrawn() {
+            self.out_of_memory();
+        }
+    }
+
     /// Answers a lack of memory. The task should then try again, if it is still alive.
     #[cold]
     pub fn out_of_memory(&mut self) {
@@ -33,7 +42,9 @@ impl Task {
         let mut slot = VICTIM.lock();
         slot.take_if(|victim| victim.is_zombie());
         // The failure may be older than the last victim's end, so each task retries once per kill.
-        if slot.is_none() && core::mem::replace(&mut self.oom_kills_seen, oom_kills()) == oom_kills() {
+        if slot.is_none()
+            && core::mem::replace(&mut self.oom_kills_seen, oom_kills()) == oom_kills()
+        {
             *slot = largest_process();
             if let Some(victim) = &*slot {
                 KILLS.fetch_add(1, Relaxed);
@@ -43,15 +54,25 @@ impl Task {
         let victim = slot.clone();
         drop(slot);
         if let Some(victim) = victim {
-            let _ = victim.ended.wait_until(Some(clock::monotonic() + PATIENCE), || victim.is_zombie().then_some(()));
+            let _ = victim
+                .ended
+                .wait_until(Some(clock::monotonic() + PATIENCE), || {
+                    victim.is_zombie().then_some(())
+                });
         }
     }
 }
 
 fn largest_process() -> Option<Arc<Process>> {
     let tree = TREE.lock();
-    let processes = tree.nodes.values().map(|node| &node.process).filter(|process| !process.is_zombie());
+    let processes = tree
+        .nodes
+        .values()
+        .map(|node| &node.process)
+        .filter(|process| !process.is_zombie());
     // One that is ending already is about to free its memory, so nobody else need die yet.
     let size = |process: &Process| process.memory().map_or(0, |memory| memory.resident_bytes());
-    processes.max_by_key(|process| (process.is_ending(), size(process))).cloned()
+    processes
+        .max_by_key(|process| (process.is_ending(), size(process)))
+        .cloned()
 }

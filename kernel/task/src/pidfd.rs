@@ -13,7 +13,11 @@ struct ProcessFile(Arc<Process>);
 
 impl FileOps for ProcessFile {
     fn poll(&self) -> PollEvents {
-        if self.0.is_zombie() { PollEvents::READABLE } else { PollEvents::empty() }
+        if self.0.is_zombie() {
+            PollEvents::READABLE
+        } else {
+            PollEvents::empty()
+        }
     }
 
     fn queue(&self) -> Option<&WaitQueue> {
@@ -29,5 +33,7 @@ pub fn open(process: Arc<Process>, flags: OpenFlags) -> Arc<File> {
 /// The process that `file` stands for, unless it has been reaped.
 pub fn process(file: &File) -> Result<Arc<Process>> {
     let ProcessFile(process) = file.downcast().ok_or(Errno::EBADF)?;
-    find_process(process.pid).filter(|found| Arc::ptr_eq(found, process)).ok_or(Errno::ESRCH)
+    find_process(process.pid)
+        .filter(|found| Arc::ptr_eq(found, process))
+        .ok_or(Errno::ESRCH)
 }

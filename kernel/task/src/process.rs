@@ -39,7 +39,11 @@ pub struct Usage {
 
 impl Usage {
     pub(crate) fn of(memory: &AddressSpace) -> Self {
-        Self { cpu_time: 0, faults: memory.faults(), peak_resident: memory.peak_resident_bytes() as u64 }
+        Self {
+            cpu_time: 0,
+            faults: memory.faults(),
+            peak_resident: memory.peak_resident_bytes() as u64,
+        }
     }
 
     pub(crate) fn add(&mut self, other: Self) {
@@ -88,7 +92,12 @@ pub(crate) struct State {
 
 impl State {
     pub fn add(&mut self, thread: Arc<Thread>) {
-        let member = Member { thread, pending: Pending::default(), awaited: SigSet::EMPTY, stopped: false };
+        let member = Member {
+            thread,
+            pending: Pending::default(),
+            awaited: SigSet::EMPTY,
+            stopped: false,
+        };
         self.members.insert(member.thread.tid(), member);
     }
 
@@ -96,12 +105,16 @@ impl State {
     pub fn end(&mut self, status: WaitStatus) {
         if self.exit.is_none() {
             (self.exit, self.stop, self.report, self.news) = (Some(status), None, None, None);
-            self.members.values().for_each(|member| member.thread.kill());
+            self.members
+                .values()
+                .for_each(|member| member.thread.kill());
         }
     }
 
     pub fn interrupt_all(&self) {
-        self.members.values().for_each(|member| member.thread.parker.interrupt());
+        self.members
+            .values()
+            .for_each(|member| member.thread.parker.interrupt());
     }
 }
 
@@ -208,7 +221,16 @@ impl Process {
 
     /// Its thread with the lowest id that is at least `from`.
     pub fn next_thread(&self, from: Pid) -> Option<Arc<Thread>> {
-        Some(self.state.lock().members.range(from..).next()?.1.thread.clone())
+        Some(
+            self.state
+                .lock()
+                .members
+                .range(from..)
+                .next()?
+                .1
+                .thread
+                .clone(),
+        )
     }
 
     /// The monotonic time at which it was made.
@@ -235,13 +257,19 @@ impl Process {
     /// How long its threads have run, in nanoseconds.
     pub fn cpu_time(&self) -> u64 {
         let state = self.state.lock();
-        let running = state.members.values().map(|member| member.thread.cpu_time());
+        let running = state
+            .members
+            .values()
+            .map(|member| member.thread.cpu_time());
         state.spent.cpu_time + running.sum::<u64>()
     }
 
     /// What it has used itself.
     pub fn usage(&self) -> Usage {
-        let mut usage = Usage { cpu_time: self.cpu_time(), ..self.state.lock().spent };
+        let mut usage = Usage {
+            cpu_time: self.cpu_time(),
+            ..self.state.lock().spent
+        };
         if let Some(memory) = self.memory() {
             usage.add(Usage::of(&memory));
         }

@@ -54,20 +54,21 @@ pub struct Task {
     pub(crate) departure: Option<Departure>,
 }
 
-/// Settings of `prctl` and `personality` that children inherit.
+/// Settings of `prctl` that children inherit.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     /// `execve` ignores set-user-ID and set-group-ID bits.
     pub no_new_privileges: bool,
     /// How late a timer may be, in nanoseconds.
     pub timer_slack: u64,
-    /// The execution domain and its flags.
-    pub personality: u32,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { no_new_privileges: false, timer_slack: 50_000, personality: 0 }
+        Self {
+            no_new_privileges: false,
+            timer_slack: 50_000,
+        }
     }
 }
 
@@ -132,7 +133,8 @@ impl Task {
     /// Gives `file` the lowest free descriptor.
     #[inline]
     pub fn install(&self, file: Arc<File>, close_on_exec: bool) -> Result<Fd> {
-        self.files.insert(file, close_on_exec, self.limit(Resource::OpenFiles))
+        self.files
+            .insert(file, close_on_exec, self.limit(Resource::OpenFiles))
     }
 
     /// Who it acts as.
@@ -155,7 +157,12 @@ impl Task {
 
     /// Sends a signal to this thread, as from itself.
     pub fn raise(&self, signal: Signal) {
-        let info = SigInfo::sent(signal, general::SI_USER as i32, self.pid(), self.credentials.user.real);
+        let info = SigInfo::sent(
+            signal,
+            general::SI_USER as i32,
+            self.pid(),
+            self.credentials.user.real,
+        );
         self.thread.notify(info);
     }
 
@@ -175,7 +182,10 @@ impl Task {
     }
 
     /// As [`spawn`](Self::spawn), but a failure gives the task back.
-    pub(crate) fn try_spawn(self: Box<Self>, run: Loop) -> core::result::Result<(), (Box<Self>, linux_abi::Errno)> {
+    pub(crate) fn try_spawn(
+        self: Box<Self>,
+        run: Loop,
+    ) -> core::result::Result<(), (Box<Self>, linux_abi::Errno)> {
         let memory = self.memory().clone();
         let slot = Arc::new(Lock::new(Some(self)));
         let taker = slot.clone();

@@ -72,7 +72,12 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub(crate) fn new(tid: Pid, process: Arc<Process>, attributes: Attributes, blocked: SigSet) -> Self {
+    pub(crate) fn new(
+        tid: Pid,
+        process: Arc<Process>,
+        attributes: Attributes,
+        blocked: SigSet,
+    ) -> Self {
         Self {
             tid: AtomicU32::new(tid),
             process,
@@ -86,18 +91,27 @@ impl Thread {
 
     /// The calling thread, for code that is not handed its task.
     pub fn current() -> Option<Arc<Self>> {
-        RUNNING.lock().get(&Arc::as_ptr(&Parker::current()).addr()).cloned()
+        RUNNING
+            .lock()
+            .get(&Arc::as_ptr(&Parker::current()).addr())
+            .cloned()
     }
 
     /// Takes the calling carrier.
     pub(crate) fn occupy(self: &Arc<Self>) {
         Parker::install(&self.parker);
-        RUNNING.lock().insert(Arc::as_ptr(&self.parker).addr(), self.clone());
+        RUNNING
+            .lock()
+            .insert(Arc::as_ptr(&self.parker).addr(), self.clone());
     }
 
     /// Gives up its carrier, which must be the calling one, if it has any.
     pub(crate) fn vacate(&self) {
-        if RUNNING.lock().remove(&Arc::as_ptr(&self.parker).addr()).is_none() {
+        if RUNNING
+            .lock()
+            .remove(&Arc::as_ptr(&self.parker).addr())
+            .is_none()
+        {
             return;
         }
         Parker::uninstall();

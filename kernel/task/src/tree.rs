@@ -50,7 +50,9 @@ impl Relation {
     }
 
     pub fn among(&self, owner: Pid, ids: RangeInclusive<Pid>) -> impl Iterator<Item = Pid> {
-        self.0.range((owner, *ids.start())..=(owner, *ids.end())).map(|pair| pair.1)
+        self.0
+            .range((owner, *ids.start())..=(owner, *ids.end()))
+            .map(|pair| pair.1)
     }
 
     pub fn first(&self, owner: Pid) -> Option<Pid> {
@@ -90,7 +92,12 @@ impl Tree {
         }
         let mut candidates = (self.last_pid + 1..PID_MAX).chain(FIRST_PID..=self.last_pid);
         self.last_pid = candidates.find(|&pid| {
-            !self.threads.contains_key(&pid) && self.groups.first(pid).or(self.sessions.first(pid)).is_none()
+            !self.threads.contains_key(&pid)
+                && self
+                    .groups
+                    .first(pid)
+                    .or(self.sessions.first(pid))
+                    .is_none()
         })?;
         Some(self.last_pid)
     }
@@ -105,7 +112,9 @@ impl Tree {
 
     /// The real user of a process.
     pub fn uid(&self, pid: Pid) -> u32 {
-        self.threads.get(&pid).map_or(0, |leader| leader.credentials().user.real)
+        self.threads
+            .get(&pid)
+            .map_or(0, |leader| leader.credentials().user.real)
     }
 
     pub fn insert(&mut self, node: Node) {

@@ -37,20 +37,37 @@ impl Task {
         if options.contains(WaitOptions::NOHANG) {
             return look();
         }
-        let found = self.process().child_changed.wait_until(None, || look().transpose());
+        let found = self
+            .process()
+            .child_changed
+            .wait_until(None, || look().transpose());
         // A child's `SIGCHLD` comes before its notice, and must not hide it.
-        found.or_else(|_| look().transpose().ok_or(Errno::ERESTARTSYS))?.map(Some)
+        found
+            .or_else(|_| look().transpose().ok_or(Errno::ERESTARTSYS))?
+            .map(Some)
     }
 
-    fn look(&self, tree: &mut Tree, children: Children, options: WaitOptions) -> Result<Option<Report>> {
+    fn look(
+        &self,
+        tree: &mut Tree,
+        children: Children,
+        options: WaitOptions,
+    ) -> Result<Option<Report>> {
         let consume = !options.contains(WaitOptions::NOWAIT);
         let ids = match children {
             Children::One(pid) => pid..=pid,
             _ => 0..=Pid::MAX,
         };
-        let eligible = |pid| tree.nodes.get(&pid).filter(|node| self.selects(node, children, options));
+        let eligible = |pid| {
+            tree.nodes
+                .get(&pid)
+                .filter(|node| self.selects(node, children, options))
+        };
 
-        let mut zombies = tree.zombies.among(self.pid(), ids.clone()).filter_map(eligible);
+        let mut zombies = tree
+            .zombies
+            .among(self.pid(), ids.clone())
+            .filter_map(eligible);
         if options.contains(WaitOptions::EXITED)
             && let Some(node) = zombies.next()
         {
@@ -65,7 +82,9 @@ impl Task {
         }
 
         let candidates = tree.children.among(self.pid(), ids).filter_map(eligible);
-        let mut living = candidates.filter(|node| !node.process.is_zombie()).peekable();
+        let mut living = candidates
+            .filter(|node| !node.process.is_zombie())
+            .peekable();
         living.peek().ok_or(Errno::ECHILD)?;
         if !options.intersects(WaitOptions::STOPPED | WaitOptions::CONTINUED) {
             return Ok(None);
@@ -86,7 +105,8 @@ impl Task {
         let is_clone = child.exit_signal != Some(Signal::SIGCHLD);
         let is_own = child.creator.is_none_or(|creator| creator == self.tid());
         !matches!(children, Children::Group(group) if group != child.process.group())
-            && (options.contains(WaitOptions::ALL) || is_clone == options.contains(WaitOptions::CLONE))
+            && (options.contains(WaitOptions::ALL)
+                || is_clone == options.contains(WaitOptions::CLONE))
             && (is_own || !options.contains(WaitOptions::NOTHREAD))
     }
 }
@@ -96,6 +116,11 @@ impl Tree {
         let process = &child.process;
         let mut usage = process.usage();
         usage.add(process.children_usage());
-        Report { pid: process.pid, uid: self.uid(process.pid), status, usage }
+        Report {
+            pid: process.pid,
+            uid: self.uid(process.pid),
+            status,
+            usage,
+        }
     }
 }

@@ -9,6 +9,15 @@ use super::Signal;
 /// The id of a thread, a process, a process group or a session.
 pub type Pid = u32;
 
+/// `arch_prctl`: sets the FS base.
+pub const ARCH_SET_FS: u32 = 0x1002;
+/// `arch_prctl`: reads the FS base.
+pub const ARCH_GET_FS: u32 = 0x1003;
+/// `arch_prctl`: reads the GS base.
+pub const ARCH_GET_GS: u32 = 0x1004;
+/// `arch_prctl`: asks whether `cpuid` is allowed.
+pub const ARCH_GET_CPUID: u32 = 0x1011;
+
 bitflags! {
     /// `CLONE_*`.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]

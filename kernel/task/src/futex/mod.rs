@@ -21,8 +21,12 @@ const SHARD_BITS: u32 = 7;
 /// Matches every waiter.
 pub const ANY: u32 = u32::MAX;
 
-static SHARDS: [Lock<Shard>; 1 << SHARD_BITS] =
-    [const { Lock::new(Shard { waiters: BTreeMap::new(), issued: 0 }) }; 1 << SHARD_BITS];
+static SHARDS: [Lock<Shard>; 1 << SHARD_BITS] = [const {
+    Lock::new(Shard {
+        waiters: BTreeMap::new(),
+        issued: 0,
+    })
+}; 1 << SHARD_BITS];
 
 /// A queue, and a turn in it.
 pub(crate) type Place = (FutexKey, u64);
@@ -69,7 +73,10 @@ impl Shard {
                 false => thread.parker.unpark(),
             }
         };
-        core::iter::from_fn(|| self.pop(key, bits)).take(most).map(wake).count()
+        core::iter::from_fn(|| self.pop(key, bits))
+            .take(most)
+            .map(wake)
+            .count()
     }
 }
 
@@ -101,7 +108,11 @@ fn shard_index(key: FutexKey) -> usize {
 }
 
 /// Runs `work` on the shards of two keys. It gets no second shard if they have the same one.
-fn with_both<R>(first: FutexKey, second: FutexKey, work: impl FnOnce(&mut Shard, Option<&mut Shard>) -> R) -> R {
+fn with_both<R>(
+    first: FutexKey,
+    second: FutexKey,
+    work: impl FnOnce(&mut Shard, Option<&mut Shard>) -> R,
+) -> R {
     let (first, second) = (shard_index(first), shard_index(second));
     let mut low = SHARDS[first.min(second)].lock();
     if first == second {
@@ -128,7 +139,10 @@ impl Futex {
         if !word.addr().is_multiple_of(align_of::<u32>()) {
             return Err(Errno::EINVAL);
         }
-        Ok(Self { word, key: task.memory().futex_key(word.addr(), private)? })
+        Ok(Self {
+            word,
+            key: task.memory().futex_key(word.addr(), private)?,
+        })
     }
 
     fn shard(&self) -> &'static Lock<Shard> {
@@ -142,16 +156,32 @@ impl Futex {
         if self.word.load()? != expected {
             return Err(Errno::EAGAIN);
         }
-        shard.push(self.key, Waiter { thread: task.thread.clone(), bits });
+        shard.push(
+            self.key,
+            Waiter {
+                thread: task.thread.clone(),
+                bits,
+            },
+        );
         drop(shard);
         loop {
             let parked = platform::park(deadline);
-            let Some(place) = *task.thread.futex.lock() else { return Ok(()) };
+            let Some(place) = *task.thread.futex.lock() else {
+                return Ok(());
+            };
             // If it has just been woken or moved, it is not there, and looks again.
             if let Err(error) = parked
-                && SHARDS[shard_index(place.0)].lock().waiters.remove(&place).is_some()
+                && SHARDS[shard_index(place.0)]
+                    .lock()
+                    .waiters
+                    .remove(&place)
+                    .is_some()
             {
-                return Err(if error == WaitError::TimedOut { Errno::ETIMEDOUT } else { Errno::ERESTARTSYS });
+                return Err(if error == WaitError::TimedOut {
+                    Errno::ETIMEDOUT
+                } else {
+                    Errno::ERESTARTSYS
+                });
             }
         }
     }
@@ -164,7 +194,13 @@ impl Futex {
     }
 
     /// Wakes some waiters and moves others to `target`, if the word is as `expected`. Counts both.
-    pub fn requeue(&self, target: &Self, wake: usize, shift: usize, expected: Option<u32>) -> Result<usize> {
+    pub fn requeue(
+        &self,
+        target: &Self,
+        wake: usize,
+        shift: usize,
+        expected: Option<u32>,
+    ) -> Result<usize> {
         let mut wakeups = Wakeups::default();
         with_both(self.key, target.key, |from, mut to| {
             if expected.is_some() && expected != Some(self.word.load()?) {
@@ -172,7 +208,12 @@ impl Futex {
             }
             let woken = from.wake(self.key, ANY, wake, &mut wakeups);
             if self.key == target.key {
-                return Ok(woken + from.waiters.range((self.key, 0)..=(self.key, u64::MAX)).take(shift).count());
+                return Ok(woken
+                    + from
+                        .waiters
+                        .range((self.key, 0)..=(self.key, u64::MAX))
+                        .take(shift)
+                        .count());
             }
             let shifted = (0..shift).map_while(|_| {
                 let waiter = from.pop(self.key, ANY)?;
@@ -197,7 +238,10 @@ impl Futex {
             let passed = test(other.update(|old| Some(change(old)))?)?;
             let woken = here.wake(self.key, ANY, most.0, &mut wakeups);
             let most = if passed { most.1 } else { 0 };
-            Ok(woken + there.unwrap_or(here).wake(other.key, ANY, most, &mut wakeups))
+            Ok(woken
+                + there
+                    .unwrap_or(here)
+                    .wake(other.key, ANY, most, &mut wakeups))
         })
     }
 

@@ -15,7 +15,8 @@ use crate::{Task, find_thread};
 impl Futex {
     /// Takes the lock, or fails with `EAGAIN`.
     pub fn try_lock(&self, task: &Task) -> Result<()> {
-        self.acquire(task, 0)?.map_or(Ok(()), |_| Err(Errno::EAGAIN))
+        self.acquire(task, 0)?
+            .map_or(Ok(()), |_| Err(Errno::EAGAIN))
     }
 
     /// Takes the lock, waiting until `deadline`.
@@ -44,7 +45,11 @@ impl Futex {
             0 => Ok(None),
             owner if owner == tid => Err(Errno::EDEADLK),
             // The owner may have unlocked and exited just now.
-            owner if find_thread(owner).is_none() && self.word.load()? & FUTEX_TID_MASK == owner => Err(Errno::ESRCH),
+            owner
+                if find_thread(owner).is_none() && self.word.load()? & FUTEX_TID_MASK == owner =>
+            {
+                Err(Errno::ESRCH)
+            }
             _ => Ok(Some(old | FUTEX_WAITERS)),
         }
     }
@@ -74,8 +79,16 @@ impl Task {
 
     fn abandon_robust_list(&self) -> Result<()> {
         let address = mem::take(&mut self.thread.attributes.lock().robust_list);
-        let Some(head) = UserPtr::<RobustListHead>::new(address).read_optional()? else { return Ok(()) };
-        let futex_of = |entry: usize| Futex::new(self, UserPtr::new(entry.wrapping_add_signed(head.futex_offset)), false);
+        let Some(head) = UserPtr::<RobustListHead>::new(address).read_optional()? else {
+            return Ok(());
+        };
+        let futex_of = |entry: usize| {
+            Futex::new(
+                self,
+                UserPtr::new(entry.wrapping_add_signed(head.futex_offset)),
+                false,
+            )
+        };
         let (mut entry, pending) = (head.first & !1, head.pending & !1);
         for _ in 0..ROBUST_LIST_LIMIT {
             if entry == address {
@@ -100,7 +113,8 @@ impl Task {
     /// Marks a futex as its owner's death leaves it, if it is this thread's. Gives its old word.
     fn abandon(&self, futex: &Futex) -> Result<u32> {
         let owns = |word| word & FUTEX_TID_MASK == self.tid();
-        let old = futex.update(|word| owns(word).then_some(word & FUTEX_WAITERS | FUTEX_OWNER_DIED))?;
+        let old =
+            futex.update(|word| owns(word).then_some(word & FUTEX_WAITERS | FUTEX_OWNER_DIED))?;
         if owns(old) && old & FUTEX_WAITERS != 0 {
             futex.wake(1, ANY);
         }

@@ -30,7 +30,11 @@ enum Duty {
 impl Task {
     /// Does whatever the task was interrupted for. `unfinished` is a syscall's number and the
     /// restart code that it has failed with. `trace` hears of each signal that is taken.
-    pub fn attend(&mut self, mut unfinished: Option<(u64, Errno)>, trace: impl Fn(&Self, Signal)) -> Option<Departure> {
+    pub fn attend(
+        &mut self,
+        mut unfinished: Option<(u64, Errno)>,
+        trace: impl Fn(&Self, Signal),
+    ) -> Option<Departure> {
         self.thread.parker.clear_interrupt();
         if let Some(departure) = self.departure.take() {
             self.thread.parker.interrupt();
@@ -42,7 +46,10 @@ impl Task {
             let Some(duty) = self.next_duty() else { break };
             match duty {
                 Duty::Exit(status) => {
-                    status.signal().filter(|_| self.tid() == self.pid()).inspect(|&signal| trace(self, signal));
+                    status
+                        .signal()
+                        .filter(|_| self.tid() == self.pid())
+                        .inspect(|&signal| trace(self, signal));
                     return Some(Departure::Exit(status));
                 }
                 Duty::Announce(status) => TREE.lock().announce(self.process(), status),
@@ -61,7 +68,10 @@ impl Task {
                         self.settle(number, code, Some(&action));
                     }
                     let info = self.thread.claim(queued);
-                    if self.push_frame(info, &action, mask.take().unwrap_or(blocked)).is_err() {
+                    if self
+                        .push_frame(info, &action, mask.take().unwrap_or(blocked))
+                        .is_err()
+                    {
                         self.set_blocked(blocked);
                         self.fail_delivery(queued.signal);
                     }
@@ -116,7 +126,11 @@ impl Task {
                 Duty::Exit(WaitStatus::Killed(signal))
             }
             None => {
-                let itself = if action.has(ActionFlags::NODEFER) { SigSet::EMPTY } else { SigSet::of(signal) };
+                let itself = if action.has(ActionFlags::NODEFER) {
+                    SigSet::EMPTY
+                } else {
+                    SigSet::of(signal)
+                };
                 self.set_blocked_in(&state, self.thread.blocked() | action.mask | itself);
                 Duty::Handle(queued, action)
             }
@@ -161,9 +175,20 @@ impl Task {
     pub fn fault(&mut self, exception: Exception) {
         let signal = Signal::new(exception.signal).unwrap_or(Signal::SIGSEGV);
         let is_page_fault = exception.trap == PAGE_FAULT;
-        let address = if is_page_fault { exception.address as u64 } else { self.signals.last_exception.address };
-        self.signals.last_exception = Trap { vector: exception.trap, error: exception.error, address };
-        self.force(signal, SigInfo::fault(signal, exception.code, exception.address));
+        let address = if is_page_fault {
+            exception.address as u64
+        } else {
+            self.signals.last_exception.address
+        };
+        self.signals.last_exception = Trap {
+            vector: exception.trap,
+            error: exception.error,
+            address,
+        };
+        self.force(
+            signal,
+            SigInfo::fault(signal, exception.code, exception.address),
+        );
     }
 
     /// Raises a signal that the thread can't run on past: unless it can handle it, it dies.
@@ -180,7 +205,10 @@ impl Thread {
     /// What a signal that has been taken says. It is called outside the process's lock.
     pub(super) fn claim(&self, mut queued: Queued) -> SigInfo {
         if let Some(timer) = queued.timer {
-            self.process.timers.lock().signal_taken(&self.process, timer, &mut queued.info);
+            self.process
+                .timers
+                .lock()
+                .signal_taken(&self.process, timer, &mut queued.info);
         }
         queued.info
     }
@@ -189,13 +217,18 @@ impl Thread {
 impl State {
     /// Takes one of the `wanted` signals, the thread's own first.
     pub(super) fn take(&mut self, thread: &Thread, wanted: SigSet) -> Option<Queued> {
-        let own = self.queue(Some(thread.tid())).and_then(|pending| pending.take(wanted));
+        let own = self
+            .queue(Some(thread.tid()))
+            .and_then(|pending| pending.take(wanted));
         own.or_else(|| self.pending.take(wanted))
     }
 
     /// Completes a stop if every thread has stopped, and returns whether it has.
     pub(crate) fn settle_stop(&mut self) -> bool {
-        let complete = self.stop.filter(|_| self.stopped == self.members.len()).map(WaitStatus::Stopped);
+        let complete = self
+            .stop
+            .filter(|_| self.stopped == self.members.len())
+            .map(WaitStatus::Stopped);
         if complete.is_some() {
             (self.report, self.news) = (complete, complete);
         }

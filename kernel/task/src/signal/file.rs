@@ -39,13 +39,19 @@ impl SignalFile {
 impl FileOps for SignalFile {
     fn read(&self, io: &mut Io, sink: &mut Sink) -> Result<usize> {
         const SIZE: usize = size_of::<SignalfdInfo>();
-        let thread = Thread::current().filter(|_| sink.len() >= SIZE).ok_or(Errno::EINVAL)?;
+        let thread = Thread::current()
+            .filter(|_| sink.len() >= SIZE)
+            .ok_or(Errno::EINVAL)?;
         let take = || thread.take_signal(self.mask());
         let mut next = Some(io.block(&READERS, || take().ok_or(Errno::EAGAIN))?);
         let mut done = 0;
         while let Some(info) = next {
             if sink.copy_from(SignalfdInfo::from(info).as_bytes()) != Ok(SIZE) {
-                return if done == 0 { Err(Errno::EFAULT) } else { Ok(done) };
+                return if done == 0 {
+                    Err(Errno::EFAULT)
+                } else {
+                    Ok(done)
+                };
             }
             done += SIZE;
             next = (sink.len() >= SIZE).then(take).flatten();

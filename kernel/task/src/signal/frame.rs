@@ -3,7 +3,9 @@
 
 use alloc::boxed::Box;
 
-use linux_abi::task::{ActionFlags, SigAction, SigContext, SigInfo, SigSet, Signal, SignalFrame, UContext};
+use linux_abi::task::{
+    ActionFlags, SigAction, SigContext, SigInfo, SigSet, Signal, SignalFrame, UContext,
+};
 use linux_abi::{Errno, Result};
 use mm::UserPtr;
 use platform::{FpuState, Registers};
@@ -21,19 +23,37 @@ const RESTORED_FLAGS: u64 = 0x5_0dd5;
 
 impl Task {
     /// Makes the application enter a handler, which returns to the present state and to `mask`.
-    pub(super) fn push_frame(&mut self, info: SigInfo, action: &SigAction, mask: SigSet) -> Result<()> {
-        let (stack, regs, trap) = (self.signals.stack, self.context.regs, self.signals.last_exception);
+    pub(super) fn push_frame(
+        &mut self,
+        info: SigInfo,
+        action: &SigAction,
+        mask: SigSet,
+    ) -> Result<()> {
+        let (stack, regs, trap) = (
+            self.signals.stack,
+            self.context.regs,
+            self.signals.last_exception,
+        );
         let below = regs.rsp.wrapping_sub(RED_ZONE);
-        let switched = stack.entry(below).filter(|_| action.has(ActionFlags::ONSTACK));
-        let fpu_address = switched.unwrap_or(below).wrapping_sub(FpuState::frame_len() as u64) & !63;
+        let switched = stack
+            .entry(below)
+            .filter(|_| action.has(ActionFlags::ONSTACK));
+        let fpu_address = switched
+            .unwrap_or(below)
+            .wrapping_sub(FpuState::frame_len() as u64)
+            & !63;
         // As after a call: 8 bytes off a multiple of 16.
-        let address = (fpu_address.wrapping_sub(size_of::<SignalFrame>() as u64) & !15).wrapping_sub(8);
+        let address =
+            (fpu_address.wrapping_sub(size_of::<SignalFrame>() as u64) & !15).wrapping_sub(8);
         let overflows = (switched.is_some() || stack.is_in_use(regs.rsp)) && !stack.covers(address);
         if overflows || !action.has(ActionFlags::RESTORER) {
             return Err(Errno::EFAULT);
         }
 
-        let fpu = self.signals.fpu.get_or_insert_with(|| Box::new(FpuState::new()));
+        let fpu = self
+            .signals
+            .fpu
+            .get_or_insert_with(|| Box::new(FpuState::new()));
         self.context.save_fpu(fpu);
         UserPtr::new(fpu_address as usize).write_slice(fpu.frame())?;
         let machine = SigContext {
@@ -46,8 +66,18 @@ impl Task {
             fpu_state: fpu_address,
             reserved: [0; 8],
         };
-        let context = UContext { flags: UContext::FLAGS, link: 0, stack: stack.settings(), machine, mask };
-        let frame = SignalFrame { restorer: action.restorer, context, info: info.into() };
+        let context = UContext {
+            flags: UContext::FLAGS,
+            link: 0,
+            stack: stack.settings(),
+            machine,
+            mask,
+        };
+        let frame = SignalFrame {
+            restorer: action.restorer,
+            context,
+            info: info.into(),
+        };
         UserPtr::new(address as usize).write(&frame)?;
 
         if stack.auto_disarm {
@@ -90,7 +120,10 @@ impl Task {
             self.context.reset_fpu();
             return Ok(());
         }
-        let fpu = self.signals.fpu.get_or_insert_with(|| Box::new(FpuState::new()));
+        let fpu = self
+            .signals
+            .fpu
+            .get_or_insert_with(|| Box::new(FpuState::new()));
         UserPtr::new(context.machine.fpu_state as usize).read_slice(fpu.frame_mut())?;
         self.context.restore_fpu(fpu)
     }

@@ -52,7 +52,14 @@ struct Trap {
 impl Private {
     /// The state of a child.
     pub fn inherit(&self, keep_stack: bool) -> Self {
-        Self { stack: if keep_stack { self.stack } else { AltStack::default() }, ..Self::default() }
+        Self {
+            stack: if keep_stack {
+                self.stack
+            } else {
+                AltStack::default()
+            },
+            ..Self::default()
+        }
     }
 }
 
@@ -74,8 +81,15 @@ impl Actions {
     /// Forgets the handlers. Ignored signals stay ignored.
     pub fn reset_handlers(&mut self) {
         for action in &mut self.0 {
-            let handler = if action.handler == SigAction::IGNORE { SigAction::IGNORE } else { SigAction::DEFAULT };
-            *action = SigAction { handler, ..SigAction::default() };
+            let handler = if action.handler == SigAction::IGNORE {
+                SigAction::IGNORE
+            } else {
+                SigAction::DEFAULT
+            };
+            *action = SigAction {
+                handler,
+                ..SigAction::default()
+            };
         }
     }
 }
@@ -158,7 +172,10 @@ impl Task {
 
     /// Has an interrupted call go on with `remainder`, unless a handler runs first. The call must
     /// fail with the error that this gives.
-    pub fn restart_with(&mut self, remainder: impl FnOnce(&mut Self) -> Result<usize> + Send + 'static) -> Errno {
+    pub fn restart_with(
+        &mut self,
+        remainder: impl FnOnce(&mut Self) -> Result<usize> + Send + 'static,
+    ) -> Errno {
         self.signals.remainder = Some(Box::new(remainder));
         Errno::ERESTART_RESTARTBLOCK
     }
@@ -193,11 +210,16 @@ impl crate::Thread {
         let state = self.process.state.lock();
         let actions = state.actions.lock();
         let having = |test: fn(u64) -> bool| {
-            let signals = SigSet::ALL.iter().filter(|&signal| test(actions.get(signal).handler));
+            let signals = SigSet::ALL
+                .iter()
+                .filter(|&signal| test(actions.get(signal).handler));
             signals.fold(SigSet::EMPTY, SigSet::with)
         };
         Summary {
-            pending: state.members.get(&self.tid()).map_or(SigSet::EMPTY, |member| member.pending.set()),
+            pending: state
+                .members
+                .get(&self.tid())
+                .map_or(SigSet::EMPTY, |member| member.pending.set()),
             shared_pending: state.pending.set(),
             ignored: having(|handler| handler == SigAction::IGNORE),
             caught: having(|handler| handler > SigAction::IGNORE),

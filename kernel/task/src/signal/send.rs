@@ -47,19 +47,37 @@ impl Task {
             Recipient::Process(pid) if pid == self.pid() => send(&self.thread, None),
             Recipient::Process(pid) => send(&*find_thread(pid).ok_or(Errno::ESRCH)?, None),
             Recipient::Thread { tid, process } => {
-                let target = find_thread(tid).filter(|target| process.is_none_or(|pid| pid == target.process.pid));
+                let target = find_thread(tid)
+                    .filter(|target| process.is_none_or(|pid| pid == target.process.pid));
                 send(&*target.ok_or(Errno::ESRCH)?, Some(tid))
             }
             Recipient::Group(group) => {
                 let tree = TREE.lock();
-                let leaders = tree.groups.of(group).filter_map(|pid| tree.threads.get(&pid));
-                leaders.map(|leader| send(leader, None)).reduce(Result::or).unwrap_or(Err(Errno::ESRCH))
+                let leaders = tree
+                    .groups
+                    .of(group)
+                    .filter_map(|pid| tree.threads.get(&pid));
+                leaders
+                    .map(|leader| send(leader, None))
+                    .reduce(Result::or)
+                    .unwrap_or(Err(Errno::ESRCH))
             }
             Recipient::Everyone => {
                 let tree = TREE.lock();
-                let pids = tree.nodes.keys().filter(|&&pid| pid != FIRST_PID && pid != self.pid());
-                let results = pids.filter_map(|pid| tree.threads.get(pid)).map(|leader| send(leader, None));
-                let forgiven = results.map(|result| if result == Err(Errno::EPERM) { Ok(()) } else { result });
+                let pids = tree
+                    .nodes
+                    .keys()
+                    .filter(|&&pid| pid != FIRST_PID && pid != self.pid());
+                let results = pids
+                    .filter_map(|pid| tree.threads.get(pid))
+                    .map(|leader| send(leader, None));
+                let forgiven = results.map(|result| {
+                    if result == Err(Errno::EPERM) {
+                        Ok(())
+                    } else {
+                        result
+                    }
+                });
                 forgiven.reduce(Result::or).unwrap_or(Err(Errno::ESRCH))
             }
         }
@@ -70,9 +88,14 @@ impl Task {
             return Ok(());
         }
         let (own, theirs) = (self.credentials.user, target.credentials().user);
-        let same_user = [own.real, own.effective].iter().any(|uid| [theirs.real, theirs.saved].contains(uid));
-        let continues_job = number == Signal::SIGCONT.number() && target.process.session() == self.process().session();
-        (same_user || continues_job).then_some(()).ok_or(Errno::EPERM)
+        let same_user = [own.real, own.effective]
+            .iter()
+            .any(|uid| [theirs.real, theirs.saved].contains(uid));
+        let continues_job = number == Signal::SIGCONT.number()
+            && target.process.session() == self.process().session();
+        (same_user || continues_job)
+            .then_some(())
+            .ok_or(Errno::EPERM)
     }
 }
 
@@ -91,8 +114,18 @@ impl Process {
 
     /// Sends a signal to the thread `tid`, or to any.
     fn send(&self, tid: Option<Pid>, info: SigInfo) -> Result<()> {
-        let Some(signal) = Signal::new(info.signo) else { return Ok(()) };
-        self.enqueue(tid, Queued { signal, info, timer: None }).map(drop)
+        let Some(signal) = Signal::new(info.signo) else {
+            return Ok(());
+        };
+        self.enqueue(
+            tid,
+            Queued {
+                signal,
+                info,
+                timer: None,
+            },
+        )
+        .map(drop)
     }
 
     /// Gives no ticket if the signal was dropped, or has had its whole effect.
@@ -108,14 +141,18 @@ impl Process {
         let unblocked = taker.is_some_and(|member| !member.thread.blocked().contains(signal));
         match effect {
             Some(DefaultAction::Ignore) if unblocked => return Ok(None),
-            Some(DefaultAction::Terminate) if signal == Signal::SIGKILL || unblocked && state.stop.is_none() => {
+            Some(DefaultAction::Terminate)
+                if signal == Signal::SIGKILL || unblocked && state.stop.is_none() =>
+            {
                 state.end(WaitStatus::Killed(signal));
                 return Ok(None);
             }
             _ => {}
         }
         let taker = taker.map(|member| member.thread.tid());
-        let Some(pending) = state.queue(tid) else { return Ok(None) };
+        let Some(pending) = state.queue(tid) else {
+            return Ok(None);
+        };
         let is_full = pending.len() as u64 >= self.limits.soft(Resource::PendingSignals);
         if queued.timer.is_none_or(|timer| !timer.is_posix()) {
             if signal.is_realtime() && is_full && queued.info.code != general::SI_USER as i32 {
@@ -151,14 +188,23 @@ impl State {
     }
 
     pub(super) fn pending_for(&self, tid: Pid) -> SigSet {
-        self.pending.set() | self.members.get(&tid).map_or(SigSet::EMPTY, |member| member.pending.set())
+        self.pending.set()
+            | self
+                .members
+                .get(&tid)
+                .map_or(SigSet::EMPTY, |member| member.pending.set())
     }
 
     /// A thread that would take `signal` now. The process's first is preferred.
     fn taker(&self, tid: Option<Pid>, pid: Pid, signal: Signal) -> Option<&Member> {
         let wants = |member: &&Member| member.wanted().contains(signal);
         let preferred = self.members.get(&tid.unwrap_or(pid)).filter(wants);
-        preferred.or_else(|| self.members.values().take_while(|_| tid.is_none()).find(wants))
+        preferred.or_else(|| {
+            self.members
+                .values()
+                .take_while(|_| tid.is_none())
+                .find(wants)
+        })
     }
 
     /// Finds other threads for those of the shared signals in `signals`.
@@ -178,7 +224,9 @@ impl State {
 
     pub(super) fn discard(&mut self, signals: SigSet) {
         self.pending.discard(signals);
-        self.members.values_mut().for_each(|member| member.pending.discard(signals));
+        self.members
+            .values_mut()
+            .for_each(|member| member.pending.discard(signals));
     }
 
     fn apply_job_control(&mut self, signal: Signal) {
@@ -189,8 +237,11 @@ impl State {
             self.continues += 1;
             if self.stop.take().is_some() {
                 self.stopped = 0;
-                self.members.values_mut().for_each(|member| member.stopped = false);
-                (self.report, self.news) = (Some(WaitStatus::Continued), Some(WaitStatus::Continued));
+                self.members
+                    .values_mut()
+                    .for_each(|member| member.stopped = false);
+                (self.report, self.news) =
+                    (Some(WaitStatus::Continued), Some(WaitStatus::Continued));
                 self.interrupt_all();
             }
         }

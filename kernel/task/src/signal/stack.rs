@@ -33,8 +33,14 @@ impl AltStack {
 
     /// Its settings, as a signal frame keeps them.
     pub fn settings(&self) -> SigStack {
-        let flags = if self.size == 0 { SS_DISABLE } else { 0 } | if self.auto_disarm { SS_AUTODISARM } else { 0 };
-        SigStack { base: self.base, flags, padding: 0, size: self.size }
+        let flags = if self.size == 0 { SS_DISABLE } else { 0 }
+            | if self.auto_disarm { SS_AUTODISARM } else { 0 };
+        SigStack {
+            base: self.base,
+            flags,
+            padding: 0,
+            size: self.size,
+        }
     }
 }
 
@@ -59,7 +65,11 @@ impl Task {
             0 | SS_ONSTACK => (new.base, new.size),
             _ => return Err(Errno::EINVAL),
         };
-        self.signals.stack = AltStack { base, size, auto_disarm: new.flags & SS_AUTODISARM != 0 };
+        self.signals.stack = AltStack {
+            base,
+            size,
+            auto_disarm: new.flags & SS_AUTODISARM != 0,
+        };
         Ok(())
     }
 }

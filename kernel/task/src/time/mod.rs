@@ -36,9 +36,10 @@ impl Clock {
     pub fn from_id(task: &Task, id: i32) -> Result<Self> {
         match id as u32 {
             raw::CLOCK_REALTIME | raw::CLOCK_REALTIME_COARSE | raw::CLOCK_TAI => Ok(Self::Real),
-            raw::CLOCK_MONOTONIC | raw::CLOCK_MONOTONIC_RAW | raw::CLOCK_MONOTONIC_COARSE | raw::CLOCK_BOOTTIME => {
-                Ok(Self::Monotonic)
-            }
+            raw::CLOCK_MONOTONIC
+            | raw::CLOCK_MONOTONIC_RAW
+            | raw::CLOCK_MONOTONIC_COARSE
+            | raw::CLOCK_BOOTTIME => Ok(Self::Monotonic),
             raw::CLOCK_PROCESS_CPUTIME_ID => Ok(Self::Process(task.process().clone())),
             raw::CLOCK_THREAD_CPUTIME_ID => Ok(Self::Thread(task.thread.clone())),
             _ => Self::of_other(task, id).ok_or(Errno::EINVAL),
@@ -55,7 +56,9 @@ impl Clock {
             (0, false) => Some(Self::Process(task.process().clone())),
             (0, true) => Some(Self::Thread(task.thread.clone())),
             (pid, false) => find_process(pid).map(Self::Process),
-            (tid, true) => find_thread(tid).filter(|thread| thread.process.pid == task.pid()).map(Self::Thread),
+            (tid, true) => find_thread(tid)
+                .filter(|thread| thread.process.pid == task.pid())
+                .map(Self::Thread),
         }
     }
 

@@ -9,7 +9,10 @@ use platform::{Lock, clock};
 use super::TimerId;
 use crate::Process;
 
-static QUEUE: Lock<Queue> = Lock::new(Queue { visits: BTreeMap::new(), wake_up: None });
+static QUEUE: Lock<Queue> = Lock::new(Queue {
+    visits: BTreeMap::new(),
+    wake_up: None,
+});
 
 struct Queue {
     visits: BTreeMap<(u64, Pid, TimerId), Arc<Process>>,

@@ -77,14 +77,30 @@ struct Timer {
 
 impl Timer {
     fn new(clock: Clock, notice: Option<Notice>) -> Self {
-        Self { clock, notice, expiry: None, interval: 0, visit: None, ticket: None, missed: 0, overrun: 0 }
+        Self {
+            clock,
+            notice,
+            expiry: None,
+            interval: 0,
+            visit: None,
+            ticket: None,
+            missed: 0,
+            overrun: 0,
+        }
     }
 
     /// The first expiry after `now`, and how many come before it.
     fn after(&self, now: u64) -> (Option<u64>, u64) {
-        let Some(expiry) = self.expiry.filter(|&expiry| expiry <= now) else { return (self.expiry, 0) };
-        let Some(periods) = (now - expiry).checked_div(self.interval) else { return (None, 1) };
-        (Some(expiry.saturating_add((periods + 1).saturating_mul(self.interval))), periods + 1)
+        let Some(expiry) = self.expiry.filter(|&expiry| expiry <= now) else {
+            return (self.expiry, 0);
+        };
+        let Some(periods) = (now - expiry).checked_div(self.interval) else {
+            return (None, 1);
+        };
+        (
+            Some(expiry.saturating_add((periods + 1).saturating_mul(self.interval))),
+            periods + 1,
+        )
     }
 
     /// Moves past the expiries that have come, and counts them.
@@ -97,27 +113,56 @@ impl Timer {
     fn setting(&self) -> Setting {
         let now = self.clock.now();
         // One whose signal is about to be sent has not expired yet.
-        let expiry = self.after(now).0.or(self.expiry.filter(|_| self.notice.is_some()));
-        Setting { value: expiry.map_or(0, |expiry| expiry.saturating_sub(now).max(1)), interval: self.interval }
+        let expiry = self
+            .after(now)
+            .0
+            .or(self.expiry.filter(|_| self.notice.is_some()));
+        Setting {
+            value: expiry.map_or(0, |expiry| expiry.saturating_sub(now).max(1)),
+            interval: self.interval,
+        }
     }
 
     fn schedule(&mut self, process: &Arc<Process>, id: TimerId, not_before: u64) {
-        let visit = self.notice.and(self.expiry).map(|expiry| self.clock.deadline(expiry).max(not_before));
-        queue::reschedule(process, id, core::mem::replace(&mut self.visit, visit), visit);
+        let visit = self
+            .notice
+            .and(self.expiry)
+            .map(|expiry| self.clock.deadline(expiry).max(not_before));
+        queue::reschedule(
+            process,
+            id,
+            core::mem::replace(&mut self.visit, visit),
+            visit,
+        );
     }
 
     /// Stops it. A POSIX timer also takes back its signal.
     fn disarm(&mut self, process: &Arc<Process>, id: TimerId) {
         (self.expiry, self.interval, self.missed, self.overrun) = (None, 0, 0, 0);
         self.schedule(process, id, 0);
-        if let (Some(ticket), Some(notice), true) = (self.ticket.take(), self.notice, id.is_posix()) {
-            process.state.lock().queue(notice.thread).map(|pending| pending.remove(ticket));
+        if let (Some(ticket), Some(notice), true) = (self.ticket.take(), self.notice, id.is_posix())
+        {
+            process
+                .state
+                .lock()
+                .queue(notice.thread)
+                .map(|pending| pending.remove(ticket));
         }
     }
 
     fn send(&mut self, process: &Process, id: TimerId, notice: Notice, expiries: u64) {
-        let Notice { signal, value, thread } = notice;
-        let is_queued = |ticket| process.state.lock().queue(thread).is_some_and(|pending| pending.contains(ticket));
+        let Notice {
+            signal,
+            value,
+            thread,
+        } = notice;
+        let is_queued = |ticket| {
+            process
+                .state
+                .lock()
+                .queue(thread)
+                .is_some_and(|pending| pending.contains(ticket))
+        };
         if self.ticket.is_some_and(is_queued) {
             self.missed = self.missed.saturating_add(expiries);
             return;
@@ -127,7 +172,17 @@ impl Timer {
             _ => SigInfo::kernel(signal),
         };
         self.missed = expiries - 1;
-        self.ticket = process.enqueue(thread, Queued { signal, info, timer: Some(id) }).ok().flatten();
+        self.ticket = process
+            .enqueue(
+                thread,
+                Queued {
+                    signal,
+                    info,
+                    timer: Some(id),
+                },
+            )
+            .ok()
+            .flatten();
     }
 }
 
@@ -148,10 +203,23 @@ impl Timers {
             TimerId::Profile => (cpu(), Signal::SIGPROF),
             TimerId::CpuLimit => (cpu(), Signal::SIGXCPU),
         };
-        Ok(self.timers.entry(id).or_insert(Timer::new(clock, Some(Notice { signal, value: None, thread: None }))))
+        Ok(self.timers.entry(id).or_insert(Timer::new(
+            clock,
+            Some(Notice {
+                signal,
+                value: None,
+                thread: None,
+            }),
+        )))
     }
 
-    fn set(&mut self, process: &Arc<Process>, id: TimerId, new: Setting, absolute: bool) -> Result<Setting> {
+    fn set(
+        &mut self,
+        process: &Arc<Process>,
+        id: TimerId,
+        new: Setting,
+        absolute: bool,
+    ) -> Result<Setting> {
         let timer = self.get(process, id)?;
         let old = timer.setting();
         timer.disarm(process, id);
@@ -165,7 +233,9 @@ impl Timers {
 
     /// Fires a timer if it is due, and arranges the next visit.
     pub(super) fn visit(&mut self, process: &Arc<Process>, id: TimerId) {
-        let Some(timer) = self.timers.get_mut(&id) else { return };
+        let Some(timer) = self.timers.get_mut(&id) else {
+            return;
+        };
         let (Some(notice), expiries @ 1..) = (timer.notice, timer.advance()) else {
             return timer.schedule(process, id, 0);
         };
@@ -178,8 +248,12 @@ impl Timers {
 
     /// Winds a timer whose signal has been taken, and tells that signal of its overruns.
     pub fn signal_taken(&mut self, process: &Arc<Process>, id: TimerId, info: &mut SigInfo) {
-        let Some(timer) = self.timers.get_mut(&id).filter(|timer| timer.interval != 0) else { return };
-        let missed = timer.advance().saturating_add(core::mem::take(&mut timer.missed));
+        let Some(timer) = self.timers.get_mut(&id).filter(|timer| timer.interval != 0) else {
+            return;
+        };
+        let missed = timer
+            .advance()
+            .saturating_add(core::mem::take(&mut timer.missed));
         timer.schedule(process, id, 0);
         if id.is_posix() {
             info.add_overrun(missed);
@@ -195,7 +269,12 @@ impl Timers {
         };
         // A zombie would never delete the timer.
         if !process.is_ending() {
-            let _ = self.set(process, TimerId::CpuLimit, Setting { value, interval: 0 }, true);
+            let _ = self.set(
+                process,
+                TimerId::CpuLimit,
+                Setting { value, interval: 0 },
+                true,
+            );
         }
     }
 
@@ -206,12 +285,21 @@ impl Timers {
             return process.kill(Signal::SIGKILL);
         }
         process.notify(SigInfo::kernel(Signal::SIGXCPU));
-        process.limits.set(Resource::Cpu, Rlimit { soft: soft + 1, hard });
+        process.limits.set(
+            Resource::Cpu,
+            Rlimit {
+                soft: soft + 1,
+                hard,
+            },
+        );
         self.watch_cpu_limit(process);
     }
 
     fn delete(&mut self, process: &Arc<Process>, id: TimerId) -> Result<()> {
-        self.timers.remove(&id).ok_or(Errno::EINVAL)?.disarm(process, id);
+        self.timers
+            .remove(&id)
+            .ok_or(Errno::EINVAL)?
+            .disarm(process, id);
         Ok(())
     }
 
@@ -237,7 +325,9 @@ impl Process {
         if timers.len() as u64 >= self.limits.soft(Resource::PendingSignals) {
             return Err(Errno::EAGAIN);
         }
-        let id = (*next_id..=i32::MAX).chain(0..*next_id).find(|&id| !timers.contains_key(&TimerId::Posix(id)));
+        let id = (*next_id..=i32::MAX)
+            .chain(0..*next_id)
+            .find(|&id| !timers.contains_key(&TimerId::Posix(id)));
         let id = id.ok_or(Errno::EAGAIN)?;
         *next_id = id.checked_add(1).unwrap_or(0);
         timers.insert(TimerId::Posix(id), Timer::new(clock, notice));
@@ -255,7 +345,12 @@ impl Process {
     }
 
     /// Sets a timer, and gives its old setting. An `absolute` value is a time on its clock.
-    pub fn set_timer(self: &Arc<Self>, id: TimerId, new: Setting, absolute: bool) -> Result<Setting> {
+    pub fn set_timer(
+        self: &Arc<Self>,
+        id: TimerId,
+        new: Setting,
+        absolute: bool,
+    ) -> Result<Setting> {
         self.timers.lock().set(self, id, new, absolute)
     }
 
