@@ -92,3 +92,10 @@ TEST(the_clock_cannot_be_written) {
     FAILS(mprotect(page, PAGE, PROT_READ | PROT_WRITE), EACCES);
     DIES(SIGSEGV, *(volatile char *)page = 1);
 }
+
+// For a test that watches the syscalls.
+HELPER(tell_time) {
+    struct timeval day;
+    OK(gettimeofday(&day, NULL));
+    return !(now_ns() > 0 && time(NULL) >= day.tv_sec - 1);
+}
