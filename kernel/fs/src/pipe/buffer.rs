@@ -53,6 +53,10 @@ impl Buffer {
         self.max_slots * FRAME
     }
 
+    pub fn room(&self) -> usize {
+        (self.max_slots - self.slots.len()) * FRAME
+    }
+
     pub fn set_capacity(&mut self, bytes: usize) -> Result<()> {
         if bytes / FRAME < self.slots.len() {
             return Err(Errno::EBUSY);

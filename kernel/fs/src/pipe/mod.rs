@@ -155,6 +155,11 @@ impl PipeEnd {
         self.pipe.state.lock().buffer.capacity()
     }
 
+    /// How many bytes would surely fit now.
+    pub fn room(&self) -> usize {
+        self.pipe.state.lock().buffer.room()
+    }
+
     /// `F_SETPIPE_SZ`.
     pub fn set_capacity(&self, who: &Credentials, bytes: u32) -> Result<usize> {
         let bytes = bytes.checked_next_power_of_two().ok_or(Errno::EINVAL)?;
