@@ -13,7 +13,7 @@ use linux_abi::general::TMPFS_MAGIC;
 use linux_abi::{Errno, Result};
 
 use crate::devices::CharDevice;
-use crate::file::{Claim, Hidden, Regular};
+use crate::file::{Hidden, Regular};
 use crate::pipe::Fifo;
 use crate::{Attributes, Caller, Contents, Credentials, File, Inode, Link, NewFile, Node, Volume};
 
@@ -39,17 +39,16 @@ pub fn tmpfs(mode: u32) -> Arc<Inode> {
 }
 
 /// `memfd_create`: a file with no name in any directory.
-pub fn memfd(who: &Credentials, name: &[u8], mode: u32, seals: Seals) -> Result<Arc<File>> {
+pub fn memfd(who: &Credentials, name: &[u8], mode: u32, seals: Seals) -> Arc<File> {
     static VOLUME: Hidden = Hidden::new(volume);
     let inode = VOLUME.inode(who, FileType::Regular, mode, Contents::new(Some(seals)));
     inode.links.store(0, Relaxed);
     let location = VOLUME.deleted(inode, &[b"memfd:", name].concat());
     // As on Linux, this first opening doesn't keep the file from being run.
-    File::claiming(
+    File::new(
         location,
         OpenFlags::RDWR | OpenFlags::LARGEFILE,
         Box::new(Regular),
-        Claim::None,
     )
 }
 

@@ -23,21 +23,40 @@ pub(super) fn read(task: &mut Task, fd: Fd, buffer: Address, len: usize) -> Resu
 }
 
 pub(super) fn write(task: &mut Task, fd: Fd, buffer: Address, len: usize) -> Result<usize> {
-    task.file(fd)?.write(task, &mut Source::user(buffer.0, len)?)
+    task.file(fd)?
+        .write(task, &mut Source::user(buffer.0, len)?)
 }
 
-pub(super) fn pread64(task: &mut Task, fd: Fd, buffer: Address, len: usize, offset: i64) -> Result<usize> {
+pub(super) fn pread64(
+    task: &mut Task,
+    fd: Fd,
+    buffer: Address,
+    len: usize,
+    offset: i64,
+) -> Result<usize> {
     let offset = unsigned(offset)?;
-    task.file(fd)?.read_at(task, offset, &mut Sink::user(buffer.0, len)?)
+    task.file(fd)?
+        .read_at(task, offset, &mut Sink::user(buffer.0, len)?)
 }
 
-pub(super) fn pwrite64(task: &mut Task, fd: Fd, buffer: Address, len: usize, offset: i64) -> Result<usize> {
+pub(super) fn pwrite64(
+    task: &mut Task,
+    fd: Fd,
+    buffer: Address,
+    len: usize,
+    offset: i64,
+) -> Result<usize> {
     let offset = unsigned(offset)?;
-    task.file(fd)?.write_at(task, offset, &mut Source::user(buffer.0, len)?)
+    task.file(fd)?
+        .write_at(task, offset, &mut Source::user(buffer.0, len)?)
 }
 
 /// Calls `action` with an application's vectors. A few need no allocation.
-fn with_vectors<R>(vectors: UserPtr<IoVec>, count: u32, action: impl FnOnce(&[IoVec]) -> Result<R>) -> Result<R> {
+fn with_vectors<R>(
+    vectors: UserPtr<IoVec>,
+    count: u32,
+    action: impl FnOnce(&[IoVec]) -> Result<R>,
+) -> Result<R> {
     const EMPTY: IoVec = IoVec { base: 0, len: 0 };
     let (mut few, mut many) = ([EMPTY; 8], vec![]);
     let copy = match count as usize {
@@ -51,7 +70,10 @@ fn with_vectors<R>(vectors: UserPtr<IoVec>, count: u32, action: impl FnOnce(&[Io
     if !copy.is_empty() {
         vectors.read_slice(copy)?;
     }
-    if copy.iter().any(|vector| isize::try_from(vector.len).is_err()) {
+    if copy
+        .iter()
+        .any(|vector| isize::try_from(vector.len).is_err())
+    {
         return Err(Errno::EINVAL);
     }
     action(copy)
@@ -76,28 +98,65 @@ pub(super) fn readv(task: &mut Task, fd: Fd, vectors: UserPtr<IoVec>, count: u32
     preadv2(task, fd, vectors, count, -1, 0, RwFlags::empty())
 }
 
-pub(super) fn writev(task: &mut Task, fd: Fd, vectors: UserPtr<IoVec>, count: u32) -> Result<usize> {
+pub(super) fn writev(
+    task: &mut Task,
+    fd: Fd,
+    vectors: UserPtr<IoVec>,
+    count: u32,
+) -> Result<usize> {
     pwritev2(task, fd, vectors, count, -1, 0, RwFlags::empty())
 }
 
-pub(super) fn preadv(task: &mut Task, fd: Fd, vectors: UserPtr<IoVec>, count: u32, offset: i64) -> Result<usize> {
+pub(super) fn preadv(
+    task: &mut Task,
+    fd: Fd,
+    vectors: UserPtr<IoVec>,
+    count: u32,
+    offset: i64,
+) -> Result<usize> {
     unsigned(offset)?;
     preadv2(task, fd, vectors, count, offset, 0, RwFlags::empty())
 }
 
-pub(super) fn pwritev(task: &mut Task, fd: Fd, vectors: UserPtr<IoVec>, count: u32, offset: i64) -> Result<usize> {
+pub(super) fn pwritev(
+    task: &mut Task,
+    fd: Fd,
+    vectors: UserPtr<IoVec>,
+    count: u32,
+    offset: i64,
+) -> Result<usize> {
     unsigned(offset)?;
     pwritev2(task, fd, vectors, count, offset, 0, RwFlags::empty())
 }
 
-pub(super) fn preadv2(task: &mut Task, fd: Fd, vectors: UserPtr<IoVec>, count: u32, offset: i64, _high_half: u64, flags: RwFlags) -> Result<usize> {
+pub(super) fn preadv2(
+    task: &mut Task,
+    fd: Fd,
+    vectors: UserPtr<IoVec>,
+    count: u32,
+    offset: i64,
+    _high_half: u64,
+    flags: RwFlags,
+) -> Result<usize> {
     let (offset, file) = (optional(offset)?, task.file(fd)?);
-    with_vectors(vectors, count, |vectors| file.read_with(task, offset, check(flags)?, &mut Sink::vectored(vectors)?))
+    with_vectors(vectors, count, |vectors| {
+        file.read_with(task, offset, check(flags)?, &mut Sink::vectored(vectors)?)
+    })
 }
 
-pub(super) fn pwritev2(task: &mut Task, fd: Fd, vectors: UserPtr<IoVec>, count: u32, offset: i64, _high_half: u64, flags: RwFlags) -> Result<usize> {
+pub(super) fn pwritev2(
+    task: &mut Task,
+    fd: Fd,
+    vectors: UserPtr<IoVec>,
+    count: u32,
+    offset: i64,
+    _high_half: u64,
+    flags: RwFlags,
+) -> Result<usize> {
     let (offset, file) = (optional(offset)?, task.file(fd)?);
-    with_vectors(vectors, count, |vectors| file.write_with(task, offset, check(flags)?, &mut Source::vectored(vectors)?))
+    with_vectors(vectors, count, |vectors| {
+        file.write_with(task, offset, check(flags)?, &mut Source::vectored(vectors)?)
+    })
 }
 
 pub(super) fn lseek(task: &mut Task, fd: Fd, offset: i64, whence: u32) -> Result<u64> {
@@ -121,7 +180,13 @@ pub(super) fn ftruncate(task: &mut Task, fd: Fd, len: i64) -> Result<()> {
     task.file(fd)?.truncate(task, len)
 }
 
-pub(super) fn fallocate(task: &mut Task, fd: Fd, flags: AllocateFlags, offset: i64, len: i64) -> Result<()> {
+pub(super) fn fallocate(
+    task: &mut Task,
+    fd: Fd,
+    flags: AllocateFlags,
+    offset: i64,
+    len: i64,
+) -> Result<()> {
     let file = task.file(fd)?;
     if len == 0 {
         return Err(Errno::EINVAL);
@@ -146,9 +211,16 @@ pub(super) fn fsync(task: &mut Task, fd: Fd) -> Result<()> {
     }
 }
 
-pub(super) fn sync_file_range(task: &mut Task, fd: Fd, offset: i64, len: i64, flags: u32) -> Result<()> {
+pub(super) fn sync_file_range(
+    task: &mut Task,
+    fd: Fd,
+    offset: i64,
+    len: i64,
+    flags: u32,
+) -> Result<()> {
     let file = task.file(fd)?;
-    if flags & !SYNC_RANGE_FLAGS != 0 || offset < 0 || len < 0 || offset.checked_add(len).is_none() {
+    if flags & !SYNC_RANGE_FLAGS != 0 || offset < 0 || len < 0 || offset.checked_add(len).is_none()
+    {
         return Err(Errno::EINVAL);
     }
     match file.ops().addressing() {
@@ -157,7 +229,13 @@ pub(super) fn sync_file_range(task: &mut Task, fd: Fd, offset: i64, len: i64, fl
     }
 }
 
-pub(super) fn fadvise64(task: &mut Task, fd: Fd, _offset: i64, len: i64, advice: u32) -> Result<()> {
+pub(super) fn fadvise64(
+    task: &mut Task,
+    fd: Fd,
+    _offset: i64,
+    len: i64,
+    advice: u32,
+) -> Result<()> {
     if task.file(fd)?.inode().kind() == FileType::Fifo {
         return Err(Errno::ESPIPE);
     }

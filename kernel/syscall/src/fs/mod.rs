@@ -1,3 +1,204 @@
 //! Files.
 
-crate::table::syscalls! {}
+mod control;
+mod copy;
+mod descriptors;
+mod events;
+mod io;
+mod names;
+mod path;
+mod poll;
+mod stat;
+
+use alloc::string::String;
+
+use bitflags::Flags;
+use linux_abi::fs::{Access, AllocateFlags, AtFlags, Fd, OpenFlags, RenameFlags, RwFlags};
+use linux_abi::{Errno, Result};
+pub(crate) use path::locate;
+
+use crate::args::{Arg, Return, flags_arg};
+
+crate::table::syscalls! {
+    open => descriptors::open;
+    openat => descriptors::openat;
+    creat => descriptors::creat;
+    close => descriptors::close;
+    close_range => descriptors::close_range;
+    dup => descriptors::dup;
+    dup2 => descriptors::dup2;
+    dup3 => descriptors::dup3;
+    pipe => descriptors::pipe;
+    pipe2 => descriptors::pipe2;
+    eventfd => descriptors::eventfd;
+    eventfd2 => descriptors::eventfd2;
+    memfd_create => descriptors::memfd_create, partial "No `MFD_HUGETLB`.";
+    unshare => descriptors::unshare, partial "Only `CLONE_FILES`, `CLONE_FS` and `CLONE_SYSVSEM`; the rest give `EPERM`.";
+    fcntl => control::fcntl, partial "No leases, `F_NOTIFY`, or `SIGIO` and its owner. `O_ASYNC` has no effect.";
+    flock => control::flock;
+    ioctl => control::ioctl, partial "`FIONREAD`, `FIONBIO`, `FIOCLEX` and `FIONCLEX`. There are no terminals.";
+
+    read => io::read;
+    write => io::write;
+    pread64 => io::pread64;
+    pwrite64 => io::pwrite64;
+    readv => io::readv;
+    writev => io::writev;
+    preadv => io::preadv;
+    pwritev => io::pwritev;
+    preadv2 => io::preadv2;
+    pwritev2 => io::pwritev2;
+    lseek => io::lseek;
+    truncate => io::truncate;
+    ftruncate => io::ftruncate;
+    fallocate => io::fallocate, note "It allocates and punches holes, as on Linux's tmpfs.";
+    sync => io::sync, note "Files are in memory, so there is nothing to flush.";
+    syncfs => io::syncfs;
+    fsync => io::fsync;
+    fdatasync => io::fsync;
+    sync_file_range => io::sync_file_range;
+    fadvise64 => io::fadvise64;
+    readahead => io::readahead;
+    sendfile => copy::sendfile;
+    copy_file_range => copy::copy_file_range;
+
+    chdir => path::chdir;
+    fchdir => path::fchdir;
+    chroot => path::chroot;
+    getcwd => path::getcwd;
+    umask => path::umask;
+    mkdir => names::mkdir;
+    mkdirat => names::mkdirat;
+    mknod => names::mknod;
+    mknodat => names::mknodat;
+    symlink => names::symlink;
+    symlinkat => names::symlinkat;
+    readlink => names::readlink;
+    readlinkat => names::readlinkat;
+    link => names::link;
+    linkat => names::linkat;
+    unlink => names::unlink;
+    unlinkat => names::unlinkat;
+    rmdir => names::rmdir;
+    rename => names::rename;
+    renameat => names::renameat;
+    renameat2 => names::renameat2, partial "No `RENAME_WHITEOUT`.";
+    getdents => names::getdents;
+    getdents64 => names::getdents64;
+
+    stat => stat::stat;
+    lstat => stat::lstat;
+    fstat => stat::fstat;
+    newfstatat => stat::newfstatat;
+    statx => stat::statx;
+    statfs => stat::statfs;
+    fstatfs => stat::fstatfs;
+    access => stat::access;
+    faccessat => stat::faccessat;
+    faccessat2 => stat::faccessat2;
+    chmod => stat::chmod;
+    fchmod => stat::fchmod;
+    fchmodat => stat::fchmodat;
+    fchmodat2 => stat::fchmodat2;
+    chown => stat::chown;
+    lchown => stat::lchown;
+    fchown => stat::fchown;
+    fchownat => stat::fchownat;
+    utime => stat::utime;
+    utimes => stat::utimes;
+    futimesat => stat::futimesat;
+    utimensat => stat::utimensat, note "Times are kept between the years 1678 and 2262.";
+
+    poll => poll::poll;
+    ppoll => poll::ppoll;
+    select => poll::select;
+    pselect6 => poll::pselect6;
+    epoll_create => events::epoll_create;
+    epoll_create1 => events::epoll_create1;
+    epoll_ctl => events::epoll_ctl, note "`EPOLLEXCLUSIVE` wakes every epoll, as it may.";
+    epoll_wait => events::epoll_wait;
+    epoll_pwait => events::epoll_pwait;
+    epoll_pwait2 => events::epoll_pwait2;
+    timerfd_create => events::timerfd_create;
+    timerfd_settime => events::timerfd_settime;
+    timerfd_gettime => events::timerfd_gettime;
+
+    mount => refused(EPERM) "No task has `CAP_SYS_ADMIN`.";
+    umount2 => refused(EPERM) "No task has `CAP_SYS_ADMIN`.";
+    pivot_root => refused(EPERM) "No task has `CAP_SYS_ADMIN`.";
+    getxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    lgetxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    fgetxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    setxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    lsetxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    fsetxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    listxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    llistxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    flistxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    removexattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    lremovexattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    fremovexattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+}
+
+/// Fails with `EINVAL` if a flag is set that isn't among `allowed`.
+#[inline]
+fn only<F: Flags + Copy>(flags: F, allowed: F) -> Result<F> {
+    if allowed.contains(flags) {
+        Ok(flags)
+    } else {
+        Err(Errno::EINVAL)
+    }
+}
+
+/// Fails with `EINVAL` if an offset or a length is negative.
+#[inline]
+fn unsigned(value: i64) -> Result<u64> {
+    value.try_into().or(Err(Errno::EINVAL))
+}
+
+flags_arg!(OpenFlags => "O_", AtFlags => "AT_", RenameFlags => "RENAME_", AllocateFlags => "FALLOC_FL_", RwFlags => "RWF_");
+
+impl Arg for Fd {
+    #[inline]
+    fn decode(raw: u64) -> Result<Self> {
+        Ok(Self(raw as i32))
+    }
+
+    fn show(raw: u64, out: &mut String) {
+        match Self(raw as i32) {
+            Self::CWD => out.push_str("AT_FDCWD"),
+            _ => i32::show(raw, out),
+        }
+    }
+}
+
+impl Return for Fd {
+    #[inline]
+    fn encode(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl Arg for Access {
+    #[inline]
+    fn decode(raw: u64) -> Result<Self> {
+        Ok(Self::from_bits_retain(raw as u32))
+    }
+
+    fn show(raw: u64, out: &mut String) {
+        const NAMES: [&str; 8] = [
+            "F_OK",
+            "X_OK",
+            "W_OK",
+            "W_OK|X_OK",
+            "R_OK",
+            "R_OK|X_OK",
+            "R_OK|W_OK",
+            "R_OK|W_OK|X_OK",
+        ];
+        match NAMES.get(raw as u32 as usize) {
+            Some(name) => out.push_str(name),
+            None => u32::show(raw, out),
+        }
+    }
+}

@@ -11,31 +11,54 @@ pub(super) const LOCATING: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::EM
 
 /// Calls `action` with a path that, if it is relative, starts at `directory`.
 #[inline]
-pub(super) fn with_path<R>(task: &Task, directory: Fd, path: UserStr, action: impl FnOnce(Path) -> Result<R>) -> Result<R> {
+pub(super) fn with_path<R>(
+    task: &Task,
+    directory: Fd,
+    path: UserStr,
+    action: impl FnOnce(Path) -> Result<R>,
+) -> Result<R> {
     path.with_path(|text| {
         let start = match text {
             [] | [b'/', ..] => None,
             _ if directory == Fd::CWD => None,
             _ => Some(task.files().get_any(directory)?),
         };
-        action(Path { from: start.as_deref().map(File::location), text })
+        action(Path {
+            from: start.as_deref().map(File::location),
+            text,
+        })
     })
 }
 
 /// The file that the arguments of an `*at` call name.
 #[inline]
-pub(crate) fn locate(task: &Task, directory: Fd, path: UserStr, flags: AtFlags) -> Result<Location> {
+pub(crate) fn locate(
+    task: &Task,
+    directory: Fd,
+    path: UserStr,
+    flags: AtFlags,
+) -> Result<Location> {
     locate_as(task, task, directory, path, flags)
 }
 
 /// The same, with the permissions of `caller`.
 #[inline]
-pub(super) fn locate_as(task: &Task, caller: &dyn Caller, directory: Fd, path: UserStr, flags: AtFlags) -> Result<Location> {
+pub(super) fn locate_as(
+    task: &Task,
+    caller: &dyn Caller,
+    directory: Fd,
+    path: UserStr,
+    flags: AtFlags,
+) -> Result<Location> {
     with_path(task, directory, path, |path| {
         if path.text.is_empty() && flags.contains(AtFlags::EMPTY_PATH) {
             return itself(task, directory);
         }
-        let follow = if flags.contains(AtFlags::SYMLINK_NOFOLLOW) { Follow::No } else { Follow::Yes };
+        let follow = if flags.contains(AtFlags::SYMLINK_NOFOLLOW) {
+            Follow::No
+        } else {
+            Follow::Yes
+        };
         fs::resolve(caller, path, follow)
     })
 }

@@ -38,22 +38,40 @@ pub(super) fn fstat(task: &mut Task, fd: Fd, out: UserPtr<Stat>) -> Result<()> {
     out.write(&task.files().get_any(fd)?.location().stat())
 }
 
-pub(super) fn newfstatat(task: &mut Task, directory: Fd, path: UserStr, out: UserPtr<Stat>, flags: AtFlags) -> Result<()> {
+pub(super) fn newfstatat(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    out: UserPtr<Stat>,
+    flags: AtFlags,
+) -> Result<()> {
     out.write(&locate_for_stat(task, directory, path, flags)?.stat())
 }
 
-pub(super) fn statx(task: &mut Task, directory: Fd, path: UserStr, flags: AtFlags, mask: u32, out: UserPtr<Statx>) -> Result<()> {
+pub(super) fn statx(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    flags: AtFlags,
+    mask: u32,
+    out: UserPtr<Statx>,
+) -> Result<()> {
     if mask & STATX__RESERVED != 0 || flags.contains(SYNC_TYPE) {
         return Err(Errno::EINVAL);
     }
     let location = locate_for_stat(task, directory, path, flags)?;
     let stat = location.stat();
-    let ((dev_major, dev_minor), (rdev_major, rdev_minor)) = (device_parts(stat.dev), device_parts(stat.rdev));
+    let ((dev_major, dev_minor), (rdev_major, rdev_minor)) =
+        (device_parts(stat.dev), device_parts(stat.rdev));
     let mount_root = u64::from(STATX_ATTR_MOUNT_ROOT);
     out.write(&Statx {
         mask: STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID,
         blksize: stat.blksize as u32,
-        attributes: if location.is_mount_root() { mount_root } else { 0 },
+        attributes: if location.is_mount_root() {
+            mount_root
+        } else {
+            0
+        },
         attributes_mask: mount_root,
         nlink: stat.nlink as u32,
         uid: stat.uid,
@@ -91,10 +109,26 @@ pub(super) fn faccessat(task: &mut Task, directory: Fd, path: UserStr, mode: Acc
     faccessat2(task, directory, path, mode, AtFlags::empty())
 }
 
-pub(super) fn faccessat2(task: &mut Task, directory: Fd, path: UserStr, mode: Access, flags: AtFlags) -> Result<()> {
-    let (mode, flags) = (only(mode, Access::all())?, only(flags, LOCATING | AtFlags::EACCESS)?);
-    let real = Impersonation { caller: task, credentials: task.credentials().as_real() };
-    let caller: &dyn Caller = if flags.contains(AtFlags::EACCESS) { task } else { &real };
+pub(super) fn faccessat2(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    mode: Access,
+    flags: AtFlags,
+) -> Result<()> {
+    let (mode, flags) = (
+        only(mode, Access::all())?,
+        only(flags, LOCATING | AtFlags::EACCESS)?,
+    );
+    let real = Impersonation {
+        caller: task,
+        credentials: task.credentials().as_real(),
+    };
+    let caller: &dyn Caller = if flags.contains(AtFlags::EACCESS) {
+        task
+    } else {
+        &real
+    };
     locate_as(task, caller, directory, path, flags)?.check(caller.credentials(), mode)
 }
 
@@ -110,7 +144,13 @@ pub(super) fn fchmodat(task: &mut Task, directory: Fd, path: UserStr, mode: u32)
     fchmodat2(task, directory, path, mode, AtFlags::empty())
 }
 
-pub(super) fn fchmodat2(task: &mut Task, directory: Fd, path: UserStr, mode: u32, flags: AtFlags) -> Result<()> {
+pub(super) fn fchmodat2(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    mode: u32,
+    flags: AtFlags,
+) -> Result<()> {
     locate(task, directory, path, only(flags, LOCATING)?)?.set_mode(task.credentials(), mode)
 }
 
@@ -128,16 +168,27 @@ pub(super) fn lchown(task: &mut Task, path: UserStr, uid: u32, gid: u32) -> Resu
 }
 
 pub(super) fn fchown(task: &mut Task, fd: Fd, uid: u32, gid: u32) -> Result<()> {
-    task.file(fd)?.location().set_owner(task.credentials(), new_id(uid), new_id(gid))
+    task.file(fd)?
+        .location()
+        .set_owner(task.credentials(), new_id(uid), new_id(gid))
 }
 
-pub(super) fn fchownat(task: &mut Task, directory: Fd, path: UserStr, uid: u32, gid: u32, flags: AtFlags) -> Result<()> {
+pub(super) fn fchownat(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    uid: u32,
+    gid: u32,
+    flags: AtFlags,
+) -> Result<()> {
     let location = locate(task, directory, path, only(flags, LOCATING)?)?;
     location.set_owner(task.credentials(), new_id(uid), new_id(gid))
 }
 
 pub(super) fn utime(task: &mut Task, path: UserStr, times: UserPtr<[i64; 2]>) -> Result<()> {
-    let times = times.read_optional()?.map(|times| times.map(|sec| Timespec { sec, nsec: 0 }));
+    let times = times
+        .read_optional()?
+        .map(|times| times.map(|sec| Timespec { sec, nsec: 0 }));
     set_times(task, Fd::CWD, path, times, AtFlags::empty())
 }
 
@@ -145,18 +196,38 @@ pub(super) fn utimes(task: &mut Task, path: UserStr, times: UserPtr<[Timeval; 2]
     futimesat(task, Fd::CWD, path, times)
 }
 
-pub(super) fn futimesat(task: &mut Task, directory: Fd, path: UserStr, times: UserPtr<[Timeval; 2]>) -> Result<()> {
+pub(super) fn futimesat(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    times: UserPtr<[Timeval; 2]>,
+) -> Result<()> {
     // No multiple of 1000 is `UTIME_NOW` or `UTIME_OMIT`.
-    let widen = |time: Timeval| Timespec { sec: time.sec, nsec: time.usec.saturating_mul(1000) };
+    let widen = |time: Timeval| Timespec {
+        sec: time.sec,
+        nsec: time.usec.saturating_mul(1000),
+    };
     let times = times.read_optional()?.map(|times| times.map(widen));
     set_times(task, directory, path, times, AtFlags::empty())
 }
 
-pub(super) fn utimensat(task: &mut Task, directory: Fd, path: UserStr, times: UserPtr<[Timespec; 2]>, flags: AtFlags) -> Result<()> {
+pub(super) fn utimensat(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    times: UserPtr<[Timespec; 2]>,
+    flags: AtFlags,
+) -> Result<()> {
     set_times(task, directory, path, times.read_optional()?, flags)
 }
 
-fn set_times(task: &Task, directory: Fd, path: UserStr, times: Option<[Timespec; 2]>, flags: AtFlags) -> Result<()> {
+fn set_times(
+    task: &Task,
+    directory: Fd,
+    path: UserStr,
+    times: Option<[Timespec; 2]>,
+    flags: AtFlags,
+) -> Result<()> {
     let decode = |time: Timespec| match u32::try_from(time.nsec) {
         Ok(UTIME_NOW) => Ok(NewTime::Now),
         Ok(UTIME_OMIT) => Ok(NewTime::Keep),

@@ -1,0 +1,153 @@
+//! Calls that make and close descriptors.
+
+use fs::EventFd;
+use linux_abi::fs::{Fd, NAME_MAX, OpenFlags, Seals};
+use linux_abi::general::{
+    CLONE_FILES, CLONE_FS, CLONE_SYSVSEM, EFD_SEMAPHORE, MFD_ALLOW_SEALING, MFD_CLOEXEC, MFD_EXEC,
+    MFD_NOEXEC_SEAL,
+};
+use linux_abi::task::Resource;
+use linux_abi::{Errno, Result};
+use mm::{UserPtr, UserStr};
+use task::Task;
+
+use super::only;
+use super::path::with_path;
+
+const CLOSE_RANGE_UNSHARE: u32 = 2;
+const CLOSE_RANGE_CLOEXEC: u32 = 4;
+
+/// The flags that most calls that make a descriptor take.
+pub(super) const CREATION: OpenFlags = OpenFlags::CLOEXEC.union(OpenFlags::NONBLOCK);
+
+pub(super) fn open(task: &mut Task, path: UserStr, flags: OpenFlags, mode: u32) -> Result<Fd> {
+    openat(task, Fd::CWD, path, flags, mode)
+}
+
+pub(super) fn creat(task: &mut Task, path: UserStr, mode: u32) -> Result<Fd> {
+    open(
+        task,
+        path,
+        OpenFlags::CREAT | OpenFlags::WRONLY | OpenFlags::TRUNC,
+        mode,
+    )
+}
+
+pub(super) fn openat(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    flags: OpenFlags,
+    mode: u32,
+) -> Result<Fd> {
+    // A task that has no descriptor left mustn't make or empty the file.
+    if flags.intersects(OpenFlags::CREAT | OpenFlags::TRUNC) {
+        task.files().check_room(task.limit(Resource::OpenFiles))?;
+    }
+    let file = with_path(task, directory, path, |path| {
+        fs::open(task, path, flags, mode)
+    })?;
+    task.install(file, flags.contains(OpenFlags::CLOEXEC))
+}
+
+pub(super) fn close(task: &mut Task, fd: Fd) -> Result<()> {
+    task.files().close(fd)
+}
+
+pub(super) fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result<()> {
+    if first > last || flags & !(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC) != 0 {
+        return Err(Errno::EINVAL);
+    }
+    if flags & CLOSE_RANGE_UNSHARE != 0 {
+        task.unshare_files()?;
+    }
+    let range = first as usize..=last as usize;
+    match flags & CLOSE_RANGE_CLOEXEC {
+        0 => task.files().close_range(range),
+        _ => task.files().set_range_close_on_exec(range),
+    }
+    Ok(())
+}
+
+pub(super) fn unshare(task: &mut Task, flags: usize) -> Result<()> {
+    // There are no semaphores, so there are no adjustments to stop sharing.
+    if flags & !((CLONE_FILES | CLONE_FS | CLONE_SYSVSEM) as usize) != 0 {
+        return Err(Errno::EPERM);
+    }
+    if flags & CLONE_FILES as usize != 0 {
+        task.unshare_files()?;
+    }
+    if flags & CLONE_FS as usize != 0 {
+        task.unshare_context();
+    }
+    Ok(())
+}
+
+pub(super) fn dup(task: &mut Task, fd: Fd) -> Result<Fd> {
+    task.install(task.files().get_any(fd)?, false)
+}
+
+pub(super) fn dup2(task: &mut Task, old: Fd, new: Fd) -> Result<Fd> {
+    if old == new {
+        return task.files().get_any(old).and(Ok(new));
+    }
+    dup3(task, old, new, OpenFlags::empty())
+}
+
+pub(super) fn dup3(task: &mut Task, old: Fd, new: Fd, flags: OpenFlags) -> Result<Fd> {
+    if old == new {
+        return Err(Errno::EINVAL);
+    }
+    let close_on_exec = !only(flags, OpenFlags::CLOEXEC)?.is_empty();
+    task.files()
+        .duplicate(old, new, close_on_exec, task.limit(Resource::OpenFiles))?;
+    Ok(new)
+}
+
+pub(super) fn pipe(task: &mut Task, out: UserPtr<[Fd; 2]>) -> Result<()> {
+    pipe2(task, out, OpenFlags::empty())
+}
+
+pub(super) fn pipe2(task: &mut Task, out: UserPtr<[Fd; 2]>, flags: OpenFlags) -> Result<()> {
+    let ends = fs::pipe(
+        task.credentials(),
+        only(flags, CREATION | OpenFlags::DIRECT)?,
+    );
+    let fds = ends.map(|end| task.install(end, flags.contains(OpenFlags::CLOEXEC)));
+    let report = || out.write(&[fds[0]?, fds[1]?]);
+    report().inspect_err(|_| {
+        for fd in fds.into_iter().flatten() {
+            // Another thread may have closed it already.
+            let _ = task.files().close(fd);
+        }
+    })
+}
+
+pub(super) fn eventfd(task: &mut Task, count: u32) -> Result<Fd> {
+    eventfd2(task, count, 0)
+}
+
+pub(super) fn eventfd2(task: &mut Task, count: u32, flags: u32) -> Result<Fd> {
+    let open = only(
+        OpenFlags::from_bits_retain(flags & !EFD_SEMAPHORE),
+        CREATION,
+    )?;
+    let file = EventFd::create(count.into(), flags & EFD_SEMAPHORE != 0, open);
+    task.install(file, open.contains(OpenFlags::CLOEXEC))
+}
+
+pub(super) fn memfd_create(task: &mut Task, name: UserStr, flags: u32) -> Result<Fd> {
+    let (mode, seals) = match flags & !(MFD_CLOEXEC | MFD_ALLOW_SEALING) {
+        MFD_NOEXEC_SEAL => (0o666, Seals::EXEC),
+        0 | MFD_EXEC if flags & MFD_ALLOW_SEALING != 0 => (0o777, Seals::empty()),
+        0 | MFD_EXEC => (0o777, Seals::SEAL),
+        _ => return Err(Errno::EINVAL),
+    };
+    let mut text = [0; NAME_MAX + 1 - "memfd:".len()];
+    let len = name.read_into(&mut text)?;
+    if len == text.len() {
+        return Err(Errno::EINVAL);
+    }
+    let file = fs::memfd(task.credentials(), &text[..len], mode, seals);
+    task.install(file, flags & MFD_CLOEXEC != 0)
+}
