@@ -7,13 +7,15 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
 use hypercall::layout::{BLOCK_SIZE, FRAME_SIZE};
-use rustix::io::{Errno, Result};
+use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous};
 use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
 
 use crate::error::{checked, describe};
 use crate::process::backing::{Tmpfs, memfd};
 use crate::process::{confine, watchdog};
+
+type Result<T, E = Errno> = std::result::Result<T, E>;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 

@@ -53,10 +53,6 @@ impl Memory {
         })
     }
 
-    pub fn file(&self) -> &File {
-        &self.file
-    }
-
     pub fn guest(&self) -> &GuestMemoryMmap {
         &self.mapping
     }

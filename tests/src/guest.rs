@@ -142,6 +142,7 @@ pub fn busybox() -> PathBuf {
 
 /// Builds every guest program.
 pub fn build_all() {
+    crate::hostile_kernel();
     for file in CFile::all() {
         for &libc in &file.libcs {
             c(&file.name, libc);
@@ -157,7 +158,12 @@ pub fn build_all() {
     }
 }
 
-fn cached(name: &str, inputs: &[PathBuf], flags: &[&str], build: impl FnOnce(&Path)) -> PathBuf {
+pub(crate) fn cached(
+    name: &str,
+    inputs: &[PathBuf],
+    flags: &[&str],
+    build: impl FnOnce(&Path),
+) -> PathBuf {
     let mut hasher = DefaultHasher::new();
     flags.hash(&mut hasher);
     for input in inputs {

@@ -5,6 +5,7 @@
 
 mod footprint;
 pub mod guest;
+mod hostile;
 mod run;
 pub mod source;
 
@@ -20,6 +21,7 @@ use tempfile::TempDir;
 
 pub use footprint::Footprint;
 pub use guest::Libc;
+pub use hostile::hostile_kernel;
 pub use run::{Gate, Outcome, Run, Running};
 
 /// The top of the source tree: `PARACELL_TREE`, or where it was when this was compiled.

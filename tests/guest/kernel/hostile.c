@@ -1,0 +1,182 @@
+// A guest kernel that misbehaves to order. The cell's arguments name what it does, followed by
+// decimal numbers. If it survives, it reports an exit code as a real kernel would.
+//
+// The contract's addresses and numbers come from the test, as -D options.
+
+#include <asm/unistd.h>
+#include <linux/mman.h>
+#include <stdint.h>
+
+#define AT(physical) ((void *)(DIRECT_MAP + (physical)))
+#define PAGE 4096L
+#define VSYSCALL_TIME 0xffffffffff600400
+// Frames for rings and buffers, and beyond them, frames to waste.
+#define RINGS FRAMES
+#define WASTE (FRAMES + (1L << 30))
+
+struct queue_registers {
+    uint64_t descriptors, driver_area, device_area;
+    uint32_t size;
+} __attribute__((aligned(64)));
+
+struct descriptor {
+    uint64_t address;
+    uint32_t len;
+    uint16_t flags, next;
+};
+
+__asm__(".text\n.globl _start\n_start: movabs $(" STACK_TOP "), %rsp; call boot\n"
+        ".org _start + 16\njmp on_signal\n");
+
+static long call(long number, long a, long b, long c, long d, long e, long f) {
+    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+    return number;
+}
+
+static void stop(long status) { call(__NR_exit, status, 0, 0, 0, 0, 0); }
+
+// Sleeps for this many seconds, or for ever if it is negative.
+static void rest(long seconds) {
+    long timeout[2] = {seconds, 0};
+    call(__NR_futex, (long)AT(BELLS), 0, 0, seconds < 0 ? 0 : (long)timeout, 0, 0);
+}
+
+static long ring_of(int stream) { return RINGS + stream * 4 * PAGE; }
+
+// Offers `count` requests, all for the one descriptor, on a queue of this size at this place.
+static void offer(int stream, long size, long table, struct descriptor request, long count) {
+    long ring = ring_of(stream);
+    *(struct descriptor *)AT(ring) = request;
+    ((volatile uint16_t *)AT(ring + PAGE))[1] = count;
+    volatile struct queue_registers *registers = (struct queue_registers *)AT(DEVICES) + stream;
+    registers->descriptors = table;
+    registers->driver_area = ring + PAGE;
+    registers->device_area = ring + 2 * PAGE;
+    registers->size = size;
+    volatile uint32_t *doorbell = AT(BELLS + 64 * (1 + stream));
+    *doorbell = 1;
+    call(__NR_futex, (long)doorbell, 1, 1, 0, 0, 0);
+}
+
+static void send(int stream, const char *bytes, unsigned len) {
+    long buffer = ring_of(stream) + 3 * PAGE;
+    for (unsigned i = 0; i < len; i++)
+        ((volatile char *)AT(buffer))[i] = bytes[i];
+    offer(stream, 8, ring_of(stream), (struct descriptor){buffer, len, 0, 0}, 1);
+}
+
+static void finish(long code) {
+    char exited[16] = {0, code};
+    send(REPORTS, exited, sizeof exited);
+    stop(1);
+}
+
+void on_signal(int signal) { finish(100 + signal); }
+
+// Starts a carrier that sleeps. It shares this stack, and so must not touch it.
+static long add_carrier(void) {
+    static int pidfd, word;
+    long result = __NR_clone;
+    __asm__ volatile("syscall; test %%rax, %%rax; jnz 2f\n"
+                     "1: mov %[futex], %%eax; mov %[word], %%rdi; xor %%edx, %%edx\n"
+                     "xor %%r10d, %%r10d; syscall; jmp 1b\n2:"
+                     : "+a"(result)
+                     : "D"(CLONE_SPACE), "S"(0L), "d"(&pidfd), [word] "b"(&word),
+                       [futex] "i"(__NR_futex)
+                     : "rcx", "r11", "memory");
+    return result;
+}
+
+// Binds memory until the host refuses or `limit` bytes are bound.
+static void waste_memory(long limit) {
+    for (long done = 0; done < limit; done += PAGE)
+        if (call(__NR_madvise, (long)AT(WASTE + done), PAGE, MADV_POPULATE_WRITE, 0, 0, 0))
+            return;
+}
+
+// Makes the host build `bytes` of page tables, which map only its page of zeros.
+static void waste_tables(long bytes) {
+    long start = 1L << 32, len = bytes / PAGE << 21;
+    call(__NR_mmap, start, len, PROT_READ, MAP_SHARED | MAP_FIXED, ZERO_FD, 0);
+    for (long offset = 0; offset < len; offset += 1 << 21)
+        (void)*(volatile char *)(start + offset);
+}
+
+static const char *cursor = AT(BOOT_CONFIG);
+
+// The next string of the encoded configuration. All are short, so a length is one byte.
+static const char *next_string(void) {
+    const char *string = cursor;
+    cursor += 1 + *cursor;
+    return string;
+}
+
+static int is(const char *string, const char *word) {
+    int i = 0;
+    while (i < string[0] && string[1 + i] == word[i])
+        i++;
+    return i == string[0] && !word[i];
+}
+
+void boot(void) {
+    next_string();
+    int count = *cursor++ - 2;
+    next_string();
+    const char *what = next_string();
+    unsigned long n[8] = {0};
+    for (int i = 0; i < count; i++) {
+        const char *digits = next_string();
+        for (int j = 1; j <= digits[0]; j++)
+            n[i] = n[i] * 10 + (digits[j] - '0');
+    }
+
+    if (is(what, "call")) {
+        call(n[0], n[1], n[2], n[3], n[4], n[5], n[6]);
+    } else if (is(what, "errno")) {
+        finish(-call(n[0], n[1], n[2], n[3], n[4], n[5], n[6]));
+    } else if (is(what, "int80")) {
+        __asm__ volatile("int $0x80" : "+a"(n[0]) : "b"(0) : "memory");
+    } else if (is(what, "vsyscall")) {
+        ((long (*)(long))VSYSCALL_TIME)(0);
+    } else if (is(what, "store")) {
+        *(volatile char *)n[0] = 0;
+    } else if (is(what, "idle")) {
+        for (unsigned long i = 0; i < n[0]; i++)
+            add_carrier();
+        send(STDOUT, "ready\n", 6);
+        rest(-1);
+    } else if (is(what, "clone")) {
+        // It stops by itself, in case the monitor doesn't stop it.
+        long result = 0;
+        for (unsigned long i = 0; i < n[0] && result >= 0; i++)
+            result = add_carrier();
+        finish(result < 0 ? -result : 0);
+    } else if (is(what, "memory") || is(what, "tables")) {
+        rest(n[0]);
+        (is(what, "memory") ? waste_memory : waste_tables)(n[1]);
+        send(STDOUT, "ready\n", 6);
+        rest(-1);
+    } else if (is(what, "queue")) {
+        offer(n[0], n[1], n[2] ? n[2] : ring_of(n[0]), (struct descriptor){n[3], n[4], n[5], 0}, n[6]);
+        rest(-1);
+    } else if (is(what, "hole")) {
+        // The monitor's first look at the table needs a frame, and none is left.
+        offer(STDOUT, 0, 0, (struct descriptor){0}, 0);
+        waste_memory(n[0]);
+        offer(STDOUT, 8, WASTE + n[0], (struct descriptor){0}, 1);
+        rest(-1);
+    } else if (is(what, "panic")) {
+        volatile char *text = AT(PANIC_TEXT);
+        for (int i = 0; i < 9; i++)
+            text[i] = "\033[2Jx\ny\377z"[i];
+        *(volatile uint32_t *)AT(PANIC_LEN) = n[0];
+        stop(1);
+    } else {
+        stop(n[0]);
+    }
+    finish(0);
+}

@@ -1,0 +1,43 @@
+//! Builds the guest kernel that the tests of the boundary boot.
+
+use std::mem::offset_of;
+use std::path::PathBuf;
+use std::process::Command;
+
+use hypercall::device::Stream;
+use hypercall::shared::Status;
+use hypercall::{layout, process};
+
+use crate::guest::{cached, tool_output};
+use crate::source;
+
+/// An image for `--kernel` that misbehaves as the cell's arguments tell it to.
+pub fn hostile_kernel() -> PathBuf {
+    let constants = [
+        ("DIRECT_MAP", layout::DIRECT_MAP),
+        ("BOOT_CONFIG", layout::BOOT_CONFIG.start),
+        ("BELLS", layout::BELLS),
+        ("DEVICES", layout::DEVICES),
+        ("FRAMES", layout::FRAMES.start),
+        ("PANIC_LEN", layout::STATUS + offset_of!(Status, panic_len)),
+        (
+            "PANIC_TEXT",
+            layout::STATUS + offset_of!(Status, panic_text),
+        ),
+        ("STDOUT", Stream::Stdout as usize),
+        ("REPORTS", Stream::Reports as usize),
+        ("ZERO_FD", process::ZERO_FD as usize),
+        ("CLONE_SPACE", process::CLONE_SPACE),
+    ];
+    let constants = constants.map(|(name, value)| format!("-D{name}={value:#x}L"));
+    let stack = layout::DIRECT_MAP + layout::STACKS.start + layout::STACK_SIZE;
+    let stack = format!("-DSTACK_TOP=\"{stack:#x}\"");
+    let mut flags = vec!["-O1", "-Wall", "-Werror", "-ffreestanding", "-nostdlib"];
+    flags.extend(["-fPIE", "-static-pie", "-fno-stack-protector", &stack]);
+    flags.extend(constants.iter().map(String::as_str));
+    let inputs = [source::root().join("kernel/hostile.c")];
+    cached("kernel/hostile", &inputs, &flags, |output| {
+        let mut gcc = Command::new("gcc");
+        tool_output(gcc.args(&inputs).args(&flags).arg("-o").arg(output));
+    })
+}

@@ -1,0 +1,336 @@
+//! The boundary between a cell and its host, tried with a guest kernel that misbehaves.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use hypercall::device::Stream;
+use hypercall::layout::{DIRECT_MAP, FRAMES, IMAGE, MEMORY_SIZE, USER, memory_slack};
+use hypercall::process::{CLONE_CARRIER, CLONE_SPACE, HostCall, carrier_slack};
+use paracell_tests::{Outcome, Run, Running, guest, hostile_kernel};
+
+const MIB: usize = 1 << 20;
+const BACKINGS: [&str; 2] = ["auto", "memfd"];
+/// Memory that the test kernel doesn't use.
+const SPARE: usize = DIRECT_MAP + FRAMES.start + MIB;
+const MINUS_ONE: usize = usize::MAX;
+
+/// A cell whose kernel does `what`. Its program is attached as descriptor 4.
+fn hostile(what: &str, numbers: &[usize]) -> Run {
+    Run::cell(guest::busybox())
+        .options(["-q", "--kernel"])
+        .options([hostile_kernel()])
+        .args([what])
+        .args(numbers.iter().map(usize::to_string))
+}
+
+fn call(what: &str, call: HostCall, args: &[usize]) -> Outcome {
+    hostile(what, &[&[call as usize], args].concat()).output()
+}
+
+#[track_caller]
+fn assert_ends(outcome: Outcome, status: i32, cause: &str) {
+    let one_line = outcome.stderr.lines().count() == 1;
+    assert!(one_line && outcome.stderr.contains(cause), "{outcome}");
+    outcome.expect_status(status);
+}
+
+#[track_caller]
+fn assert_denied(outcome: Outcome) {
+    assert_ends(outcome, 125, "host call outside the allow-list");
+}
+
+fn idle_cell(more_carriers: usize, backing: &str) -> Running {
+    let run = hostile("idle", &[more_carriers]).options(["--backing", backing]);
+    let mut cell = run.piped().spawn();
+    assert_eq!(cell.read_line(), "ready");
+    cell
+}
+
+fn carriers(cell: &Running) -> Vec<String> {
+    let children = proc_file(cell.pid(), &format!("task/{}/children", cell.pid()));
+    children.split_whitespace().map(String::from).collect()
+}
+
+fn proc_file(pid: impl std::fmt::Display, name: &str) -> String {
+    fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default()
+}
+
+#[track_caller]
+fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "never: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[test]
+fn every_call_outside_the_list_kills() {
+    // Hosts since 6.14 hide these two from seccomp. They fail unless a uprobe made them.
+    const UPROBES: [usize; 2] = [335, 336];
+    const X32: usize = 0x4000_0000;
+    let allowed = HostCall::ALL.map(|call| call as usize);
+    let others = (0..=470).filter(|it| !allowed.contains(it) && !UPROBES.contains(it));
+    for number in others.chain([1000, X32 | HostCall::SchedYield as usize]) {
+        assert_denied(hostile("call", &[number]).output());
+    }
+}
+
+#[test]
+fn the_32_bit_entry_kills() {
+    // There, the number of `sched_yield` means `getuid`. A host without that entry faults instead.
+    let outcome = hostile("int80", &[HostCall::SchedYield as usize]).output();
+    if outcome.status != 100 + 11 {
+        assert_denied(outcome);
+    }
+}
+
+#[test]
+fn the_vsyscall_page_traps() {
+    let emulated = proc_file("self", "maps").contains("[vsyscall]");
+    let signal = if emulated { 31 } else { 11 };
+    let outcome = hostile("vsyscall", &[]).output();
+    outcome.expect_status(100 + signal);
+}
+
+/// For each call with pinned arguments: some that succeed, and then values that must not.
+#[test]
+fn arguments_are_pinned() {
+    use HostCall::*;
+    type Changes = &'static [(usize, &'static [usize])];
+    let page = USER.start;
+    let cases: &[(HostCall, &[usize], Changes)] = &[
+        // Private, anonymous, not fixed, and growing down.
+        (
+            Mmap,
+            &[page, 4096, 3, 0x11],
+            &[(3, &[0x12, 0x31, 0x1, 0x111]), (2, &[8])],
+        ),
+        // MADV_REMOVE, MADV_DODUMP and MADV_COLLAPSE.
+        (Madvise, &[SPARE, 4096, 23], &[(2, &[9, 17, 25])]),
+        // FUTEX_REQUEUE, FUTEX_LOCK_PI, and a private wake.
+        (Futex, &[SPARE, 1, 1], &[(1, &[3, 6, 129])]),
+        (
+            Fallocate,
+            &[0, 3, 1 << 39, 4096],
+            &[(0, &[4]), (1, &[0, 1])],
+        ),
+        (Lseek, &[0, 0, 3], &[(0, &[4]), (2, &[0])]),
+        (Pread64, &[4, SPARE, 0], &[(0, &[0, 1, 2, 3])]),
+        (Close, &[4], &[(0, &[0, 1, 2, 3, 1 << 32 | 2])]),
+        // The last is a process's CPU clock.
+        (ClockGettime, &[1, SPARE], &[(0, &[2, 7, !0 << 3 | 2])]),
+        (
+            PkeyMprotect,
+            &[SPARE, 4096, 1, MINUS_ONE],
+            &[(3, &[0, 1]), (2, &[8])],
+        ),
+        // PR_GET_DUMPABLE and PR_SET_NAME.
+        (Prctl, &[59], &[(0, &[3, 15])]),
+        (
+            PidfdSendSignal,
+            &[99, 10],
+            &[(1, &[0, 9, 19]), (2, &[SPARE]), (3, &[4])],
+        ),
+    ];
+    for &(host_call, good, changes) in cases {
+        let errno = if host_call == PidfdSendSignal { 9 } else { 0 };
+        let outcome = call("errno", host_call, good);
+        outcome.expect_status(errno);
+        for &(index, values) in changes {
+            let mut args = good.to_vec();
+            args.resize(6, 0);
+            // A comparison of 32 bits would miss the first of these.
+            for value in [args[index] ^ 1 << 32].iter().chain(values) {
+                args[index] = *value;
+                assert_denied(call("call", host_call, &args));
+            }
+        }
+    }
+    // A plain fork, a new user namespace, a thread, and a child that isn't the monitor's.
+    let others = [17, CLONE_SPACE | 0x1000_0000, CLONE_CARRIER | 0x10800];
+    for flags in others.into_iter().chain([CLONE_SPACE & !0x8000]) {
+        assert_denied(call("call", Clone, &[flags, 0, SPARE]));
+    }
+}
+
+#[test]
+fn what_is_read_only_stays_so() {
+    const EACCES: i32 = 13;
+    for fd in [1, 4] {
+        let writable = [USER.start, 4096, 3, 0x11, fd];
+        call("errno", HostCall::Mmap, &writable).expect_status(EACCES);
+    }
+    let store = |address| hostile("store", &[address]).output();
+    store(SPARE).success();
+    store(DIRECT_MAP + IMAGE.start).expect_status(100 + 11);
+}
+
+#[test]
+fn a_carrier_inherits_nothing() {
+    for backing in BACKINGS {
+        let cell = idle_cell(0, backing);
+        let pid = &carriers(&cell)[0];
+        let maps = proc_file(pid, "maps");
+        let foreign = maps.lines().filter(|line| {
+            let start = usize::from_str_radix(line.split('-').next().unwrap(), 16).unwrap();
+            let shared = line.split(' ').nth(1).unwrap().ends_with('s');
+            let direct = shared && (DIRECT_MAP..DIRECT_MAP + MEMORY_SIZE).contains(&start);
+            !direct && !line.contains("memfd:paracell") && !line.contains("[vsyscall]")
+        });
+        assert_eq!(foreign.count(), 0, "{maps}");
+        assert_eq!(fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(), 5);
+        let status = proc_file(pid, "status");
+        for field in [
+            "CapPrm:\t0000000000000000",
+            "SigBlk:\t0000000000000000",
+            "NoNewPrivs:\t1",
+            "Seccomp:\t2",
+            &format!("NSsid:\t{pid}"),
+        ] {
+            assert!(status.contains(field), "no {field} in {status}");
+        }
+    }
+}
+
+#[test]
+fn killing_the_monitor_leaves_nothing() {
+    for backing in BACKINGS {
+        let mounts = proc_file("self", "mountinfo");
+        let mut cell = idle_cell(5, backing);
+        let carriers = carriers(&cell);
+        assert_eq!(carriers.len(), 6);
+        let memory = fs::metadata(format!("/proc/{}/fd/0", carriers[0])).unwrap();
+        let names = std::os::unix::fs::MetadataExt::nlink(&memory);
+        assert_eq!(names, 0, "guest memory has a name");
+        cell.child.kill().unwrap();
+        // Reaping orphans is up to the machine's init.
+        let alive = |pid| proc_file(pid, "status").contains("VmSize");
+        eventually("the carriers die", || !carriers.iter().any(alive));
+        assert_eq!(proc_file("self", "mountinfo"), mounts);
+    }
+}
+
+#[test]
+fn the_death_of_one_carrier_ends_the_cell() {
+    let cell = idle_cell(2, "auto");
+    let carriers = carriers(&cell);
+    let pid = rustix::process::Pid::from_raw(carriers[1].parse().unwrap()).unwrap();
+    rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
+    assert_ends(cell.wait(), 137, "the host killed the cell");
+    assert!(carriers.iter().all(|pid| proc_file(pid, "stat").is_empty()));
+}
+
+#[test]
+fn carriers_are_counted() {
+    const EAGAIN: i32 = 11;
+    let more = carrier_slack(1) as usize;
+    let clone = |count| hostile("clone", &[count]).options(["--pids-limit=1"]);
+    clone(more).output().success();
+    clone(more + 1).output().expect_status(EAGAIN);
+}
+
+#[test]
+fn memory_is_capped() {
+    let cap = 8 * MIB + memory_slack(8 * MIB as u64) as usize;
+    let waste = |what, rest, backing| {
+        hostile(what, &[rest, 2 * cap]).options(["-m8m", "--backing", backing])
+    };
+    // After a second's rest, the watchdog has stopped looking, and must be woken.
+    for rest in [0, 1] {
+        let outcome = waste("memory", rest, "memfd").output();
+        assert_ends(outcome, 137, "its memory outgrew");
+        let outcome = waste("tables", rest, "auto").output();
+        assert_ends(outcome, 137, "its page tables outgrew");
+    }
+    if has_tmpfs() {
+        let mut cell = waste("memory", 0, "tmpfs").piped().spawn();
+        assert_eq!(cell.read_line(), "ready");
+        assert_eq!(cell.footprint().memory_bytes, cap as u64);
+    }
+}
+
+#[test]
+fn the_monitor_survives_a_hole_in_a_full_tmpfs() {
+    if has_tmpfs() {
+        let run = hostile("hole", &[256 * MIB]).options(["-m8m", "--backing=tmpfs"]);
+        assert_ends(run.output(), 125, "broke its Stdout queue");
+    }
+}
+
+fn has_tmpfs() -> bool {
+    let run = hostile("call", &[HostCall::SchedYield as usize]);
+    let outcome = run.options(["--backing=tmpfs"]).output();
+    let denied = outcome.stderr.contains("private tmpfs");
+    if denied {
+        let text = "SKIPPED in part: this host denies user namespaces\n";
+        _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
+    }
+    !denied
+}
+
+#[test]
+fn malformed_queues_end_the_cell() {
+    let (buffer, end) = (FRAMES.start + MIB, MEMORY_SIZE);
+    for (stream, flags) in [(Stream::Stdin, 2), (Stream::Stdout, 0), (Stream::Stderr, 0)] {
+        // The queue's size and table; the buffer's address, length and flags; how many requests.
+        for fields in [
+            [3, 0, buffer, 1, flags, 1],
+            [512, 0, buffer, 1, flags, 1],
+            [0x1_0008, 0, buffer, 1, flags, 1],
+            [8, buffer + 1, buffer, 1, flags, 1],
+            [8, end - 16, buffer, 1, flags, 1],
+            [8, MINUS_ONE - 15, buffer, 1, flags, 1],
+            [8, 0, end, 1, flags, 1],
+            [8, 0, end - 1, 2, flags, 1],
+            [8, 0, MINUS_ONE, 2, flags, 1],
+            [8, 0, buffer, 0, flags, 1],
+            [8, 0, buffer, 1, flags ^ 2, 1],
+            [8, 0, buffer, 1, flags | 1, 1],
+            [8, 0, buffer, 1, flags | 4, 1],
+            [8, 0, buffer, 1, flags, 9],
+        ] {
+            let outcome = hostile("queue", &[&[stream as usize], &fields[..]].concat()).output();
+            assert_eq!(outcome.stdout, "");
+            assert_ends(outcome, 125, &format!("broke its {stream:?} queue"));
+        }
+    }
+}
+
+#[test]
+fn a_kernel_that_just_stops_is_a_failure() {
+    for status in [0, 1, 200] {
+        assert_ends(hostile("stop", &[status]).output(), 125, "did not say why");
+    }
+}
+
+#[test]
+fn a_panic_is_printed_as_text() {
+    let text = r"panicked: \u{1b}[2Jx\ny\xffz";
+    for len in [9, u32::MAX as usize] {
+        assert_ends(hostile("panic", &[len]).output(), 125, text);
+    }
+}
+
+#[test]
+fn the_timeout_needs_no_help_from_the_kernel() {
+    let run = hostile("idle", &[2]).options(["--timeout=100ms"]);
+    assert_ends(run.output(), 124, "timed out after 100ms");
+}
+
+#[test]
+fn an_idle_cell_wakes_nobody() {
+    let cell = idle_cell(2, "memfd");
+    let switches = || -> Vec<String> {
+        let threads = fs::read_dir(format!("/proc/{}/task", cell.pid())).unwrap();
+        let statuses = threads.map(|it| fs::read_to_string(it.unwrap().path().join("status")));
+        let statuses = statuses.collect::<Result<String, _>>().unwrap();
+        let counts = statuses.lines().filter(|line| line.contains("ctxt"));
+        counts.map(String::from).collect()
+    };
+    eventually("two seconds pass without a wake-up", || {
+        let before = switches();
+        std::thread::sleep(Duration::from_secs(2));
+        switches() == before
+    });
+}
