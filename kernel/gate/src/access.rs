@@ -130,7 +130,9 @@ impl Outcome {
 /// Where to go on after a fault at `ip`, if that is in one of these routines.
 pub(crate) fn recovery(ip: usize) -> Option<usize> {
     let failed = paracell_access_failed as *const () as usize;
-    (paracell_access_copy as *const () as usize..failed).contains(&ip).then_some(failed)
+    (paracell_access_copy as *const () as usize..failed)
+        .contains(&ip)
+        .then_some(failed)
 }
 
 /// Copies `len` bytes. After a fault, any part of them may have been copied.
@@ -140,7 +142,9 @@ pub(crate) fn recovery(ip: usize) -> Option<usize> {
 #[inline(always)]
 pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> Result<(), Fault> {
     // SAFETY: the caller's promise.
-    unsafe { paracell_access_copy(to, from, len) }.result().map(drop)
+    unsafe { paracell_access_copy(to, from, len) }
+        .result()
+        .map(drop)
 }
 
 /// Copies a string of at most `len` bytes, and returns its length. It may copy bytes after the
@@ -161,7 +165,9 @@ pub unsafe fn copy_string(to: *mut u8, from: *const u8, len: usize) -> Result<us
 #[inline]
 pub unsafe fn load(word: *const u32) -> Result<u32, Fault> {
     // SAFETY: the caller's promise.
-    unsafe { paracell_access_load(word) }.result().map(|value| value as u32)
+    unsafe { paracell_access_load(word) }
+        .result()
+        .map(|value| value as u32)
 }
 
 /// Atomically replaces `old` with `new`, and returns what was there.
@@ -171,7 +177,9 @@ pub unsafe fn load(word: *const u32) -> Result<u32, Fault> {
 #[inline]
 pub unsafe fn compare_exchange(word: *mut u32, old: u32, new: u32) -> Result<u32, Fault> {
     // SAFETY: the caller's promise.
-    unsafe { paracell_access_exchange(word, old, new) }.result().map(|value| value as u32)
+    unsafe { paracell_access_exchange(word, old, new) }
+        .result()
+        .map(|value| value as u32)
 }
 
 #[cfg(test)]

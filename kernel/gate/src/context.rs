@@ -82,7 +82,10 @@ impl UserContext {
             },
             site: 0,
             resume: 0,
-            unloaded: Some(Box::new(Unloaded { fs_base: 0, fpu: None })),
+            unloaded: Some(Box::new(Unloaded {
+                fs_base: 0,
+                fpu: None,
+            })),
         }
     }
 
@@ -96,7 +99,10 @@ impl UserContext {
                 Some(state)
             }
         };
-        let unloaded = Some(Box::new(Unloaded { fs_base: self.fs_base(), fpu }));
+        let unloaded = Some(Box::new(Unloaded {
+            fs_base: self.fs_base(),
+            fpu,
+        }));
         Self { unloaded, ..*self }
     }
 
@@ -151,7 +157,11 @@ impl UserContext {
     #[inline(always)]
     pub fn run(&mut self) -> Exit {
         self.ensure_loaded();
-        let target = if self.regs.rip == self.site { self.resume } else { self.regs.rip };
+        let target = if self.regs.rip == self.site {
+            self.resume
+        } else {
+            self.regs.rip
+        };
         match switch::run(self, target) {
             switch::GATED => Exit::Syscall,
             exit => {
@@ -179,7 +189,9 @@ impl UserContext {
 
     #[cold]
     fn load(&mut self) {
-        let Some(mut unloaded) = self.unloaded.take() else { return };
+        let Some(mut unloaded) = self.unloaded.take() else {
+            return;
+        };
         self.set_fs_base(unloaded.fs_base);
         if unloaded.fpu.as_mut().and_then(FpuState::restore).is_none() {
             fpu::reset();

@@ -98,11 +98,20 @@ impl Format {
                 leaf.ebx + leaf.eax
             }
         };
-        assert!(len as usize + 4 <= CAPACITY, "the FPU state takes {len} bytes");
+        assert!(
+            len as usize + 4 <= CAPACITY,
+            "the FPU state takes {len} bytes"
+        );
         let mut image = Image([0; CAPACITY]);
         image.store(X87_AND_SSE as u32);
-        let mxcsr_mask = Some(image.get(MXCSR_MASK)).filter(|&mask| mask != 0).unwrap_or(0xffbf);
-        Self { mxcsr_mask, features: features as u16, len: len as u16 }
+        let mxcsr_mask = Some(image.get(MXCSR_MASK))
+            .filter(|&mask| mask != 0)
+            .unwrap_or(0xffbf);
+        Self {
+            mxcsr_mask,
+            features: features as u16,
+            len: len as u16,
+        }
     }
 }
 
@@ -172,12 +181,20 @@ impl FpuState {
         {
             return None;
         }
-        let wanted = if extended { features & u32::from(format.features) } else { u32::MAX };
+        let wanted = if extended {
+            features & u32::from(format.features)
+        } else {
+            u32::MAX
+        };
         let present = present & u64::from(wanted);
         image.set(HEADER.start, [present, 0, 0, 0, 0, 0, 0, 0]);
         // SAFETY: the header has just been written, and MXCSR checked.
         unsafe { image.load() };
-        Some(if present & SSE == 0 { Xmm::default() } else { image.get(XMM.start) })
+        Some(if present & SSE == 0 {
+            Xmm::default()
+        } else {
+            image.get(XMM.start)
+        })
     }
 }
 

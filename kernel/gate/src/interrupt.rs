@@ -95,7 +95,10 @@ extern "C" fn handle<H: Host>(signal: u32, info: &HostInfo, host: &mut HostConte
             (host.regs.rip, host.regs.rax) = (landing as u64, signal.into());
         } else {
             let offset = ip - H::text().start;
-            panic!("host signal {signal} at text+{offset:#x}, for address {:#x}", info.address);
+            panic!(
+                "host signal {signal} at text+{offset:#x}, for address {:#x}",
+                info.address
+            );
         }
         return;
     }
@@ -103,7 +106,10 @@ extern "C" fn handle<H: Host>(signal: u32, info: &HostInfo, host: &mut HostConte
     // SAFETY: the carrier is inside `UserContext::run`, which lent the context to the area.
     let (context, kernel_sp) = unsafe { (&mut *(*area).context, (*area).kernel_sp) };
     if in_application {
-        context.regs = Registers { rflags: host.regs.rflags & !RF, ..host.regs };
+        context.regs = Registers {
+            rflags: host.regs.rflags & !RF,
+            ..host.regs
+        };
     }
     if signal == H::KICK {
         host.regs.rip = switch::paracell_gate_preempted as *const () as u64;
@@ -114,12 +120,26 @@ extern "C" fn handle<H: Host>(signal: u32, info: &HostInfo, host: &mut HostConte
         return;
     }
 
-    let &HostInfo { code, address, syscall, arch, .. } = info;
+    let &HostInfo {
+        code,
+        address,
+        syscall,
+        arch,
+        ..
+    } = info;
     let (vector, error) = (host.vector, host.error);
     // SAFETY: only this carrier uses its area. The host has just written the FPU frame, so the CPU
     // accepts it, and the landing drops this stack, on which nothing needs a destructor.
     unsafe {
-        (*area).trap = Trap { signal, code, address, syscall, arch, vector, error };
+        (*area).trap = Trap {
+            signal,
+            code,
+            address,
+            syscall,
+            arch,
+            vector,
+            error,
+        };
         let features = fpu::host_frame_features(host.fpu);
         asm!(
             "xrstor64 [{frame}]",

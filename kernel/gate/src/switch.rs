@@ -215,7 +215,11 @@ unsafe extern "C" {
 
 /// The address of the syscall gate.
 pub(crate) fn entry(keys: bool) -> usize {
-    let entry = if keys { paracell_gate_enter_keyed } else { paracell_gate_enter };
+    let entry = if keys {
+        paracell_gate_enter_keyed
+    } else {
+        paracell_gate_enter
+    };
     entry as *const () as usize
 }
 

@@ -38,12 +38,16 @@ pub struct RawLock {
 impl RawLock {
     #[inline]
     fn try_exclusive(&self) -> bool {
-        self.state.compare_exchange(0, EXCLUSIVE, Acquire, Relaxed).is_ok()
+        self.state
+            .compare_exchange(0, EXCLUSIVE, Acquire, Relaxed)
+            .is_ok()
     }
 
     #[inline]
     fn try_shared(&self) -> bool {
-        self.state.fetch_update(Acquire, Relaxed, |readers| readers.checked_add(1)).is_ok()
+        self.state
+            .fetch_update(Acquire, Relaxed, |readers| readers.checked_add(1))
+            .is_ok()
     }
 
     #[inline]
@@ -82,7 +86,10 @@ impl RawLock {
 
 // SAFETY: only a successful exchange of 0 for `EXCLUSIVE` takes the lock.
 unsafe impl lock_api::RawMutex for RawLock {
-    const INIT: Self = Self { state: AtomicU32::new(0), sleepers: AtomicU32::new(0) };
+    const INIT: Self = Self {
+        state: AtomicU32::new(0),
+        sleepers: AtomicU32::new(0),
+    };
     type GuardMarker = lock_api::GuardSend;
 
     #[inline]
@@ -160,14 +167,21 @@ impl<T> Default for Once<T> {
 impl<T> Once<T> {
     /// No value yet.
     pub const fn new() -> Self {
-        Self { made: AtomicBool::new(false), making: Lock::new(()), value: UnsafeCell::new(None) }
+        Self {
+            made: AtomicBool::new(false),
+            making: Lock::new(()),
+            value: UnsafeCell::new(None),
+        }
     }
 
     /// The value, if it has been made.
     #[inline]
     pub fn get(&self) -> Option<&T> {
         // SAFETY: once `made` is set, the value never changes.
-        self.made.load(Acquire).then(|| unsafe { &*self.value.get() })?.as_ref()
+        self.made
+            .load(Acquire)
+            .then(|| unsafe { &*self.value.get() })?
+            .as_ref()
     }
 
     /// The value, which `make` makes if need be.

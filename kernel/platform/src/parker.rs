@@ -117,16 +117,25 @@ impl Parker {
     /// The task's CPU time, in nanoseconds.
     pub fn cpu_time(&self) -> u64 {
         let ride = self.ride.lock();
-        ride.cpu_offset.wrapping_add(ride.carrier.map_or(0, Carrier::cpu_time))
+        ride.cpu_offset
+            .wrapping_add(ride.carrier.map_or(0, Carrier::cpu_time))
     }
 
     /// Waits for a token, or until `deadline`. Returns whether it took one.
     pub(crate) fn wait(&self, deadline: Option<u64>) -> bool {
         let left = deadline.map_or(u64::MAX, |end| end.saturating_sub(clock::monotonic()));
         if left > 0
-            && self.state.compare_exchange(RUNNING, SPINNING, SeqCst, SeqCst).is_ok()
-            && !spin::poll(self.patience.nanos().min(left), || self.state.load(Relaxed) == NOTIFIED)
-            && self.state.compare_exchange(SPINNING, ASLEEP, SeqCst, SeqCst).is_ok()
+            && self
+                .state
+                .compare_exchange(RUNNING, SPINNING, SeqCst, SeqCst)
+                .is_ok()
+            && !spin::poll(self.patience.nanos().min(left), || {
+                self.state.load(Relaxed) == NOTIFIED
+            })
+            && self
+                .state
+                .compare_exchange(SPINNING, ASLEEP, SeqCst, SeqCst)
+                .is_ok()
         {
             let start = clock::monotonic();
             let mut now = start;
@@ -171,5 +180,9 @@ pub fn park_uninterruptible(deadline: Option<u64>) -> Result<(), WaitError> {
         call::yield_now();
         deadline.is_none_or(|deadline| clock::monotonic() < deadline)
     });
-    if unparked { Ok(()) } else { Err(WaitError::TimedOut) }
+    if unparked {
+        Ok(())
+    } else {
+        Err(WaitError::TimedOut)
+    }
 }

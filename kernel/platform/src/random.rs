@@ -9,7 +9,11 @@ use crate::{Lock, boot_info};
 
 fn with<R>(draw: impl FnOnce(&mut ChaCha20Rng) -> R) -> R {
     static GENERATOR: Lock<Option<ChaCha20Rng>> = Lock::new(None);
-    draw(GENERATOR.lock().get_or_insert_with(|| ChaCha20Rng::from_seed(boot_info().seed)))
+    draw(
+        GENERATOR
+            .lock()
+            .get_or_insert_with(|| ChaCha20Rng::from_seed(boot_info().seed)),
+    )
 }
 
 /// Fills `bytes`.

@@ -68,7 +68,11 @@ impl Patience {
     /// Learns from a wait that ended in a sleep of `slept` nanoseconds.
     pub fn learn(&self, slept: u64) {
         let spun = self.nanos();
-        let next = if spun + slept < LONGEST.into() { 2 * (spun + slept) } else { spun / 2 };
+        let next = if spun + slept < LONGEST.into() {
+            2 * (spun + slept)
+        } else {
+            spun / 2
+        };
         self.0.store(next.min(LONGEST.into()) as u32, Relaxed);
     }
 }

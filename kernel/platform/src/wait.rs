@@ -27,7 +27,10 @@ pub struct WaitQueue {
 impl WaitQueue {
     /// A queue with no listeners.
     pub const fn new() -> Self {
-        Self { occupied: AtomicBool::new(false), listeners: Lock::new(SmallVec::new_const()) }
+        Self {
+            occupied: AtomicBool::new(false),
+            listeners: Lock::new(SmallVec::new_const()),
+        }
     }
 
     /// Tells every listener.
@@ -39,7 +42,10 @@ impl WaitQueue {
     }
 
     fn notify_all(&self, events: u32) {
-        self.listeners.lock().iter().for_each(|listener| listener.notify(events));
+        self.listeners
+            .lock()
+            .iter()
+            .for_each(|listener| listener.notify(events));
     }
 
     /// Adds a listener.
@@ -58,7 +64,9 @@ impl WaitQueue {
 
     fn remove(&self, address: *const ()) -> Option<Arc<dyn Listener>> {
         let mut listeners = self.listeners.lock();
-        let index = listeners.iter().rposition(|other| Arc::as_ptr(other).cast() == address)?;
+        let index = listeners
+            .iter()
+            .rposition(|other| Arc::as_ptr(other).cast() == address)?;
         self.occupied.store(listeners.len() > 1, Relaxed);
         Some(listeners.swap_remove(index))
     }

@@ -1,1 +1,71 @@
-//! The Pager: allocates frames, binds and unbinds them, and feeds the heap.
+//! The Pager: the frame allocator, which tells the host what it is doing.
+//!
+//! It *binds* frames in batches before they are used and *unbinds* them when they are free, so the
+//! host holds little more than what the cell uses. Memory is cut into blocks of 512 frames, and is
+//! handed out in two ways:
+//!
+//! - A [`FrameSet`] has a block to itself, and takes from it the frames at the offsets that it
+//!   wants. Neighbouring pages are then neighbouring frames, and one host mapping covers them all.
+//! - [`Frame`]s, [`Run`]s and the [`Heap`] share blocks, through a buddy allocator.
+//!
+//! Lock order: the heap, a per-CPU list, the buddy allocator, one block, then the spare list or the
+//! table.
+
+#![cfg_attr(not(test), no_std)]
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
+
+mod account;
+mod block;
+mod buddy;
+mod frame;
+mod heap;
+mod mask;
+mod set;
+mod spare;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use account::{Charge, Usage, is_tight, overdrawn, publish_counters, usage};
+pub use frame::{Frame, Run};
+pub use heap::Heap;
+pub use mask::Mask;
+pub use set::FrameSet;
+
+/// The frames in a block.
+pub const BLOCK_FRAMES: usize = hypercall::layout::BLOCK_SIZE / hypercall::layout::FRAME_SIZE;
+
+/// The service task has been told that there are spare frames, and hasn't seen them all go.
+static WATCHED: AtomicBool = AtomicBool::new(false);
+
+fn want_housekeeping() {
+    if !WATCHED.swap(true, SeqCst) {
+        platform::raise_interrupt();
+    }
+}
+
+/// For the service task: whether [`drain`] has anything to do. If not, an interrupt says when it has.
+pub fn holds_spare() -> bool {
+    WATCHED.store(false, SeqCst);
+    let any = spare::has_any();
+    WATCHED.fetch_or(any, SeqCst);
+    any
+}
+
+/// Unbinds all the frames that are bound but free. It is for when the cell is idle or short of memory.
+pub fn drain() {
+    frame::drain_lists();
+    spare::drain();
+}
+
+/// A number that changes whenever frames are freed, by which to tell that the cell is idle.
+pub fn activity() -> u64 {
+    spare::activity()
+}
+
+/// Readies the Pager. It must come before any allocation in a cell.
+pub fn init() {
+    account::init();
+}

@@ -49,7 +49,10 @@ pub unsafe fn start() {
     IN_CELL.store(true, Relaxed);
     memory::adopt_cell();
     let version = boot_info().version;
-    assert!(version == hypercall::VERSION, "the monitor has contract version {version}");
+    assert!(
+        version == hypercall::VERSION,
+        "the monitor has contract version {version}"
+    );
     // SAFETY: the caller's promise.
     unsafe { Carrier::start_first() };
 }

@@ -51,8 +51,15 @@ pub(super) unsafe fn host<const N: usize>(call: HostCall, args: [usize; N]) -> R
 /// Sleeps while `word` holds `value`, for `timeout` nanoseconds at most. It may return early.
 pub fn futex_wait(word: &AtomicU32, value: u32, timeout: Option<u64>) {
     let timeout = timeout.map(Timespec::from_nanos);
-    let timeout = timeout.as_ref().map_or(0, |timeout| core::ptr::from_ref(timeout) as usize);
-    let args = [word.as_ptr() as usize, FUTEX_WAIT as usize, value as usize, timeout];
+    let timeout = timeout
+        .as_ref()
+        .map_or(0, |timeout| core::ptr::from_ref(timeout) as usize);
+    let args = [
+        word.as_ptr() as usize,
+        FUTEX_WAIT as usize,
+        value as usize,
+        timeout,
+    ];
     // SAFETY: it only reads the word and the timeout.
     let _ = unsafe { raw(HostCall::Futex as usize, args) };
 }
@@ -69,7 +76,12 @@ pub fn futex_wake(word: &AtomicU32, count: u32) {
 pub fn clock(id: u32) -> u64 {
     let mut time = Timespec::default();
     // SAFETY: it writes only `time`.
-    let _ = unsafe { host(HostCall::ClockGettime, [id as usize, &raw mut time as usize]) };
+    let _ = unsafe {
+        host(
+            HostCall::ClockGettime,
+            [id as usize, &raw mut time as usize],
+        )
+    };
     time.to_nanos().unwrap_or(0)
 }
 

@@ -57,7 +57,10 @@ impl Carrier {
         let carrier = slots::stack_top(slot) as *mut Self;
         // SAFETY: the caller's promise.
         unsafe {
-            carrier.write(Self { slot, ..Self::default() });
+            carrier.write(Self {
+                slot,
+                ..Self::default()
+            });
             &*carrier
         }
     }
@@ -104,11 +107,22 @@ impl Carrier {
     /// A carrier's first step: it takes its gate area, and routes applications' syscalls here.
     pub(super) fn arm(&'static self) {
         let (area, text) = (slots::gate_area(self.slot), Process::text());
-        let stack = [area + Area::SIGNAL_STACK, 0, Area::SIZE - Area::SIGNAL_STACK];
-        let (option, on) = (PR_SET_SYSCALL_USER_DISPATCH as usize, PR_SYS_DISPATCH_ON as usize);
+        let stack = [
+            area + Area::SIGNAL_STACK,
+            0,
+            Area::SIZE - Area::SIGNAL_STACK,
+        ];
+        let (option, on) = (
+            PR_SET_SYSCALL_USER_DISPATCH as usize,
+            PR_SYS_DISPATCH_ON as usize,
+        );
         // SAFETY: the slot's area is this carrier's, and the monitor gives a key only if there are keys.
         unsafe {
-            Area::install(area as *mut Area, boot_info().key != 0, core::ptr::from_ref(self).cast());
+            Area::install(
+                area as *mut Area,
+                boot_info().key != 0,
+                core::ptr::from_ref(self).cast(),
+            );
             call::host(HostCall::Sigaltstack, [stack.as_ptr() as usize])
                 .and_then(|_| call::host(HostCall::Prctl, [option, on, text.start, text.len()]))
                 .expect("the host refused to set a carrier up");
@@ -179,7 +193,10 @@ impl Carrier {
 
     fn ask(&self, request: u32, operands: [usize; 2]) -> usize {
         let _asking = self.asking.lock();
-        self.operands.iter().zip(operands).for_each(|(slot, value)| slot.store(value, Relaxed));
+        self.operands
+            .iter()
+            .zip(operands)
+            .for_each(|(slot, value)| slot.store(value, Relaxed));
         self.request.store(request, Release);
         self.kick();
         while !spin::poll_briefly(|| self.request.load(Acquire) == NO_REQUEST) {
@@ -223,5 +240,9 @@ pub fn count_gated_syscall() {
 /// A number that tends to differ between tasks that run at once, by which to pick a shard.
 #[inline]
 pub fn shard() -> usize {
-    if boot::in_cell() { Carrier::current().slot } else { 0 }
+    if boot::in_cell() {
+        Carrier::current().slot
+    } else {
+        0
+    }
 }

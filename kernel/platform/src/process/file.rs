@@ -17,7 +17,12 @@ impl HostFile {
 
     /// Reads from `offset`, and returns how much it read.
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        let args = [self.0 as usize, buffer.as_mut_ptr() as usize, buffer.len(), offset as usize];
+        let args = [
+            self.0 as usize,
+            buffer.as_mut_ptr() as usize,
+            buffer.len(),
+            offset as usize,
+        ];
         // SAFETY: it writes only the buffer.
         unsafe { call::host(HostCall::Pread64, args) }
     }

@@ -30,13 +30,26 @@ fn simulate_cell() -> usize {
     static SIMULATED: Once<usize> = Once::new();
     // SAFETY: the calls make a new file and a new mapping, into which the boot information goes.
     let simulate = || unsafe {
-        let file = call::raw(host::__NR_memfd_create as usize, [c"guest".as_ptr() as usize])?;
+        let file = call::raw(
+            host::__NR_memfd_create as usize,
+            [c"guest".as_ptr() as usize],
+        )?;
         call::raw(host::__NR_ftruncate as usize, [file, MEMORY_SIZE])?;
-        let args = [0, MEMORY_SIZE + BLOCK_SIZE, READ_WRITE, host::MAP_SHARED as usize, file];
+        let args = [
+            0,
+            MEMORY_SIZE + BLOCK_SIZE,
+            READ_WRITE,
+            host::MAP_SHARED as usize,
+            file,
+        ];
         let base = call::host(HostCall::Mmap, args)?.next_multiple_of(BLOCK_SIZE);
         let fixed = (host::MAP_SHARED | host::MAP_FIXED) as usize;
         call::host(HostCall::Mmap, [base, MEMORY_SIZE, READ_WRITE, fixed, file])?;
-        let info = BootInfo { cpus: 2, memory_limit: 4 << 30, ..BootInfo::default() };
+        let info = BootInfo {
+            cpus: 2,
+            memory_limit: 4 << 30,
+            ..BootInfo::default()
+        };
         ((base + BOOT_INFO) as *mut BootInfo).write(info);
         FILE.store(file as u32, Relaxed);
         BASE.store(base, Release);
@@ -101,8 +114,12 @@ pub fn bind_huge(start: usize) -> Result<()> {
     let (_held, window) = (WINDOWS[index].lock(), USER.end + (index + 1) * BLOCK_SIZE);
     let flags = (host::MAP_SHARED | host::MAP_FIXED) as usize;
     // SAFETY: nothing else uses the window while we hold its lock.
-    let mapped =
-        unsafe { call::host(HostCall::Mmap, [window, BLOCK_SIZE, READ_WRITE, flags, file(), start]) };
+    let mapped = unsafe {
+        call::host(
+            HostCall::Mmap,
+            [window, BLOCK_SIZE, READ_WRITE, flags, file(), start],
+        )
+    };
     if mapped.is_err() {
         return bind(start..start + BLOCK_SIZE);
     }
@@ -116,7 +133,11 @@ pub fn bind_huge(start: usize) -> Result<()> {
 /// Fills in the calling space's page tables for bound frames, ahead of a bulk copy. That is much
 /// cheaper than a host fault for each.
 pub fn warm(range: Range<usize>) {
-    let _ = advise(direct(range.start) as usize, range.len(), host::MADV_POPULATE_READ);
+    let _ = advise(
+        direct(range.start) as usize,
+        range.len(),
+        host::MADV_POPULATE_READ,
+    );
 }
 
 /// Gives `range` back to the host. It reads as zero afterwards. Part of a huge page may stay bound.
@@ -127,23 +148,36 @@ pub unsafe fn unbind(range: Range<usize>) {
     counters().unbind_calls.fetch_add(1, Relaxed);
     let mode = (host::FALLOC_FL_PUNCH_HOLE | host::FALLOC_FL_KEEP_SIZE) as usize;
     // SAFETY: the caller's promise.
-    let punched = unsafe { call::host(HostCall::Fallocate, [file(), mode, range.start, range.len()]) };
+    let punched = unsafe {
+        call::host(
+            HostCall::Fallocate,
+            [file(), mode, range.start, range.len()],
+        )
+    };
     punched.expect("the host refused to unbind memory");
+}
+
+fn seek(from: usize, whence: u32) -> Option<usize> {
+    // SAFETY: it touches no memory, and nothing uses the file's position.
+    unsafe { call::host(HostCall::Lseek, [file(), from, whence as usize]) }.ok()
+}
+
+/// Whether the host holds the frame at `physical`.
+pub fn is_bound(physical: usize) -> bool {
+    seek(physical, host::SEEK_DATA) == Some(physical)
 }
 
 /// The runs of `range` that the host holds.
 pub fn bound_runs(range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let seek = |from: usize, whence: u32| {
-        // SAFETY: it touches no memory, and nothing uses the file's position.
-        unsafe { call::host(HostCall::Lseek, [file(), from, whence as usize]) }.ok()
-    };
     let mut at = range.start;
     core::iter::from_fn(move || {
         let start = (at < range.end).then(|| seek(at, host::SEEK_DATA))??;
         if start >= range.end {
             return None;
         }
-        at = seek(start, host::SEEK_HOLE).unwrap_or(range.end).clamp(start + FRAME_SIZE, range.end);
+        at = seek(start, host::SEEK_HOLE)
+            .unwrap_or(range.end)
+            .clamp(start + FRAME_SIZE, range.end);
         Some(start..at)
     })
 }

@@ -26,8 +26,11 @@ struct Slots {
     leaving: Vec<&'static Carrier>,
 }
 
-static SLOTS: Lock<Slots> =
-    Lock::new(Slots { carriers: Vec::new(), free: Vec::new(), leaving: Vec::new() });
+static SLOTS: Lock<Slots> = Lock::new(Slots {
+    carriers: Vec::new(),
+    free: Vec::new(),
+    leaving: Vec::new(),
+});
 static IN_USE: AtomicUsize = AtomicUsize::new(1);
 
 /// The address of a slot's [`Carrier`], below which its stack grows.
@@ -43,7 +46,10 @@ pub const fn gate_area(slot: usize) -> usize {
 
 impl Slots {
     fn take_departed(&mut self) -> Option<usize> {
-        let index = self.leaving.iter().rposition(|carrier| carrier.has_exited())?;
+        let index = self
+            .leaving
+            .iter()
+            .rposition(|carrier| carrier.has_exited())?;
         let slot = self.leaving.swap_remove(index).slot;
         self.carriers[slot] = None;
         IN_USE.fetch_sub(1, Relaxed);
@@ -55,7 +61,10 @@ impl Slots {
 pub fn allocate() -> Option<&'static Carrier> {
     let mut slots = SLOTS.lock();
     let unused = slots.carriers.len().max(1);
-    let slot = slots.take_departed().or_else(|| slots.free.pop()).unwrap_or(unused);
+    let slot = slots
+        .take_departed()
+        .or_else(|| slots.free.pop())
+        .unwrap_or(unused);
     if slot == unused {
         (slot < MAX_CARRIERS).then(|| slots.carriers.resize(slot + 1, None))?;
     }
@@ -77,7 +86,10 @@ pub fn vacate(carrier: &'static Carrier) {
 pub fn sweep_carriers() -> bool {
     let mut slots = SLOTS.lock();
     while let Some(slot) = slots.take_departed() {
-        let (area, stack) = (gate_area(slot) - DIRECT_MAP, STACKS.start + slot * STACK_SIZE);
+        let (area, stack) = (
+            gate_area(slot) - DIRECT_MAP,
+            STACKS.start + slot * STACK_SIZE,
+        );
         // SAFETY: the carrier has gone, and nothing refers to it any more.
         unsafe {
             memory::unbind(area..area + GATE_AREA_SIZE);
@@ -95,5 +107,10 @@ pub fn carrier_bytes() -> usize {
 
 /// Brings the totals up to date with what each carrier has counted.
 pub fn publish_counters() {
-    SLOTS.lock().carriers.iter().flatten().for_each(|carrier| carrier.publish());
+    SLOTS
+        .lock()
+        .carriers
+        .iter()
+        .flatten()
+        .for_each(|carrier| carrier.publish());
 }

@@ -69,7 +69,9 @@ impl Roster {
     /// Gives `order` to an idle carrier, or gives it back.
     fn assign(&mut self, order: Order) -> Option<Order> {
         self.busy += 1;
-        let Some(carrier) = self.idle.pop() else { return Some(order) };
+        let Some(carrier) = self.idle.pop() else {
+            return Some(order);
+        };
         IDLE.fetch_sub(1, Relaxed);
         *carrier.order.lock() = Some(order);
         carrier.idle.unpark();
@@ -81,7 +83,11 @@ impl Space {
     /// An empty space, in which a carrier runs `job`.
     pub fn start(job: Job) -> Result<Self> {
         let pooled = POOL.lock().pop();
-        let flags = if pooled.is_some() { CLONE_CARRIER } else { CLONE_SPACE };
+        let flags = if pooled.is_some() {
+            CLONE_CARRIER
+        } else {
+            CLONE_SPACE
+        };
         let space = Self(pooled.unwrap_or_default());
         space.dispatch(job, flags).map(|()| space)
     }
@@ -95,8 +101,14 @@ impl Space {
     }
 
     fn dispatch(&self, job: Job, flags: usize) -> Result<()> {
-        let Some(order) = self.0.lock().assign(Order::Run(job)) else { return Ok(()) };
-        let recruit = Recruit { crew: self.0.clone(), order, founder: flags == CLONE_SPACE };
+        let Some(order) = self.0.lock().assign(Order::Run(job)) else {
+            return Ok(());
+        };
+        let recruit = Recruit {
+            crew: self.0.clone(),
+            order,
+            founder: flags == CLONE_SPACE,
+        };
         let recruit = Box::into_raw(Box::new(recruit));
         Carrier::start(flags, carrier_main, recruit as usize).inspect_err(|_| {
             self.0.lock().busy -= 1;
@@ -115,7 +127,13 @@ impl Space {
     /// extent is bound already, and the application won't fault on it even in the host.
     ///
     /// The application can then use those frames, so the caller must unmap them before it frees them.
-    pub fn map(&self, range: Range<usize>, prot: Prot, extent: Extent<'_>, populate: bool) -> Result<()> {
+    pub fn map(
+        &self,
+        range: Range<usize>,
+        prot: Prot,
+        extent: Extent<'_>,
+        populate: bool,
+    ) -> Result<()> {
         assert!(self.is_current() && USER.start <= range.start && range.end <= USER.end);
         let (file, offset) = match extent {
             Extent::Frames(physical) => (MEMORY_FD, physical),
@@ -123,11 +141,20 @@ impl Space {
             Extent::File(file, offset) => (file.0, offset as usize),
         };
         let flags = MAP_SHARED | MAP_FIXED | if populate { MAP_POPULATE } else { 0 };
-        let args = [range.start, range.len(), host_prot(prot), flags as usize, file as usize, offset];
+        let args = [
+            range.start,
+            range.len(),
+            host_prot(prot),
+            flags as usize,
+            file as usize,
+            offset,
+        ];
         // SAFETY: the range is the application's.
         let map = || unsafe { call::host(HostCall::Mmap, args) }.map(drop);
         map().or_else(|error| {
-            (error == Errno::ENOMEM).then(|| unmap_here(USER)).ok_or(error)?;
+            (error == Errno::ENOMEM)
+                .then(|| unmap_here(USER))
+                .ok_or(error)?;
             map()
         })
     }
@@ -169,13 +196,18 @@ impl Drop for Space {
 /// An execute-only mapping would take a protection key, so any access implies reading.
 fn host_prot(prot: Prot) -> usize {
     let prot = prot & (Prot::READ | Prot::WRITE | Prot::EXEC);
-    if prot.is_empty() { 0 } else { (prot | Prot::READ).bits() as usize }
+    if prot.is_empty() {
+        0
+    } else {
+        (prot | Prot::READ).bits() as usize
+    }
 }
 
 /// Unmaps from the caller's space.
 pub(super) fn unmap_here(range: Range<usize>) {
     // SAFETY: the kernel keeps nothing below the direct map.
-    let unmap = |range: Range<usize>| unsafe { call::host(HostCall::Munmap, [range.start, range.len()]) };
+    let unmap =
+        |range: Range<usize>| unsafe { call::host(HostCall::Munmap, [range.start, range.len()]) };
     if !range.is_empty() && unmap(range).is_err() {
         unmap(0..USER.end).expect("the host refused to empty a space");
     }
@@ -192,7 +224,11 @@ struct Recruit {
 extern "C" fn carrier_main(carrier: &'static Carrier, recruit: usize) -> ! {
     carrier.arm();
     // SAFETY: `dispatch` has given the box to this carrier.
-    let Recruit { crew, order, founder } = *unsafe { Box::from_raw(recruit as *mut Recruit) };
+    let Recruit {
+        crew,
+        order,
+        founder,
+    } = *unsafe { Box::from_raw(recruit as *mut Recruit) };
     if founder {
         unmap_here(0..DIRECT_MAP);
     }
@@ -229,7 +265,11 @@ fn stand_down(carrier: &'static Carrier, crew: &Arc<Crew>) {
 
 /// An idle carrier's next order, or `None` once it has left its crew.
 fn await_order(carrier: &'static Carrier, crew: &Arc<Crew>) -> Option<Order> {
-    let linger = if IDLE.load(Relaxed) > MAX_IDLE { 0 } else { LINGER };
+    let linger = if IDLE.load(Relaxed) > MAX_IDLE {
+        0
+    } else {
+        LINGER
+    };
     let mut deadline = Some(clock::monotonic() + linger);
     loop {
         let unparked = carrier.idle.wait(deadline);

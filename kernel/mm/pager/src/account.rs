@@ -1,0 +1,115 @@
+//! How much memory the cell uses, and whether it may use more.
+
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use hypercall::layout::FRAME_SIZE;
+use platform::counters;
+
+/// Frames that have an owner, other than open ones.
+static USED: AtomicUsize = AtomicUsize::new(0);
+/// Frames that an application can bind by touching them, and perhaps has.
+pub(crate) static OPEN: AtomicUsize = AtomicUsize::new(0);
+/// Frames that are known to be bound.
+static BOUND: AtomicUsize = AtomicUsize::new(0);
+
+/// How an allocation is held against the cell's limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Charge {
+    /// It fails if it would pass the limit.
+    Within,
+    /// It goes through regardless, and the OOM killer makes up for it.
+    Overdraw,
+}
+
+/// The cell's memory, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// The most that it may use.
+    pub limit: u64,
+    /// What is in use. Open frames count once they have been reconciled.
+    pub used: u64,
+    /// What the host holds, likewise.
+    pub bound: u64,
+}
+
+pub(crate) fn init() {
+    publish_counters();
+}
+
+fn limit() -> usize {
+    platform::boot_info().memory_limit as usize / FRAME_SIZE
+}
+
+fn bytes(frames: &AtomicUsize) -> u64 {
+    (frames.load(Relaxed) * FRAME_SIZE + platform::carrier_bytes()) as u64
+}
+
+/// The frames that count against the limit.
+fn committed() -> usize {
+    USED.load(Relaxed) + OPEN.load(Relaxed) + platform::carrier_bytes() / FRAME_SIZE
+}
+
+/// The cell's memory now.
+pub fn usage() -> Usage {
+    Usage {
+        limit: platform::boot_info().memory_limit,
+        used: bytes(&USED),
+        bound: bytes(&BOUND),
+    }
+}
+
+/// Whether the cell has gone past its limit.
+#[inline]
+pub fn overdrawn() -> bool {
+    USED.load(Relaxed) * FRAME_SIZE + platform::carrier_bytes() > limit() * FRAME_SIZE
+}
+
+/// Whether `frames` more would bring the cell so near its limit that it shouldn't take any on a guess.
+pub fn is_tight(frames: usize) -> bool {
+    committed() + frames > limit() / 4 * 3
+}
+
+/// Counts `frames` as used, unless that isn't allowed.
+pub(crate) fn charge(frames: usize, charge: Charge) -> Option<()> {
+    USED.fetch_add(frames, Relaxed);
+    let committed = committed();
+    if committed > limit() / 8 * 7 && OPEN.load(Relaxed) != 0 {
+        // The service task reconciles open frames before they are in anyone's way.
+        platform::raise_interrupt();
+    }
+    if charge == Charge::Within && committed > limit() {
+        refund(frames);
+        return None;
+    }
+    raise(&counters().peak_used_bytes, bytes(&USED));
+    Some(())
+}
+
+pub(crate) fn refund(frames: usize) {
+    USED.fetch_sub(frames, Relaxed);
+}
+
+pub(crate) fn note_bound(frames: usize) {
+    BOUND.fetch_add(frames, Relaxed);
+    raise(&counters().peak_bound_bytes, bytes(&BOUND));
+}
+
+pub(crate) fn note_unbound(frames: usize) {
+    BOUND.fetch_sub(frames, Relaxed);
+}
+
+fn raise(peak: &core::sync::atomic::AtomicU64, value: u64) {
+    if value > peak.load(Relaxed) {
+        peak.fetch_max(value, Relaxed);
+    }
+}
+
+/// Puts the present amounts in the cell's counters.
+pub fn publish_counters() {
+    let (Usage { used, bound, .. }, counters) = (usage(), counters());
+    counters.used_bytes.store(used, Relaxed);
+    counters.bound_bytes.store(bound, Relaxed);
+    raise(&counters.peak_used_bytes, used);
+    raise(&counters.peak_bound_bytes, bound);
+}

@@ -1,0 +1,272 @@
+//! One block: who owns each of its frames, and which are bound.
+//!
+//! A frame's count of owners is spread over *planes*, one mask for each binary digit. So a whole
+//! block is shared by a fork, or released, in a few dozen word operations.
+//!
+//! A frame is in one of four states: free and unbound, and then it reads as zero; *spare*, which is
+//! free but still bound; owned and bound; or *open*, which is owned and bound only if it was touched.
+
+use core::ops::Range;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use hypercall::boot::BootInfo;
+use hypercall::layout::FRAME_SIZE;
+use platform::{Lock, LockGuard, memory};
+
+use crate::account::{self, Charge, OPEN};
+use crate::{BLOCK_FRAMES, Mask, spare, table};
+
+/// There are fewer address spaces than this many bits can count, and each owns a frame only once.
+const PLANES: usize = 20;
+
+/// An entry of the table. All zeros is a block that isn't taken.
+#[repr(C)]
+pub(crate) struct Block {
+    /// For the buddy allocator and the spare list, each under its own lock.
+    pub buddy_links: [AtomicU32; 3],
+    pub spare_links: [AtomicU32; 2],
+    state: Lock<State>,
+}
+
+#[repr(C)]
+pub(crate) struct State {
+    /// How many keep the block from going back to the table, apart from the spare list.
+    holders: u32,
+    /// Its spare frames as the spare list last counted them. It is on that list if there are any.
+    spares: u16,
+    /// The planes from this one up are empty.
+    height: u8,
+    /// It was bound as a huge page, of which the host may keep parts that were unbound.
+    huge: bool,
+    bound: Mask,
+    open: Mask,
+    planes: [Mask; PLANES],
+}
+
+/// A locked block.
+pub(crate) struct Held {
+    block: &'static Block,
+    state: LockGuard<'static, State>,
+}
+
+impl Block {
+    pub fn lock(&'static self) -> Held {
+        Held {
+            block: self,
+            state: self.state.lock(),
+        }
+    }
+
+    pub fn try_lock(&'static self) -> Option<Held> {
+        Some(Held {
+            block: self,
+            state: self.state.try_lock()?,
+        })
+    }
+}
+
+impl Held {
+    fn span(&self, frames: Range<usize>) -> Range<usize> {
+        let start = self.block.start();
+        start + frames.start * FRAME_SIZE..start + frames.end * FRAME_SIZE
+    }
+
+    /// The frames that have more than one owner.
+    pub fn shared(&self) -> Mask {
+        let planes = &self.state.planes[..self.state.height.into()];
+        planes
+            .iter()
+            .skip(1)
+            .fold(Mask::EMPTY, |all, &plane| all | plane)
+    }
+
+    /// The frames that have an owner.
+    pub fn owned(&self) -> Mask {
+        self.state.planes[0] | self.shared()
+    }
+
+    pub fn spare(&self) -> Mask {
+        self.state.bound - self.owned()
+    }
+
+    pub fn open(&self) -> Mask {
+        self.state.open
+    }
+
+    /// Whether nobody holds the block, and the frame at `index` is bound.
+    pub fn is_abandoned_with(&self, index: usize) -> bool {
+        self.state.holders == 0 && self.state.bound.has(index)
+    }
+
+    pub fn hold(&mut self) {
+        self.state.holders += 1;
+    }
+
+    /// Ends a hold. Nothing may use the block afterwards.
+    pub fn let_go(mut self, frames: Mask) {
+        self.state.holders -= 1;
+        self.release(frames);
+    }
+
+    /// Adds an owner to each of `frames`.
+    pub fn add_owner(&mut self, frames: Mask) {
+        let (state, mut carry, mut plane) = (&mut *self.state, frames, 0);
+        while !carry.is_empty() {
+            let digits = &mut state.planes[plane];
+            (*digits, carry) = (*digits ^ carry, *digits & carry);
+            plane += 1;
+        }
+        state.height = state.height.max(plane as u8);
+    }
+
+    fn remove_owner(&mut self, frames: Mask) {
+        let (state, mut borrow, mut plane) = (&mut *self.state, frames, 0);
+        while !borrow.is_empty() {
+            let digits = &mut state.planes[plane];
+            (*digits, borrow) = (*digits ^ borrow, borrow - *digits);
+            plane += 1;
+        }
+        while state.height > 0 && state.planes[usize::from(state.height) - 1].is_empty() {
+            state.height -= 1;
+        }
+    }
+
+    /// Takes and binds `frames`, which are free. Returns those that may not be zero.
+    pub fn claim(&mut self, frames: Mask, charge: Charge) -> Option<Mask> {
+        let (count, dirty) = (frames.count(), frames & self.state.bound);
+        account::charge(count, charge)?;
+        let whole = count == BLOCK_FRAMES && dirty.is_empty();
+        // The kernel's own blocks hold futex words and rings, and the buddy allocator never takes
+        // all of one that it will split.
+        self.state.huge |= whole && memory::has_huge_binds();
+        let bound = match whole {
+            true => memory::bind_huge(self.block.start()),
+            false => (frames - dirty)
+                .runs()
+                .try_for_each(|run| memory::bind(self.span(run))),
+        };
+        account::note_bound(count - dirty.count());
+        self.state.bound |= frames;
+        if bound.is_err() {
+            account::refund(count);
+            self.unbind_spare();
+            return None;
+        }
+        self.add_owner(frames);
+        self.recount_spares();
+        Some(dirty)
+    }
+
+    /// Takes `frames`, which are free, without binding them. They read as zero.
+    pub fn claim_open(&mut self, frames: Mask) {
+        if !(frames & self.state.bound).is_empty() {
+            self.unbind_spare();
+        }
+        self.state.open |= frames;
+        self.add_owner(frames);
+        OPEN.fetch_add(frames.count(), Relaxed);
+    }
+
+    /// Asks the host which of `frames`, all open, were touched. They become ordinary frames, and
+    /// the others are freed and returned. Nothing may be touching them.
+    pub fn reconcile(&mut self, frames: Mask) -> Mask {
+        let start = self.block.start();
+        let index = |physical: usize| (physical - start) / FRAME_SIZE;
+        let first = frames.next(0).unwrap_or(BLOCK_FRAMES);
+        let runs = memory::bound_runs(self.span(first..BLOCK_FRAMES));
+        let held = runs.map(|run| Mask::span(index(run.start)..index(run.end)));
+        let touched = frames & held.fold(Mask::EMPTY, |all, run| all | run);
+        let count = touched.count();
+        OPEN.fetch_sub(frames.count(), Relaxed);
+        account::charge(count, Charge::Overdraw);
+        account::note_bound(count);
+        platform::counters()
+            .secondary_faults
+            .fetch_add(count as u64, Relaxed);
+        self.state.open -= frames;
+        self.state.bound |= touched;
+        self.remove_owner(frames - touched);
+        frames - touched
+    }
+
+    /// Takes an owner from each of `frames`. Those that are left with none become spare, or are
+    /// unbound if there are too many to keep.
+    pub fn release(mut self, mut frames: Mask) {
+        let mut open = frames & self.state.open;
+        if !open.is_empty() && platform::boot_info().flags & BootInfo::STATS_FLAG != 0 {
+            frames -= self.reconcile(core::mem::take(&mut open));
+        }
+        self.remove_owner(frames);
+        let owned = self.owned();
+        account::refund((frames - owned - open).count());
+        if !open.is_empty() {
+            OPEN.fetch_sub(open.count(), Relaxed);
+            self.state.open -= open;
+        }
+        let spare = self.state.bound - owned;
+        if !open.is_empty() || !spare::is_worth_keeping(spare) {
+            self.unbind(open | spare);
+        }
+        self.finish();
+        spare::enforce_budget();
+    }
+
+    pub fn unbind_spare(&mut self) {
+        self.unbind(self.spare());
+    }
+
+    /// Unbinds `frames`, which are free, with one host call for each gap between owned frames.
+    fn unbind(&mut self, frames: Mask) {
+        let owned = self.owned();
+        let gaps = (!owned)
+            .runs()
+            .filter(|gap| frames.next(gap.start).is_some_and(|at| at < gap.end));
+        let mut unbound = Mask::EMPTY;
+        for gap in gaps {
+            // SAFETY: nothing owns these frames, and we hold the lock that any claim needs.
+            unsafe { memory::unbind(self.span(gap.clone())) };
+            unbound |= Mask::span(gap);
+        }
+        if self.state.huge && !unbound.is_empty() {
+            unbound -= self.kept_by_host(unbound);
+        }
+        account::note_unbound((unbound & self.state.bound).count());
+        self.state.bound -= unbound;
+        self.recount_spares();
+    }
+
+    /// After a punch in a huge page: the frames that the host couldn't split off. They stay spare,
+    /// so they are tried again.
+    fn kept_by_host(&mut self, punched: Mask) -> Mask {
+        let first = self.span(punched.next(0).map_or(0..0, |first| first..first + 1));
+        let whole = punched == Mask::FULL;
+        self.state.huge = !whole && memory::is_bound(first.start);
+        if self.state.huge {
+            punched
+        } else {
+            Mask::EMPTY
+        }
+    }
+
+    fn recount_spares(&mut self) {
+        let spares = self.spare().count() as u16;
+        let before = core::mem::replace(&mut self.state.spares, spares);
+        if before != spares {
+            spare::update(self.block, before.into(), spares.into());
+        }
+    }
+
+    /// Unlocks the block, and gives it back to the table if nothing is left in it.
+    pub fn finish(mut self) {
+        self.recount_spares();
+        if self.state.holders == 0 && self.state.spares == 0 {
+            table::give_back(self.block);
+        }
+    }
+
+    /// Whether it is on the spare list.
+    pub fn has_spares(&self) -> bool {
+        self.state.spares != 0
+    }
+}

@@ -1,0 +1,72 @@
+//! The kernel's heap. Small objects come from per-CPU slabs, odd middling sizes from arenas, and
+//! the rest straight from the buddy allocator. All three give their frames back when they are empty.
+
+mod arena;
+mod list;
+mod slab;
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr::{NonNull, null_mut};
+
+use hypercall::layout::FRAME_SIZE;
+
+use crate::{Charge, buddy};
+
+/// Allocations up to this size overdraw rather than fail, so the kernel needn't check them.
+const INFALLIBLE: usize = 32 << 10;
+
+/// The global allocator.
+pub struct Heap;
+
+#[derive(PartialEq, Eq)]
+enum Kind {
+    Slab(usize),
+    Arena,
+    Frames(usize),
+}
+
+impl Kind {
+    #[inline]
+    fn of(layout: Layout) -> Self {
+        let size = layout.pad_to_align().size();
+        match slab::class(size, layout.align()) {
+            Some(class) => Self::Slab(class),
+            None if size <= arena::LARGEST && !size.is_multiple_of(FRAME_SIZE) => Self::Arena,
+            None => Self::Frames(size.div_ceil(FRAME_SIZE)),
+        }
+    }
+}
+
+// SAFETY: each source gives memory that is big enough and aligned, and that nothing else has. A
+// layout always leads to the same source.
+unsafe impl GlobalAlloc for Heap {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let object = match Kind::of(layout) {
+            Kind::Slab(class) => slab::allocate(class),
+            Kind::Arena => arena::allocate(layout),
+            Kind::Frames(count) => {
+                let charge = if layout.size() <= INFALLIBLE {
+                    Charge::Overdraw
+                } else {
+                    Charge::Within
+                };
+                buddy::allocate(count, charge)
+                    .and_then(|(start, _)| NonNull::new(platform::direct(start)))
+            }
+        };
+        object.map_or(null_mut(), NonNull::as_ptr)
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, object: *mut u8, layout: Layout) {
+        // SAFETY: the object came from `alloc` with this layout, so it isn't null.
+        unsafe {
+            match Kind::of(layout) {
+                Kind::Slab(class) => slab::free(NonNull::new_unchecked(object), class),
+                Kind::Arena => arena::free(NonNull::new_unchecked(object), layout),
+                Kind::Frames(count) => buddy::free(platform::physical(object), count),
+            }
+        }
+    }
+}

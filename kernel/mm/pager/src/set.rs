@@ -1,0 +1,171 @@
+//! Frames at chosen offsets of one block, which is what pages of memory and of files are made of.
+
+use core::ops::Range;
+
+use hypercall::layout::FRAME_SIZE;
+
+use crate::block::Block;
+use crate::{Charge, Mask, spare, table};
+
+/// Owns some frames of one block, perhaps together with other sets, and may take more.
+pub struct FrameSet {
+    block: &'static Block,
+    start: usize,
+    frames: Mask,
+}
+
+impl FrameSet {
+    /// An empty set with a block of its own.
+    pub fn new() -> Option<Self> {
+        let block = table::take()?;
+        block.lock().hold();
+        Some(Self::empty(block))
+    }
+
+    /// As [`new`](Self::new), but in a block that has the frame at `index` bound already, if there is one.
+    pub fn warm_at(index: usize) -> Option<Self> {
+        let Some((block, mut held)) = spare::find_unheld(index) else {
+            return Self::new();
+        };
+        held.hold();
+        Some(Self::empty(block))
+    }
+
+    fn empty(block: &'static Block) -> Self {
+        Self {
+            block,
+            start: block.start(),
+            frames: Mask::EMPTY,
+        }
+    }
+
+    /// The offsets of its frames.
+    #[inline]
+    pub fn frames(&self) -> &Mask {
+        &self.frames
+    }
+
+    /// The guest-physical address of the frame at `index`.
+    #[inline]
+    pub fn physical(&self, index: usize) -> usize {
+        self.start + index * FRAME_SIZE
+    }
+
+    /// Those of its frames that another set owns too. They must not be written.
+    pub fn shared(&self) -> Mask {
+        self.block.lock().shared() & self.frames
+    }
+
+    /// Those of its frames that are open.
+    pub fn open_frames(&self) -> Mask {
+        self.block.lock().open() & self.frames
+    }
+
+    /// The frames of its block that are free, and those of them that are bound already.
+    pub fn vacancies(&self) -> (Mask, Mask) {
+        let held = self.block.lock();
+        (!held.owned(), held.spare())
+    }
+
+    /// Takes and binds as many of `wanted` as are free, and returns them. They hold zeros, except
+    /// for those in `overwritten`, which the caller will fill. `None` if memory is short.
+    pub fn claim(&mut self, wanted: Mask, overwritten: Mask, charge: Charge) -> Option<Mask> {
+        let mut held = self.block.lock();
+        let claimed = wanted - held.owned();
+        let dirty = held.claim(claimed, charge)?;
+        drop(held);
+        self.frames |= claimed;
+        for run in (dirty - overwritten).runs() {
+            // SAFETY: we have just become the only owner of these frames.
+            unsafe {
+                self.pointer(run.start)
+                    .write_bytes(0, run.len() * FRAME_SIZE)
+            };
+        }
+        Some(claimed)
+    }
+
+    /// Takes as many of `wanted` as are free, and leaves them *open*: the host binds each one when
+    /// it is first touched. They count in full against the limit until they are reconciled.
+    pub fn claim_open(&mut self, wanted: Mask) -> Mask {
+        let mut held = self.block.lock();
+        let claimed = wanted - held.owned();
+        held.claim_open(claimed);
+        self.frames |= claimed;
+        claimed
+    }
+
+    /// Gives up the open frames that were never touched. They must not be mapped.
+    pub fn reconcile(&mut self) {
+        let mut held = self.block.lock();
+        let open = held.open() & self.frames;
+        if !open.is_empty() {
+            self.frames -= held.reconcile(open);
+        }
+    }
+
+    /// Gives up `frames`, as far as it has them.
+    pub fn release(&mut self, frames: Mask) {
+        let frames = frames & self.frames;
+        if !frames.is_empty() {
+            self.frames -= frames;
+            self.block.lock().release(frames);
+        }
+    }
+
+    /// Moves `frames`, as far as it has them, to a new set.
+    pub fn split_off(&mut self, frames: Mask) -> Self {
+        let frames = frames & self.frames;
+        self.frames -= frames;
+        self.block.lock().hold();
+        Self { frames, ..*self }
+    }
+
+    /// Takes over the frames of `other` if that is in the same block, or else gives it back.
+    pub fn absorb(&mut self, mut other: Self) -> Option<Self> {
+        if self.start != other.start {
+            return Some(other);
+        }
+        let fresh = other.frames - self.frames;
+        self.frames |= fresh;
+        other.frames -= fresh;
+        None
+    }
+
+    /// Another owner for each of `frames` that it has. None of them may be open.
+    pub fn share(&self, frames: Mask) -> Self {
+        let (frames, mut held) = (frames & self.frames, self.block.lock());
+        debug_assert!((held.open() & frames).is_empty());
+        held.hold();
+        held.add_owner(frames);
+        Self { frames, ..*self }
+    }
+
+    /// The kernel's pointer to the frame at `index`.
+    #[inline]
+    pub fn pointer(&self, index: usize) -> *mut u8 {
+        platform::direct(self.physical(index))
+    }
+
+    /// Fills `run`, which only this set owns, from the same offsets of `source`.
+    pub fn copy_from(&mut self, source: &Self, run: Range<usize>) {
+        /// From this many frames on, populating the direct map beats faulting on it.
+        const BULK: usize = 32;
+        assert!(self.start != source.start);
+        assert!((Mask::span(run.clone()) - (self.frames & source.frames)).is_empty());
+        if run.len() >= BULK {
+            for set in [&*self, source] {
+                platform::memory::warm(set.physical(run.start)..set.physical(run.end));
+            }
+        }
+        let (from, to) = (source.pointer(run.start), self.pointer(run.start));
+        // SAFETY: each set owns its side, and the blocks differ.
+        unsafe { to.copy_from_nonoverlapping(from, run.len() * FRAME_SIZE) };
+    }
+}
+
+impl Drop for FrameSet {
+    fn drop(&mut self) {
+        self.block.lock().let_go(self.frames);
+    }
+}

@@ -1,0 +1,143 @@
+//! The blocks that have spare frames: bound, but free.
+//!
+//! Reusing a spare frame costs a clearing, where unbinding and binding it costs ten times that. So
+//! a few are kept, the oldest making way for the newest, until the cell goes idle.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
+
+use platform::Lock;
+
+use crate::Mask;
+use crate::block::{Block, Held};
+
+/// The most spare frames, and the most blocks that may have some.
+const BUDGET: usize = 1024;
+const MAX_BLOCKS: usize = 96;
+/// The ends of the list. Block numbers in links are one more than they should be.
+const NONE: u32 = 0;
+
+/// A list through the blocks' `spare_links`, from the newest to the oldest.
+struct List {
+    ends: [u32; 2],
+}
+
+static LIST: Lock<List> = Lock::new(List { ends: [NONE; 2] });
+static FRAMES: AtomicUsize = AtomicUsize::new(0);
+static BLOCKS: AtomicUsize = AtomicUsize::new(0);
+static ACTIVITY: AtomicU64 = AtomicU64::new(0);
+
+const NEWER: usize = 0;
+const OLDER: usize = 1;
+
+fn block(link: u32) -> Option<&'static Block> {
+    link.checked_sub(1).map(|number| Block::at(number as usize))
+}
+
+impl List {
+    /// Points `from`'s link on `side` at `to`. From `NONE`, that is the opposite end of the list.
+    fn link(&mut self, from: u32, side: usize, to: u32) {
+        match block(from) {
+            Some(from) => from.spare_links[side].store(to, Relaxed),
+            None => self.ends[1 - side] = to,
+        }
+    }
+
+    fn join(&mut self, newer: u32, older: u32) {
+        self.link(newer, OLDER, older);
+        self.link(older, NEWER, newer);
+    }
+
+    fn remove(&mut self, block: &Block) {
+        let [newer, older] = block.spare_links.each_ref().map(|link| link.load(Relaxed));
+        self.join(newer, older);
+    }
+
+    fn push(&mut self, block: &Block) {
+        let (link, newest) = (block.number() as u32 + 1, self.ends[NEWER]);
+        self.join(link, newest);
+        self.join(NONE, link);
+    }
+}
+
+/// Records that a locked block has gone from `before` spare frames to `now`.
+pub(crate) fn update(block: &Block, before: usize, now: usize) {
+    let mut list = LIST.lock();
+    FRAMES.store(FRAMES.load(Relaxed) + now - before, Relaxed);
+    let blocks = BLOCKS.load(Relaxed);
+    BLOCKS.store(
+        blocks + usize::from(now != 0) - usize::from(before != 0),
+        Relaxed,
+    );
+    if before != 0 {
+        list.remove(block);
+    }
+    if now != 0 {
+        list.push(block);
+    }
+    ACTIVITY.store(ACTIVITY.load(Relaxed) + 1, Relaxed);
+    drop(list);
+    if blocks == 0 {
+        // The service task will drain the list if the cell goes idle.
+        crate::want_housekeeping();
+    }
+}
+
+/// Whether to keep these frames of one block bound. A whole block isn't worth it: the host clears a
+/// huge page about as fast as we do.
+pub(crate) fn is_worth_keeping(spare: Mask) -> bool {
+    spare != Mask::FULL
+}
+
+pub(crate) fn has_any() -> bool {
+    BLOCKS.load(Relaxed) != 0
+}
+
+pub(crate) fn activity() -> u64 {
+    ACTIVITY.load(Relaxed)
+}
+
+fn unbind_oldest() {
+    let oldest = block(LIST.lock().ends[OLDER]);
+    if let Some(block) = oldest {
+        let mut held = block.lock();
+        if held.has_spares() {
+            held.unbind_spare();
+            if held.has_spares() {
+                // The host kept them, so the block goes to the back of the queue.
+                let mut list = LIST.lock();
+                list.remove(block);
+                list.push(block);
+            }
+            held.finish();
+        }
+    }
+}
+
+/// Unbinds the oldest spare frames while there are too many. The caller holds no block.
+pub(crate) fn enforce_budget() {
+    let is_over = || FRAMES.load(Relaxed) > BUDGET || BLOCKS.load(Relaxed) > MAX_BLOCKS;
+    (0..BLOCKS.load(Relaxed))
+        .take_while(|_| is_over())
+        .for_each(|_| unbind_oldest());
+}
+
+pub(crate) fn drain() {
+    (0..BLOCKS.load(Relaxed)).for_each(|_| unbind_oldest());
+}
+
+/// A recent block that nobody holds, and that has the frame at `index` spare.
+pub(crate) fn find_unheld(index: usize) -> Option<(&'static Block, Held)> {
+    const SEARCH: usize = 24;
+    let list = LIST.lock();
+    let older = |current: &&Block| block(current.spare_links[OLDER].load(Relaxed));
+    core::iter::successors(block(list.ends[NEWER]), older)
+        .take(SEARCH)
+        .find_map(|block| {
+            // This is against the lock order, so it only tries.
+            let held = block
+                .try_lock()
+                .filter(|held| held.is_abandoned_with(index))?;
+            Some((block, held))
+        })
+}
