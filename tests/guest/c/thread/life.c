@@ -46,9 +46,15 @@ static void *outlive(void *main_thread) {
     _exit(4);
 }
 
+// After a bare fork, musl can't join the first thread.
+HELPER(leave_early) {
+    start(outlive, (void *)pthread_self());
+    pthread_exit(NULL);
+}
+
 TEST(process_outlives_its_first_thread) {
     mask(SIG_BLOCK, SIGUSR1);
-    pid_t child = CHILD(start(outlive, (void *)pthread_self()); pthread_exit(NULL));
+    pid_t child = CHILD(exec_helper("leave_early", NULL));
     sleep_ms(20);
     CHECK_EQ(waitpid(child, NULL, WNOHANG), 0);
     OK(kill(child, SIGUSR1));
@@ -76,7 +82,7 @@ TEST(exec_from_any_thread) {
     for (int i = 0; i < 10; i++) {
         EXITS(CHILD(start(spin, NULL); start(sleep_for_good, NULL); exec(NULL)), 6);
         EXITS(CHILD(start(exec, NULL); hang()), 6);
-        EXITS(CHILD(start(exec, NULL); pthread_exit(NULL)), 6);
+        EXITS(CHILD(start(exec, NULL); syscall(SYS_exit, 0)), 6);
         EXITS(CHILD(start(exec, NULL); start(exec, NULL); exec(NULL)), 6);
     }
 }
