@@ -153,8 +153,8 @@ TEST(stack_overflow_is_caught_on_the_alternate_stack) {
     RAISES(SIGSEGV, SEGV_MAPERR, 14, __asm__ volatile("1: call 1b"));
 }
 
-static void recurse(int signal, siginfo_t *info, void *context) { raise(signal); }
-
 TEST(overflow_of_the_alternate_stack_is_fatal) {
-    DIES(SIGSEGV, use_alternate(0); handle(SIGUSR1, recurse, SA_ONSTACK | SA_NODEFER); raise(SIGUSR1));
+    use_alternate(0);
+    handle(SIGILL, note_and_escape, SA_ONSTACK);
+    DIES(SIGSEGV, __asm__ volatile("mov %0, %%rsp; ud2" ::"r"(alternate + 512)));
 }
