@@ -100,26 +100,31 @@ impl Monitor<'_> {
                 self.streams.as_fd(),
                 cell.timekeeper.as_fd(),
             ];
-            let [cloning, signalled, finished, stepped] =
+            let [listener, signalled, finished, stepped] =
                 wait(fds, timeouts.into_iter().flatten().min())?;
 
-            if cloning {
+            if listener.contains(PollFlags::HUP) {
+                let death = cell.carriers.reap(true).expect("it waits for the end");
+                return explain(death, self.control.report(), cell, self.config);
+            } else if listener.contains(PollFlags::IN) {
                 cell.carriers.answer()?;
                 watchdog.wake();
             }
-            while signalled && let Some(signal) = self.signals.take() {
+            while !signalled.is_empty()
+                && let Some(signal) = self.signals.take()
+            {
                 if FORWARDED.contains(&signal) {
                     self.control.send(Command::Signal(signal as u8));
                 } else if signal == ACTIVITY {
                     watchdog.wake();
-                } else if let Some(death) = cell.carriers.reap() {
+                } else if let Some(death) = cell.carriers.reap(false) {
                     return explain(death, self.control.report(), cell, self.config);
                 }
             }
-            if finished {
+            if !finished.is_empty() {
                 self.streams.collect()?;
             }
-            if stepped {
+            if !stepped.is_empty() {
                 cell.timekeeper.start(cell.memory.clock());
             }
             cell.timekeeper.tick(cell.memory.clock());
@@ -141,7 +146,7 @@ impl Monitor<'_> {
         };
         while !self.streams.is_drained() {
             let fds = [self.streams.as_fd(), self.signals.as_fd()];
-            if wait(fds, time_left(deadline))? == [false; 2] {
+            if wait(fds, time_left(deadline))? == [PollFlags::empty(); 2] {
                 return Ok(natural.then_some(End::TimedOut));
             }
             self.streams.collect()?;
@@ -158,8 +163,8 @@ fn time_left(deadline: Option<Instant>) -> Option<Duration> {
     Some(deadline?.saturating_duration_since(Instant::now()))
 }
 
-/// Sleeps until one is readable, and says which are. None is, after the timeout.
-fn wait<const N: usize>(fds: [BorrowedFd; N], timeout: Option<Duration>) -> Result<[bool; N]> {
+/// Sleeps until one is ready, or until the timeout, and returns the events of each.
+fn wait<const N: usize>(fds: [BorrowedFd; N], timeout: Option<Duration>) -> Result<[PollFlags; N]> {
     let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
     let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
     loop {
@@ -167,6 +172,6 @@ fn wait<const N: usize>(fds: [BorrowedFd; N], timeout: Option<Duration>) -> Resu
             Err(Errno::INTR) => continue,
             result => result.context("wait for the cell")?,
         };
-        return Ok(fds.map(|fd| fd.revents().contains(PollFlags::IN)));
+        return Ok(fds.map(|fd| fd.revents()));
     }
 }

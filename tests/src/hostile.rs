@@ -26,7 +26,6 @@ pub fn hostile_kernel() -> PathBuf {
         ),
         ("STDOUT", Stream::Stdout as usize),
         ("REPORTS", Stream::Reports as usize),
-        ("ZERO_FD", process::ZERO_FD as usize),
         ("CLONE_SPACE", process::CLONE_SPACE),
     ];
     let constants = constants.map(|(name, value)| format!("-D{name}={value:#x}L"));

@@ -5,16 +5,18 @@ use std::time::{Duration, Instant};
 
 use hypercall::device::Stream;
 use hypercall::layout::{DIRECT_MAP, FRAMES, IMAGE, MEMORY_SIZE, USER, memory_slack};
-use hypercall::process::{CLONE_CARRIER, CLONE_SPACE, HostCall, carrier_slack};
+use hypercall::process::{CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, carrier_slack};
 use paracell_tests::{Outcome, Run, Running, guest, hostile_kernel};
 
 const MIB: usize = 1 << 20;
 const BACKINGS: [&str; 2] = ["auto", "memfd"];
 /// Memory that the test kernel doesn't use.
 const SPARE: usize = DIRECT_MAP + FRAMES.start + MIB;
+/// The descriptor of the attached program.
+const PROGRAM: usize = FIRST_DYNAMIC_FD as usize;
 const MINUS_ONE: usize = usize::MAX;
 
-/// A cell whose kernel does `what`. Its program is attached as descriptor 4.
+/// A cell whose kernel does `what`.
 fn hostile(what: &str, numbers: &[usize]) -> Run {
     Run::cell(guest::busybox())
         .options(["-q", "--kernel"])
@@ -99,39 +101,25 @@ fn arguments_are_pinned() {
     use HostCall::*;
     type Changes = &'static [(usize, &'static [usize])];
     let page = USER.start;
+    #[rustfmt::skip]
     let cases: &[(HostCall, &[usize], Changes)] = &[
-        // Private, anonymous, not fixed, and growing down.
-        (
-            Mmap,
-            &[page, 4096, 3, 0x11],
-            &[(3, &[0x12, 0x31, 0x1, 0x111]), (2, &[8])],
-        ),
+        // Private, shared anonymous, writable anonymous, not fixed, and growing down.
+        (Mmap, &[page, 4096, 3, 0x11], &[(3, &[0x12, 0x31, 0x32, 0x1, 0x111]), (2, &[8])]),
+        (Mmap, &[page, 4096, 1, 0x32], &[(3, &[0x12, 0x31, 0x22]), (2, &[2, 3])]),
+        (PkeyMprotect, &[SPARE, 4096, 1, MINUS_ONE], &[(3, &[0, 1]), (2, &[2, 3, 8])]),
         // MADV_REMOVE, MADV_DODUMP and MADV_COLLAPSE.
         (Madvise, &[SPARE, 4096, 23], &[(2, &[9, 17, 25])]),
         // FUTEX_REQUEUE, FUTEX_LOCK_PI, and a private wake.
         (Futex, &[SPARE, 1, 1], &[(1, &[3, 6, 129])]),
-        (
-            Fallocate,
-            &[0, 3, 1 << 39, 4096],
-            &[(0, &[4]), (1, &[0, 1])],
-        ),
-        (Lseek, &[0, 0, 3], &[(0, &[4]), (2, &[0])]),
-        (Pread64, &[4, SPARE, 0], &[(0, &[0, 1, 2, 3])]),
-        (Close, &[4], &[(0, &[0, 1, 2, 3, 1 << 32 | 2])]),
+        (Fallocate, &[0, 3, 1 << 39, 4096], &[(0, &[PROGRAM]), (1, &[0, 1])]),
+        (Lseek, &[0, 0, 3], &[(0, &[PROGRAM]), (2, &[0])]),
+        (Pread64, &[PROGRAM, SPARE, 0], &[(0, &[0, 1, 2])]),
+        (Close, &[PROGRAM], &[(0, &[0, 1, 2, 1 << 32 | 1])]),
         // The last is a process's CPU clock.
         (ClockGettime, &[1, SPARE], &[(0, &[2, 7, !0 << 3 | 2])]),
-        (
-            PkeyMprotect,
-            &[SPARE, 4096, 1, MINUS_ONE],
-            &[(3, &[0, 1]), (2, &[8])],
-        ),
         // PR_GET_DUMPABLE and PR_SET_NAME.
         (Prctl, &[59], &[(0, &[3, 15])]),
-        (
-            PidfdSendSignal,
-            &[99, 10],
-            &[(1, &[0, 9, 19]), (2, &[SPARE]), (3, &[4])],
-        ),
+        (PidfdSendSignal, &[99, 10], &[(1, &[0, 9, 19]), (2, &[SPARE]), (3, &[4])]),
     ];
     for &(host_call, good, changes) in cases {
         let errno = if host_call == PidfdSendSignal { 9 } else { 0 };
@@ -157,10 +145,8 @@ fn arguments_are_pinned() {
 #[test]
 fn what_is_read_only_stays_so() {
     const EACCES: i32 = 13;
-    for fd in [1, 4] {
-        let writable = [USER.start, 4096, 3, 0x11, fd];
-        call("errno", HostCall::Mmap, &writable).expect_status(EACCES);
-    }
+    let writable = [USER.start, 4096, 3, 0x11, PROGRAM];
+    call("errno", HostCall::Mmap, &writable).expect_status(EACCES);
     let store = |address| hostile("store", &[address]).output();
     store(SPARE).success();
     store(DIRECT_MAP + IMAGE.start).expect_status(100 + 11);
@@ -179,7 +165,7 @@ fn a_carrier_inherits_nothing() {
             !direct && !line.contains("memfd:paracell") && !line.contains("[vsyscall]")
         });
         assert_eq!(foreign.count(), 0, "{maps}");
-        assert_eq!(fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(), 5);
+        assert_eq!(fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(), 4);
         let status = proc_file(pid, "status");
         for field in [
             "CapPrm:\t0000000000000000",
@@ -246,7 +232,7 @@ fn memory_is_capped() {
     if has_tmpfs() {
         let mut cell = waste("memory", 0, "tmpfs").piped().spawn();
         assert_eq!(cell.read_line(), "ready");
-        assert_eq!(cell.footprint().memory_bytes, cap as u64);
+        assert_eq!(cell.footprint_at_rest().memory_bytes, cap as u64);
     }
 }
 

@@ -18,7 +18,11 @@ fn calls_are_decoded_on_standard_error() {
     let out = trace("echo hello; true 2>/dev/null </missing; exit 0");
     assert_eq!(out.stdout, "hello\n");
     assert_line(&out, r#"[1] write(1, "hello\n", 6)"#, " = 6");
-    assert_line(&out, r#"[1] openat(AT_FDCWD, "/missing", O_RDONLY"#, " = -1 ENOENT");
+    assert_line(
+        &out,
+        r#"[1] openat(AT_FDCWD, "/missing", O_RDONLY"#,
+        " = -1 ENOENT",
+    );
     assert_line(&out, "[1] exit_group(0)", " = ?");
 }
 
@@ -27,7 +31,11 @@ fn children_and_signals_are_traced() {
     let out = trace("trap true USR1; kill -USR1 $$; (exec -a true /proc/self/exe x); true");
     assert_line(&out, "[1] kill(1, SIGUSR1)", " = 0");
     assert_line(&out, "[1] --- SIGUSR1", " ---");
-    assert_line(&out, r#"[2] execve("/proc/self/exe", ["true", "x"]"#, " = 0");
+    assert_line(
+        &out,
+        r#"[2] execve("/proc/self/exe", ["true", "x"]"#,
+        " = 0",
+    );
 }
 
 #[test]

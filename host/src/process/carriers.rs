@@ -100,7 +100,8 @@ impl Carriers {
         }
     }
 
-    /// Readable when a `clone` waits for [`answer`](Self::answer).
+    /// Readable when a `clone` waits for an [`answer`](Self::answer). It hangs up when the last
+    /// carrier is exiting.
     pub fn listener(&self) -> BorrowedFd<'_> {
         self.listener.as_fd()
     }
@@ -142,9 +143,11 @@ impl Carriers {
         }
     }
 
-    /// Reaps those that have retired, and says whether the cell has ended.
-    pub fn reap(&mut self) -> Option<Death> {
-        while let Some(status) = self.group.wait(WaitOptions::NOHANG) {
+    /// Reaps those that have retired, and says whether the cell has ended, or waits until it has.
+    pub fn reap(&mut self, wait: bool) -> Option<Death> {
+        let mut options = WaitOptions::empty();
+        options.set(WaitOptions::NOHANG, !wait);
+        while let Some(status) = self.group.wait(options) {
             self.count = self.count.saturating_sub(1);
             match (status.exit_status(), status.terminating_signal()) {
                 (_, Some(signal)) => return Some(Death::Signal(signal)),

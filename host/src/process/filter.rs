@@ -1,6 +1,6 @@
 //! The seccomp filter: the whole of what a guest kernel can ask of the host.
 //!
-//! The rules are data, in [`pins`]. Each call of [`HostCall::ALL`] is allowed with those arguments,
+//! The rules are data, in [`forms`]. Each call of [`HostCall::ALL`] is allowed with those arguments,
 //! compared in all 64 bits, and anything else kills the caller, which ends the cell. The rest of
 //! the file compiles the rules to classic BPF.
 
@@ -16,7 +16,7 @@ enum Pin {
     OneOf(&'static [i64]),
     /// No bits but these.
     Within(c_int),
-    /// A descriptor that isn't one of the fixed four. Closing the lifeline would disarm it.
+    /// A descriptor that isn't one of the fixed ones. Closing the lifeline would disarm it.
     DynamicFd,
 }
 
@@ -26,66 +26,55 @@ macro_rules! one_of {
 
 /// The `prctl` that routes syscalls.
 pub const PR_SET_SYSCALL_USER_DISPATCH: c_int = 59;
-const PROTECTION: Pin = Pin::Within(PROT_READ | PROT_WRITE | PROT_EXEC);
+const ANY_ACCESS: Pin = Pin::Within(PROT_READ | PROT_WRITE | PROT_EXEC);
+const NO_WRITING: Pin = Pin::Within(PROT_READ | PROT_EXEC);
+const SHARED: c_int = MAP_SHARED | MAP_FIXED;
+const ZEROS: c_int = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
 
-/// The conditions on a call's arguments, from the first on.
-fn pins(call: HostCall) -> &'static [Pin] {
+/// The forms that a call may take, each as conditions on its arguments from the first on.
+#[rustfmt::skip]
+fn forms(call: HostCall) -> &'static [&'static [Pin]] {
     use Pin::{Any, DynamicFd};
     match call {
         // Parks and unparks. No priority inheritance and no requeueing, where the host's bugs were.
-        HostCall::Futex => &[Any, one_of!(FUTEX_WAIT, FUTEX_WAKE)],
-        // Maps guest memory, zeros or an attached file. Never private or anonymous, so whatever a
-        // space can write is in the memory file. A read-only descriptor can't be mapped writable.
+        HostCall::Futex => &[&[Any, one_of!(FUTEX_WAIT, FUTEX_WAKE)]],
+        // Whatever a space can write is in the memory file, where it is counted and capped.
         HostCall::Mmap => &[
-            Any,
-            Any,
-            PROTECTION,
-            one_of!(
-                MAP_SHARED | MAP_FIXED,
-                MAP_SHARED | MAP_FIXED | MAP_POPULATE
-            ),
+            // Guest memory, or an attached file, whose descriptor doesn't allow writing.
+            &[Any, Any, ANY_ACCESS, one_of!(SHARED, SHARED | MAP_POPULATE)],
+            // The host's page of zeros.
+            &[Any, Any, NO_WRITING, one_of!(ZEROS, ZEROS | MAP_POPULATE)],
         ],
+        // Takes rights away, and keeps the key. Granting writes would make those zeros private.
+        HostCall::PkeyMprotect => &[&[Any, Any, NO_WRITING, one_of!(-1)]],
         // Binds frames, singly or as a huge page, and drops page-table entries.
-        HostCall::Madvise => &[
-            Any,
-            Any,
-            one_of!(
-                MADV_POPULATE_WRITE,
-                MADV_POPULATE_READ,
-                MADV_HUGEPAGE,
-                MADV_NOHUGEPAGE,
-                MADV_DONTNEED
-            ),
-        ],
+        HostCall::Madvise => &[&[Any, Any, one_of!(
+            MADV_POPULATE_WRITE, MADV_POPULATE_READ, MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTNEED
+        )]],
         // Unbinds frames. It can't grow the file.
         HostCall::Fallocate => &[
-            one_of!(MEMORY_FD),
-            one_of!(FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE),
+            &[one_of!(MEMORY_FD), one_of!(FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)],
         ],
         // Kicks a carrier. The only pidfds in the cell are its own.
-        HostCall::PidfdSendSignal => &[Any, one_of!(KICK_SIGNAL), one_of!(0), one_of!(0)],
+        HostCall::PidfdSendSignal => &[&[Any, one_of!(KICK_SIGNAL), one_of!(0), one_of!(0)]],
         // Finds which frames are bound.
-        HostCall::Lseek => &[one_of!(MEMORY_FD), Any, one_of!(SEEK_DATA, SEEK_HOLE)],
+        HostCall::Lseek => &[&[one_of!(MEMORY_FD), Any, one_of!(SEEK_DATA, SEEK_HOLE)]],
         // Reads an attached file, and lets go of one or of a pidfd.
-        HostCall::Pread64 | HostCall::Close => &[DynamicFd],
+        HostCall::Pread64 | HostCall::Close => &[&[DynamicFd]],
         // Other clocks, such as another process's CPU time, stay out of reach.
-        HostCall::ClockGettime => &[one_of!(
-            CLOCK_REALTIME,
-            CLOCK_MONOTONIC,
-            CLOCK_THREAD_CPUTIME_ID
-        )],
-        // Changes protection, and keeps the key.
-        HostCall::PkeyMprotect => &[Any, Any, PROTECTION, one_of!(-1)],
+        HostCall::ClockGettime => &[
+            &[one_of!(CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID)],
+        ],
         // Starts a carrier, as the monitor's child. `approval` makes the monitor agree to each.
-        HostCall::Clone => &[one_of!(CLONE_SPACE, CLONE_CARRIER)],
+        HostCall::Clone => &[&[one_of!(CLONE_SPACE, CLONE_CARRIER)]],
         // Routes the application's syscalls to the kernel.
-        HostCall::Prctl => &[one_of!(PR_SET_SYSCALL_USER_DISPATCH)],
+        HostCall::Prctl => &[&[one_of!(PR_SET_SYSCALL_USER_DISPATCH)]],
         // These affect the caller alone.
         HostCall::Munmap
         | HostCall::RtSigreturn
         | HostCall::SchedYield
         | HostCall::Sigaltstack
-        | HostCall::Exit => &[],
+        | HostCall::Exit => &[&[]],
     }
 }
 
@@ -105,13 +94,10 @@ pub fn allow_list() -> Vec<sock_filter> {
     let mut program = vec![load(ARCH), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), KILL];
     program.push(load(NUMBER));
     for call in HostCall::ALL {
-        let mut checks = Vec::new();
-        for (pin, offset) in pins(call).iter().zip((ARGS..).step_by(8)) {
-            pin.compile(offset, &mut checks);
-        }
+        let checks: Vec<_> = forms(call).iter().flat_map(|form| compile(form)).collect();
         program.push(jump(BPF_JEQ, call as u32, 0, checks.len() + 1));
         program.extend(checks);
-        program.push(ALLOW);
+        program.push(KILL);
     }
     // The host emulates the vsyscall page, the only code in the upper half, without asking syscall
     // user dispatch. None of its three calls is on the list.
@@ -132,34 +118,32 @@ pub const fn approval() -> [sock_filter; 4] {
     ]
 }
 
-impl Pin {
-    /// Adds code that kills, or falls through if the argument at `low` is as it must be.
-    fn compile(&self, low: u32, code: &mut Vec<sock_filter>) {
-        let high = low + 4;
-        let unsigned = [load(high), jump(BPF_JEQ, 0, 0, 2), load(low)];
-        match *self {
-            Pin::Any => return,
-            Pin::Within(bits) => {
-                code.extend(unsigned);
-                code.push(jump(BPF_JSET, !bits as u32, 0, 1));
-            }
-            Pin::DynamicFd => {
-                code.extend(unsigned);
-                code.push(jump(BPF_JGE, FIRST_DYNAMIC_FD, 1, 0));
-            }
+/// Code that allows a call of this form, and otherwise goes on past its own end. It is written
+/// backwards, so that the distance to that end is always known.
+fn compile(form: &[Pin]) -> Vec<sock_filter> {
+    let mut code = vec![ALLOW];
+    for (index, pin) in form.iter().enumerate().rev() {
+        let mut upper_half = 0;
+        match *pin {
+            Pin::Any => continue,
+            Pin::Within(bits) => code.push(jump(BPF_JSET, !bits as u32, code.len(), 0)),
+            Pin::DynamicFd => code.push(jump(BPF_JGE, FIRST_DYNAMIC_FD, 0, code.len())),
             Pin::OneOf(values) => {
-                let upper = values[0] >> 32;
-                assert!(values.iter().all(|value| value >> 32 == upper));
-                let count = values.len();
-                code.extend([load(high), jump(BPF_JEQ, upper as u32, 0, count + 1)]);
-                code.push(load(low));
-                for (index, &value) in values.iter().enumerate() {
-                    code.push(jump(BPF_JEQ, value as u32, count - index, 0));
+                upper_half = values[0] >> 32;
+                for (later, &value) in values.iter().rev().enumerate() {
+                    assert_eq!(value >> 32, upper_half);
+                    let otherwise = if later == 0 { code.len() } else { 0 };
+                    code.push(jump(BPF_JEQ, value as u32, later, otherwise));
                 }
             }
         }
-        code.push(KILL);
+        let offset = ARGS + 8 * index as u32;
+        code.push(load(offset));
+        code.push(jump(BPF_JEQ, upper_half as u32, 0, code.len()));
+        code.push(load(offset + 4));
     }
+    code.reverse();
+    code
 }
 
 const fn statement(code: u32, k: u32) -> sock_filter {

@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 
 use hypercall::layout::MEMORY_SIZE;
-use hypercall::process::{BOOT_PIDFD, FIRST_DYNAMIC_FD, LIFELINE_FD, MEMORY_FD, ZERO_FD};
+use hypercall::process::{BOOT_PIDFD, FIRST_DYNAMIC_FD, LIFELINE_FD, MEMORY_FD};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, PidfdFlags, pidfd_open, setsid};
@@ -73,11 +73,9 @@ fn step<T>(action: &'static str, result: rustix::io::Result<T>) -> Result<T, Fai
 pub fn spawn(plan: &Plan) -> Result<Spawned> {
     let mut loader = File::from(memfd(c"paracell", true).context("make an executable memfd")?);
     loader.write_all(plan.loader).context("write the loader")?;
-    let zero = File::open("/dev/zero").context("open /dev/zero")?;
     let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context("make the lifeline")?;
 
     let mut descriptors = vec![-1; FIRST_DYNAMIC_FD as usize];
-    descriptors[ZERO_FD as usize] = zero.as_raw_fd();
     descriptors[LIFELINE_FD as usize] = reader.as_raw_fd();
     descriptors.extend(plan.attached.iter().map(File::as_raw_fd));
     let mut child = Child {

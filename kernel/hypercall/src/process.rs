@@ -9,15 +9,12 @@
 
 /// Guest-physical memory.
 pub const MEMORY_FD: u32 = 0;
-/// `/dev/zero`, read-only: mapped shared, it gives pages that read as zero, cost the host no
-/// memory and can never be made writable.
-pub const ZERO_FD: u32 = 1;
 /// The read end of the pipe that kills the cell when the monitor dies.
-pub const LIFELINE_FD: u32 = 2;
+pub const LIFELINE_FD: u32 = 1;
 /// The first carrier's pidfd.
-pub const BOOT_PIDFD: u32 = 3;
+pub const BOOT_PIDFD: u32 = 2;
 /// The first descriptor that the kernel may close: attached files and other carriers' pidfds.
-pub const FIRST_DYNAMIC_FD: u32 = 4;
+pub const FIRST_DYNAMIC_FD: u32 = 3;
 
 /// The signal handler's offset from the image's entry point.
 pub const HANDLER_OFFSET: usize = 16;
@@ -51,7 +48,8 @@ pub enum HostCall {
     Close = 3,
     /// [`MEMORY_FD`], with `SEEK_DATA` or `SEEK_HOLE`.
     Lseek = 8,
-    /// `MAP_SHARED | MAP_FIXED`, with or without `MAP_POPULATE`; any of read, write and execute.
+    /// `MAP_FIXED`, with or without `MAP_POPULATE`. Either `MAP_SHARED` with any of read, write and
+    /// execute, or `MAP_PRIVATE | MAP_ANONYMOUS` without write: zeros that cost the host no memory.
     Mmap = 9,
     /// Any range.
     Munmap = 11,
@@ -78,7 +76,7 @@ pub enum HostCall {
     ClockGettime = 228,
     /// [`MEMORY_FD`], with `FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE`.
     Fallocate = 285,
-    /// Any of read, write and execute, with key -1.
+    /// Any of read and execute, with key -1.
     PkeyMprotect = 329,
     /// [`KICK_SIGNAL`], with no information and no flags.
     PidfdSendSignal = 424,

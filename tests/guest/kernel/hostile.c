@@ -42,7 +42,7 @@ static void stop(long status) { call(__NR_exit, status, 0, 0, 0, 0, 0); }
 // Sleeps for this many seconds, or for ever if it is negative.
 static void rest(long seconds) {
     long timeout[2] = {seconds, 0};
-    call(__NR_futex, (long)AT(BELLS), 0, 0, seconds < 0 ? 0 : (long)timeout, 0, 0);
+    call(__NR_futex, (long)&timeout[1], 0, 0, seconds < 0 ? 0 : (long)timeout, 0, 0);
 }
 
 static long ring_of(int stream) { return RINGS + stream * 4 * PAGE; }
@@ -101,7 +101,7 @@ static void waste_memory(long limit) {
 // Makes the host build `bytes` of page tables, which map only its page of zeros.
 static void waste_tables(long bytes) {
     long start = 1L << 32, len = bytes / PAGE << 21;
-    call(__NR_mmap, start, len, PROT_READ, MAP_SHARED | MAP_FIXED, ZERO_FD, 0);
+    call(__NR_mmap, start, len, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     for (long offset = 0; offset < len; offset += 1 << 21)
         (void)*(volatile char *)(start + offset);
 }
@@ -156,9 +156,9 @@ void boot(void) {
             result = add_carrier();
         finish(result < 0 ? -result : 0);
     } else if (is(what, "memory") || is(what, "tables")) {
+        send(STDOUT, "ready\n", 6);
         rest(n[0]);
         (is(what, "memory") ? waste_memory : waste_tables)(n[1]);
-        send(STDOUT, "ready\n", 6);
         rest(-1);
     } else if (is(what, "queue")) {
         offer(n[0], n[1], n[2] ? n[2] : ring_of(n[0]), (struct descriptor){n[3], n[4], n[5], 0}, n[6]);

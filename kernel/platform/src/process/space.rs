@@ -12,8 +12,8 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::layout::{DIRECT_MAP, USER};
-use hypercall::process::{CLONE_CARRIER, CLONE_SPACE, HostCall, MEMORY_FD, ZERO_FD};
-use linux_abi::general::{MAP_FIXED, MAP_POPULATE, MAP_SHARED};
+use hypercall::process::{CLONE_CARRIER, CLONE_SPACE, HostCall, MEMORY_FD};
+use linux_abi::general::{MAP_ANONYMOUS, MAP_FIXED, MAP_POPULATE, MAP_PRIVATE, MAP_SHARED};
 use linux_abi::mm::Prot;
 use linux_abi::{Errno, Result};
 
@@ -135,12 +135,12 @@ impl Space {
         populate: bool,
     ) -> Result<()> {
         assert!(self.is_current() && USER.start <= range.start && range.end <= USER.end);
-        let (file, offset) = match extent {
-            Extent::Frames(physical) => (MEMORY_FD, physical),
-            Extent::Zeros => (ZERO_FD, range.start),
-            Extent::File(file, offset) => (file.0, offset as usize),
+        let (sharing, file, offset) = match extent {
+            Extent::Frames(physical) => (MAP_SHARED, MEMORY_FD, physical),
+            Extent::Zeros => (MAP_PRIVATE | MAP_ANONYMOUS, 0, 0),
+            Extent::File(file, offset) => (MAP_SHARED, file.0, offset as usize),
         };
-        let flags = MAP_SHARED | MAP_FIXED | if populate { MAP_POPULATE } else { 0 };
+        let flags = sharing | MAP_FIXED | if populate { MAP_POPULATE } else { 0 };
         let args = [
             range.start,
             range.len(),
@@ -164,7 +164,9 @@ impl Space {
         assert!(USER.start <= range.start && range.end <= USER.end);
         let args = [range.start, range.len(), host_prot(prot), usize::MAX];
         // SAFETY: the range is the application's.
-        if !self.is_current() || unsafe { call::host(HostCall::PkeyMprotect, args) }.is_err() {
+        let protect = || unsafe { call::host(HostCall::PkeyMprotect, args) };
+        // The host lets only `mmap` grant writing.
+        if !self.is_current() || prot.contains(Prot::WRITE) || protect().is_err() {
             self.unmap(range);
         }
     }
