@@ -114,6 +114,11 @@ impl Parker {
         self.interrupted.load(Acquire)
     }
 
+    /// Whether the task is parked.
+    pub fn is_parked(&self) -> bool {
+        matches!(self.state.load(Relaxed), SPINNING | ASLEEP)
+    }
+
     /// The task's CPU time, in nanoseconds.
     pub fn cpu_time(&self) -> u64 {
         let ride = self.ride.lock();

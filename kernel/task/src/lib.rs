@@ -35,7 +35,7 @@ pub use clone::CloneRequest;
 pub use exec::Image;
 pub use fs::Credentials;
 pub use limits::default_memory_limits;
-pub use oom::oom_kills;
+pub use oom::{oom_kills, oom_victim};
 pub use process::{Process, Program, Usage};
 pub use signal::forward_signal;
 pub use task::{Departure, Loop, Settings, Task};

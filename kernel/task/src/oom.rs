@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux_abi::task::Signal;
+use linux_abi::task::{Pid, Signal};
 use platform::{Lock, clock};
 
 use crate::tree::TREE;
@@ -21,6 +21,11 @@ static KILLS: AtomicU64 = AtomicU64::new(0);
 /// How many processes have been killed for memory.
 pub fn oom_kills() -> u64 {
     KILLS.load(Relaxed)
+}
+
+/// The process that was last killed for memory, for as long as it is ending.
+pub fn oom_victim() -> Option<Pid> {
+    VICTIM.lock().as_ref().map(|victim| victim.pid)
 }
 
 impl Task {

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use linux_abi::task::{Pid, SigSet, Signal, WaitStatus};
 use mm::AddressSpace;
-use platform::{Lock, WaitQueue, clock};
+use platform::{Lock, WaitQueue};
 
 use crate::Thread;
 use crate::limits::Limits;
@@ -42,7 +42,7 @@ impl Usage {
         Self {
             cpu_time: 0,
             faults: memory.faults(),
-            peak_resident: memory.peak_resident_bytes() as u64,
+            peak_resident: memory.peak_resident_bytes(),
         }
     }
 
@@ -131,7 +131,6 @@ pub struct Process {
     /// Notified when a child has something to report.
     pub(crate) child_changed: WaitQueue,
     pub(crate) zombie: AtomicBool,
-    started: u64,
     /// Notified when it becomes a zombie.
     pub(crate) ended: WaitQueue,
     /// `PR_SET_CHILD_SUBREAPER`.
@@ -174,7 +173,6 @@ impl Process {
             timers: Lock::new(Timers::default()),
             child_changed: WaitQueue::new(),
             zombie: AtomicBool::new(false),
-            started: clock::monotonic(),
             ended: WaitQueue::new(),
             subreaper: AtomicBool::new(false),
             dumpable: AtomicBool::new(true),
@@ -231,11 +229,6 @@ impl Process {
                 .thread
                 .clone(),
         )
-    }
-
-    /// The monotonic time at which it was made.
-    pub fn start_time(&self) -> u64 {
-        self.started
     }
 
     /// Whether it has ended.

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use linux_abi::task::{Pid, SigSet};
-use platform::{Lock, Parker};
+use platform::{Lock, Parker, clock};
 
 use crate::{Credentials, Process, futex};
 
@@ -69,6 +69,7 @@ pub struct Thread {
     /// Written only by the task itself, under the process's lock.
     blocked: AtomicU64,
     killed: AtomicBool,
+    started: u64,
 }
 
 impl Thread {
@@ -86,6 +87,7 @@ impl Thread {
             futex: Lock::new(None),
             blocked: AtomicU64::new(blocked.0),
             killed: AtomicBool::new(false),
+            started: clock::monotonic(),
         }
     }
 
@@ -172,6 +174,16 @@ impl Thread {
     /// Registers its list of robust futexes.
     pub fn set_robust_list(&self, head: usize) {
         self.attributes.lock().robust_list = head;
+    }
+
+    /// The monotonic time at which it was made.
+    pub fn start_time(&self) -> u64 {
+        self.started
+    }
+
+    /// Whether it is waiting for something.
+    pub fn is_sleeping(&self) -> bool {
+        self.parker.is_parked()
     }
 
     /// How long it has run, in nanoseconds.

@@ -2,6 +2,7 @@
 
 mod frame;
 mod futex;
+#[allow(missing_docs, reason = "clone(2) describes its flags")]
 mod process;
 mod resource;
 mod siginfo;

@@ -21,7 +21,6 @@ pub const ARCH_GET_CPUID: u32 = 0x1011;
 bitflags! {
     /// `CLONE_*`.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    #[allow(missing_docs, reason = "clone(2) describes them")]
     pub struct CloneFlags: u64 {
         const NEWTIME = raw::CLONE_NEWTIME as u64;
         const VM = raw::CLONE_VM as u64;

@@ -264,7 +264,7 @@ impl Timers {
     /// Follows a change of `RLIMIT_CPU`.
     pub fn watch_cpu_limit(&mut self, process: &Arc<Process>) {
         let value = match process.limits.soft(Resource::Cpu) {
-            Rlimit::INFINITY => return drop(self.delete(process, TimerId::CpuLimit)),
+            Rlimit::INFINITY => return self.delete(process, TimerId::CpuLimit).unwrap_or(()),
             seconds => seconds.saturating_mul(NANOS_PER_SEC).max(1),
         };
         // A zombie would never delete the timer.
