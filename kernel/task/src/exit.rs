@@ -38,17 +38,18 @@ impl Task {
     /// Ends the task, on its own carrier.
     pub(crate) fn finish(mut self: Box<Self>, status: WaitStatus) {
         self.release_futexes();
-        self.dissolve(|tree, process| tree.bury(process, status));
+        self.dissolve(|process| process.conclude(status));
     }
 
     /// Ends a task that could get no carrier.
     pub(crate) fn finish_unstarted(self: Box<Self>) {
-        self.dissolve(|tree, process| tree.bury(process, KILLED));
+        self.dissolve(|process| process.conclude(KILLED));
     }
 
     /// Takes back a child that has never run, and passes on the reason.
     pub(crate) fn retract(self: Box<Self>, errno: Errno) -> Errno {
-        self.dissolve(|tree, process| {
+        self.dissolve(|process| {
+            let mut tree = TREE.lock();
             let parent = tree.process(process.parent_pid()).cloned();
             process.zombie.store(true, SeqCst);
             tree.reap(process.pid);
@@ -58,7 +59,7 @@ impl Task {
     }
 
     /// Frees the task and takes it out of its process. If it was the last, calls `end_process`.
-    fn dissolve(self: Box<Self>, end_process: impl FnOnce(&mut Tree, &Arc<Process>)) {
+    fn dissolve(self: Box<Self>, end_process: impl FnOnce(&Process)) {
         let (thread, has_forked) = (self.thread.clone(), self.has_forked);
         let process = &thread.process;
         let mut used = match Arc::strong_count(&self.memory) {
@@ -88,12 +89,22 @@ impl Task {
             // The executable is closed outside the lock.
             drop(tree);
             drop(loaded);
-            end_process(&mut TREE.lock(), process);
+            end_process(process);
         }
     }
 }
 
 impl Process {
+    /// Ends a process that has no threads. Unless it was ended as a whole, its status is that of
+    /// its last thread.
+    fn conclude(&self, status: WaitStatus) {
+        let status = *self.state.lock().exit.get_or_insert(status);
+        match END_CELL.get() {
+            Some(end_cell) if self.pid == FIRST_PID => end_cell(status),
+            _ => TREE.lock().bury(self, status),
+        }
+    }
+
     /// Ends the process as if `signal` had, whatever it does with that signal.
     pub(crate) fn kill(&self, signal: Signal) {
         self.state.lock().end(WaitStatus::Killed(signal));
@@ -135,13 +146,8 @@ impl Tree {
         state.members.is_empty()
     }
 
-    /// Makes a zombie of a process that has no threads. Unless it was ended as a whole, its status
-    /// is that of its last thread.
-    fn bury(&mut self, process: &Arc<Process>, status: WaitStatus) {
-        let status = *process.state.lock().exit.get_or_insert(status);
-        if let (FIRST_PID, Some(end_cell)) = (process.pid, END_CELL.get()) {
-            end_cell(status);
-        }
+    /// Makes a zombie of a process.
+    fn bury(&mut self, process: &Process, status: WaitStatus) {
         process.zombie.store(true, SeqCst);
         self.zombies.insert(process.parent_pid(), process.pid);
         self.reparent_children(process);

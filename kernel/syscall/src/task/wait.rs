@@ -24,7 +24,7 @@ pub fn wait4(
         return Err(Errno::EINVAL);
     }
     let children = match pid {
-        i32::MIN => return Err(Errno::ESRCH),
+        ..-1 if pid.checked_neg().is_none() => return Err(Errno::ESRCH),
         ..-1 => Children::Group(pid.unsigned_abs()),
         -1 => Children::Any,
         0 => Children::Group(task.process().group()),
