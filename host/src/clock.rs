@@ -179,3 +179,39 @@ fn sample() -> Sample {
     let best = tries.min_by_key(|&(width, _)| width);
     best.expect("there were tries").1
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        /// An idle cell, with each sample up to 20 ns off, for a day.
+        #[test]
+        fn corrections_converge_and_never_go_back(
+            megahertz in 800u64..6000,
+            errors in proptest::array::uniform12(0u64..20),
+        ) {
+            let at = |nanos: u64, error: u64| Sample {
+                tsc: (u128::from(nanos + error) * u128::from(megahertz) / 1000) as u64,
+                nanos,
+            };
+            let first = at(1 << 40, errors[0]);
+            let (mut line, mut elapsed) = (Line::default(), SHORTEST);
+            for error in &errors[1..] {
+                let now = at(first.nanos + elapsed, *error);
+                let next = line.corrected(first, now, elapsed * (GROWTH - 1));
+                prop_assert!(next.at(now.tsc) >= line.at(now.tsc));
+                if elapsed > SHORTEST {
+                    let allowed = 1000 + elapsed / 100_000_000;
+                    prop_assert!(line.at(now.tsc).abs_diff(now.nanos) < allowed);
+                }
+                (line, elapsed) = (next, elapsed * GROWTH);
+            }
+        }
+    }
+}
