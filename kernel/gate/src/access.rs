@@ -1,7 +1,7 @@
 //! Accesses that may fault, for the kernel's use of an application's pointers.
 //!
 //! They all lie in one stretch of code that keeps nothing on the stack. When the interrupt gate
-//! finds a fault there, it makes the routine return the host's signal.
+//! finds a fault there, it makes the routine return the host's signal and the address.
 
 use core::arch::global_asm;
 
@@ -110,8 +110,8 @@ unsafe extern "C" {
 /// Why an access failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// The page isn't mapped for this access.
-    Unmapped,
+    /// The page at this address isn't mapped for the access.
+    Unmapped(usize),
     /// It is mapped, but the host has nothing behind it.
     Unbacked,
 }
@@ -122,7 +122,7 @@ impl Outcome {
         match self.signal as u32 {
             0 => Ok(self.value),
             linux_abi::general::SIGBUS => Err(Fault::Unbacked),
-            _ => Err(Fault::Unmapped),
+            _ => Err(Fault::Unmapped(self.value)),
         }
     }
 }

@@ -59,6 +59,8 @@ pub struct UserContext {
     pub(crate) site: u64,
     /// Where that site's trampoline wants the application to go on instead.
     pub(crate) resume: u64,
+    /// The version of the application's text for which that holds.
+    text_version: u64,
     unloaded: Option<Box<Unloaded>>,
 }
 
@@ -82,6 +84,7 @@ impl UserContext {
             },
             site: 0,
             resume: 0,
+            text_version: 0,
             unloaded: Some(Box::new(Unloaded {
                 fs_base: 0,
                 fpu: None,
@@ -178,6 +181,17 @@ impl UserContext {
     /// Makes the next run start at `target`, which stands for `rip`, unless `rip` changes first.
     pub fn resume_at(&mut self, target: u64) {
         (self.site, self.resume) = (self.regs.rip, target);
+    }
+
+    /// Forgets the way back into a trampoline if the text has changed since the last call, and
+    /// returns whether it has.
+    #[inline(always)]
+    pub fn follow_text(&mut self, version: u64) -> bool {
+        let changed = self.text_version != version;
+        if changed {
+            (self.site, self.resume, self.text_version) = (0, 0, version);
+        }
+        changed
     }
 
     #[inline(always)]

@@ -93,6 +93,7 @@ extern "C" fn handle<H: Host>(signal: u32, info: &HostInfo, host: &mut HostConte
             crate::force_exit();
         } else if let Some(landing) = access::recovery(ip) {
             (host.regs.rip, host.regs.rax) = (landing as u64, signal.into());
+            host.regs.rdx = info.address as u64;
         } else {
             let offset = ip - H::text().start;
             panic!(

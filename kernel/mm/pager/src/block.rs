@@ -158,10 +158,22 @@ impl Held {
         Some(dirty)
     }
 
+    /// Binds `run`, which is free, and leaves it spare.
+    pub fn bind_ahead(&mut self, run: Range<usize>) {
+        let _ = memory::bind(self.span(run.clone()));
+        account::note_bound((Mask::span(run.clone()) - self.state.bound).count());
+        self.state.bound |= Mask::span(run);
+        self.recount_spares();
+    }
+
     /// Takes `frames`, which are free, without binding them. They read as zero.
     pub fn claim_open(&mut self, frames: Mask) {
         if !(frames & self.state.bound).is_empty() {
             self.unbind_spare();
+            // Whatever the host has kept, it has cleared.
+            account::note_unbound((frames & self.state.bound).count());
+            self.state.bound -= frames;
+            self.recount_spares();
         }
         self.state.open |= frames;
         self.add_owner(frames);

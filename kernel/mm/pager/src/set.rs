@@ -141,26 +141,43 @@ impl FrameSet {
         Self { frames, ..*self }
     }
 
-    /// The kernel's pointer to the frame at `index`.
     #[inline]
-    pub fn pointer(&self, index: usize) -> *mut u8 {
+    pub(crate) fn pointer(&self, index: usize) -> *mut u8 {
         platform::direct(self.physical(index))
     }
 
-    /// Fills `run`, which only this set owns, from the same offsets of `source`.
-    pub fn copy_from(&mut self, source: &Self, run: Range<usize>) {
-        /// From this many frames on, populating the direct map beats faulting on it.
-        const BULK: usize = 32;
-        assert!(self.start != source.start);
-        assert!((Mask::span(run.clone()) - (self.frames & source.frames)).is_empty());
-        if run.len() >= BULK {
-            for set in [&*self, source] {
-                platform::memory::warm(set.physical(run.start)..set.physical(run.end));
-            }
+    /// The bytes of `run`, which it owns. If they are mapped, an application may be changing them,
+    /// so copy them and don't interpret them.
+    #[inline]
+    pub fn bytes(&self, run: Range<usize>) -> &[u8] {
+        assert!(run.end <= self.frames.run_end(run.start));
+        // SAFETY: the frames are ours for as long as the borrow lasts.
+        unsafe { core::slice::from_raw_parts(self.pointer(run.start), run.len() * FRAME_SIZE) }
+    }
+
+    /// The bytes of `run`, which it owns and hasn't shared.
+    #[inline]
+    pub fn bytes_mut(&mut self, run: Range<usize>) -> &mut [u8] {
+        assert!(run.end <= self.frames.run_end(run.start));
+        // SAFETY: the frames are ours for as long as the borrow lasts.
+        unsafe { core::slice::from_raw_parts_mut(self.pointer(run.start), run.len() * FRAME_SIZE) }
+    }
+
+    /// Readies the kernel's own mapping of `run`, ahead of a bulk copy.
+    pub fn warm(&self, run: Range<usize>) {
+        platform::memory::warm(self.physical(run.start)..self.physical(run.end));
+    }
+
+    /// If the frame at `index` is neither owned nor bound, binds up to `count` from there as spare
+    /// frames, so that claiming them one by one needs no host call.
+    pub fn bind_ahead(&self, index: usize, count: usize) {
+        let mut held = self.block.lock();
+        let unbound = !(held.owned() | held.spare());
+        if unbound.has(index) {
+            held.bind_ahead(index..unbound.run_end(index).min(index + count));
+            drop(held);
+            spare::enforce_budget();
         }
-        let (from, to) = (source.pointer(run.start), self.pointer(run.start));
-        // SAFETY: each set owns its side, and the blocks differ.
-        unsafe { to.copy_from_nonoverlapping(from, run.len() * FRAME_SIZE) };
     }
 }
 

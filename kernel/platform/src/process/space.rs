@@ -5,7 +5,8 @@
 //! while for another, and a space that is no longer wanted waits in a pool, warm.
 
 use alloc::boxed::Box;
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
+use core::any::Any;
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
@@ -28,6 +29,9 @@ const MAX_IDLE: usize = 64;
 
 /// Work for a carrier: the whole life of a task.
 pub type Job = Box<dyn FnOnce() + Send>;
+
+/// The address space that a space stands for.
+pub type Owner = Weak<dyn Any + Send + Sync>;
 
 /// What a mapping shows.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +57,7 @@ type Crew = Lock<Roster>;
 
 #[derive(Default)]
 struct Roster {
+    owner: Option<Owner>,
     all: Vec<&'static Carrier>,
     idle: Vec<&'static Carrier>,
     /// Orders that have been given and not finished.
@@ -81,7 +86,7 @@ impl Roster {
 
 impl Space {
     /// An empty space, in which a carrier runs `job`.
-    pub fn start(job: Job) -> Result<Self> {
+    pub fn start(owner: Owner, job: Job) -> Result<Self> {
         let pooled = POOL.lock().pop();
         let flags = if pooled.is_some() {
             CLONE_CARRIER
@@ -89,6 +94,7 @@ impl Space {
             CLONE_SPACE
         };
         let space = Self(pooled.unwrap_or_default());
+        space.0.lock().owner = Some(owner);
         space.dispatch(job, flags).map(|()| space)
     }
 
@@ -115,6 +121,19 @@ impl Space {
             // SAFETY: no carrier has started, so the box is still ours.
             drop(unsafe { Box::from_raw(recruit) });
         })
+    }
+
+    /// Empties the caller's space, and makes it stand for another address space.
+    pub fn hand_over(&self, owner: Owner) {
+        self.0.lock().owner = Some(owner);
+        self.unmap(USER);
+    }
+
+    /// The address space in which the caller runs.
+    pub fn current_owner() -> Option<Arc<dyn Any + Send + Sync>> {
+        let crew = super::boot::in_cell().then(|| Carrier::current().space.load(Relaxed))?;
+        // SAFETY: a carrier keeps its crew alive, and the first carrier has none.
+        unsafe { (crew as *const Crew).as_ref() }?.lock().owner.as_ref()?.upgrade()
     }
 
     /// Whether the caller runs in this space.
@@ -188,7 +207,7 @@ impl Space {
 impl Drop for Space {
     fn drop(&mut self) {
         let mut roster = self.0.lock();
-        roster.abandoned = true;
+        (roster.abandoned, roster.owner) = (true, None);
         if roster.busy == 0 {
             roster.assign(Order::Recycle);
         }

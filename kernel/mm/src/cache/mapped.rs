@@ -1,0 +1,156 @@
+//! What mappings ask of a page cache, and what it asks of them when its pages go.
+
+use alloc::sync::Arc;
+use core::ops::{Deref, Range};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use linux_abi::mm::PAGE_SIZE;
+use platform::Extent;
+
+use super::{Content, PAGE, PageCache};
+use crate::fault::Failure;
+use crate::text::Overlay;
+use crate::{chunk_of, registry};
+
+/// An area's hold on the cache that it maps.
+pub(crate) struct MappedCache(Arc<PageCache>);
+
+impl MappedCache {
+    pub fn new(cache: Arc<PageCache>) -> Self {
+        cache.areas.fetch_add(1, SeqCst);
+        Self(cache)
+    }
+
+    pub fn is(&self, cache: &PageCache) -> bool {
+        core::ptr::eq(&*self.0, cache)
+    }
+
+    pub fn shared(&self) -> Arc<PageCache> {
+        self.0.clone()
+    }
+}
+
+impl Clone for MappedCache {
+    fn clone(&self) -> Self {
+        Self::new(self.0.clone())
+    }
+}
+
+impl Deref for MappedCache {
+    type Target = PageCache;
+
+    fn deref(&self) -> &PageCache {
+        &self.0
+    }
+}
+
+/// The area must be unmapped first, or be in a space that will run nothing more.
+impl Drop for MappedCache {
+    fn drop(&mut self) {
+        self.0.areas.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Which of a cache's mappings must go.
+#[derive(Clone)]
+pub(crate) enum Stale {
+    /// Those of these pages.
+    Punched(Range<usize>),
+    /// Those, and their private copies too.
+    Truncated(Range<usize>),
+    /// Those that may show patches.
+    Text,
+}
+
+impl PageCache {
+    /// The number of pages before the end of the file.
+    pub(crate) fn pages(&self) -> usize {
+        self.len().div_ceil(PAGE) as usize
+    }
+
+    /// Whether its bytes never change, so that nobody can tell when a private copy was made.
+    pub(crate) fn is_constant(&self) -> bool {
+        matches!(self.content, Content::Host(_))
+    }
+
+    pub(crate) fn is_resident(&self, page: usize) -> bool {
+        self.store().map_or(page < self.pages(), |store| store.read().bytes(page).is_some())
+    }
+
+    /// The longest extent that has `page` and lies within `bounds`: its pages, and what to map.
+    /// A hole is filled, together with up to `ahead` more pages, or more if the run looks dense.
+    ///
+    /// The caller has locked its address space, and maps the extent before it unlocks.
+    pub(crate) fn extent(&self, page: usize, bounds: Range<usize>, ahead: usize) -> Result<(Range<usize>, Extent<'_>), Failure> {
+        let within = |len: usize| Some(bounds.start..bounds.end.min(len)).filter(|_| page < len);
+        let store = match &self.content {
+            Content::Memory(store) => store,
+            Content::Host(file) => {
+                let pages = within(self.pages()).ok_or(Failure::Unbacked)?;
+                return Ok((pages.clone(), Extent::File(file, pages.start as u64 * PAGE)));
+            }
+            Content::Frame(physical) => {
+                return Ok((within(1).ok_or(Failure::Unbacked)?, Extent::Frames(*physical)));
+            }
+        };
+        let mut store = store.write();
+        let bounds = within(self.pages()).ok_or(Failure::Unbacked)?;
+        if store.extent(page).is_none() {
+            let (chunk, index) = chunk_of(page.saturating_sub(1));
+            let behind = Some(store.resident(chunk)).filter(|resident| resident.has(index));
+            let behind = behind.map_or(0, |resident| resident.run_around(index).len());
+            let end = bounds.end.min(page + crate::anonymous::window(behind).max(ahead));
+            store.fill(page..end).or_else(|| store.fill(page..page + 1));
+        }
+        let (run, physical) = store.extent(page).ok_or(Failure::OutOfMemory)?;
+        let pages = run.start.max(bounds.start)..run.end.min(bounds.end);
+        Ok((pages.clone(), Extent::Frames(physical + (pages.start - run.start) * PAGE_SIZE)))
+    }
+
+    /// Fills `buffer` from `offset`, with zeros past the end of the file.
+    pub(crate) fn copy_out(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Failure> {
+        let read = match &self.content {
+            Content::Host(file) => file.read_at(buffer, offset),
+            _ => self.read(offset, &mut crate::Sink::kernel(buffer)),
+        };
+        buffer[read.map_err(|_| Failure::Unbacked)?..].fill(0);
+        Ok(())
+    }
+
+    /// Drops stale mappings from every space. The caller holds no address space and no cache.
+    pub(super) fn invalidate(&self, stale: Stale) {
+        if self.areas.load(SeqCst) != 0 {
+            for space in registry::all() {
+                space.drop_stale(self, &stale);
+            }
+        }
+    }
+
+    /// The patches for text whose trampolines lie at `area_start`, relative to the file.
+    pub(crate) fn overlay(&self, area_start: i64) -> Option<Arc<Overlay>> {
+        let mut overlays = self.overlays.lock();
+        let overlay = overlays.get(area_start)?;
+        self.patched.store(true, SeqCst);
+        Some(overlay)
+    }
+
+    /// The bytes have changed, so any patches are out of date.
+    #[inline]
+    pub(super) fn note_change(&self) {
+        if self.patched.load(Relaxed) {
+            self.retire_overlay(false);
+        }
+    }
+
+    /// Retires the patches; `for_good` if the bytes may change unseen from now on.
+    #[cold]
+    pub(crate) fn retire_overlay(&self, for_good: bool) {
+        let mut overlays = self.overlays.lock();
+        overlays.retire(for_good);
+        let patched = self.patched.swap(false, SeqCst);
+        drop(overlays);
+        if patched {
+            self.invalidate(Stale::Text);
+        }
+    }
+}

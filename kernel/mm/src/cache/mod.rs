@@ -1,0 +1,294 @@
+//! The page cache: a file's bytes, which reads, writes and mappings all share.
+//!
+//! A fault locks an address space and then a cache. So a copy that holds the cache's lock stops at
+//! a page that isn't mapped, lets go, faults it in and carries on.
+
+mod mapped;
+mod store;
+
+use alloc::sync::Arc;
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use hypercall::layout::CLOCK;
+use linux_abi::mm::PAGE_SIZE;
+use linux_abi::{Errno, Result};
+use pager::BLOCK_FRAMES;
+use platform::{HostFile, Lock, RwLock};
+
+pub(crate) use mapped::{MappedCache, Stale};
+use store::Store;
+
+use crate::text::Overlays;
+use crate::user::Faults;
+use crate::{Sink, Source, reclaim};
+
+const PAGE: u64 = PAGE_SIZE as u64;
+/// The greatest length of a file.
+const MAX_LEN: u64 = i64::MAX as u64;
+
+/// One file's bytes.
+pub struct PageCache {
+    /// It changes only under the store's write lock.
+    len: AtomicU64,
+    content: Content,
+    /// How many areas map it.
+    areas: AtomicUsize,
+    /// There may be an overlay, which a change of the bytes must retire.
+    patched: AtomicBool,
+    overlays: Lock<Overlays>,
+}
+
+enum Content {
+    Memory(RwLock<Store>),
+    /// The host's own page cache serves.
+    Host(HostFile),
+    /// One frame that the kernel has for good.
+    Frame(usize),
+}
+
+impl PageCache {
+    fn with(content: Content, len: u64) -> Arc<Self> {
+        let (areas, patched, overlays) = Default::default();
+        Arc::new(Self { len: len.into(), content, areas, patched, overlays })
+    }
+
+    /// An empty file in memory.
+    pub fn new() -> Arc<Self> {
+        Self::with(Content::Memory(RwLock::default()), 0)
+    }
+
+    /// A read-only host file.
+    pub fn host(file: HostFile, len: u64) -> Arc<Self> {
+        Self::with(Content::Host(file), len)
+    }
+
+    /// A file in memory with a copy of `bytes`, or of as many as there is room for.
+    pub fn from_static(bytes: &[u8]) -> Arc<Self> {
+        let cache = Self::new();
+        let _ = cache.write(0, &mut Source::kernel(bytes));
+        cache
+    }
+
+    /// The monitor's clock page, which can only be mapped, and only for reading.
+    pub fn clock_page() -> Arc<Self> {
+        Self::with(Content::Frame(CLOCK), PAGE)
+    }
+
+    /// The file's length.
+    #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "a file's length isn't a count of items")]
+    pub fn len(&self) -> u64 {
+        self.len.load(Acquire)
+    }
+
+    #[inline]
+    fn store(&self) -> Result<&RwLock<Store>> {
+        match &self.content {
+            Content::Memory(store) => Ok(store),
+            _ => Err(Errno::EROFS),
+        }
+    }
+
+    /// Reads from `offset`, and returns how much it read.
+    pub fn read(&self, offset: u64, sink: &mut Sink<'_>) -> Result<usize> {
+        let mut at = offset;
+        let outcome = match &self.content {
+            Content::Memory(store) => self.read_memory(store, &mut at, sink),
+            Content::Host(file) => self.read_host(file, &mut at, sink),
+            Content::Frame(_) => Err(Errno::EIO),
+        };
+        progress(outcome, at - offset)
+    }
+
+    #[inline]
+    fn read_memory(&self, store: &RwLock<Store>, at: &mut u64, sink: &mut Sink<'_>) -> Result<()> {
+        loop {
+            let store = store.read();
+            let left = loop {
+                let left = self.len().saturating_sub(*at).min(sink.len() as u64) as usize;
+                if left == 0 {
+                    return Ok(());
+                }
+                let within = (*at % PAGE) as usize;
+                let bytes = store.bytes((*at / PAGE) as usize);
+                let len = left.min(bytes.map_or(PAGE_SIZE, <[u8]>::len) - within);
+                let given = match bytes {
+                    Some(bytes) => sink.give(&bytes[within..within + len], Faults::Stop),
+                    None => sink.give_zeros(len, Faults::Stop),
+                };
+                *at += given as u64;
+                if given < len {
+                    break left - given;
+                }
+            };
+            drop(store);
+            sink.fault_in(left)?;
+        }
+    }
+
+    #[inline(never)]
+    fn read_host(&self, file: &HostFile, at: &mut u64, sink: &mut Sink<'_>) -> Result<()> {
+        let mut buffer = [0; 2 * PAGE_SIZE];
+        loop {
+            let len = self.len().saturating_sub(*at).min(sink.len().min(buffer.len()) as u64);
+            let read = if len == 0 { 0 } else { file.read_at(&mut buffer[..len as usize], *at)? };
+            if read == 0 {
+                return Ok(());
+            }
+            *at += sink.copy_from(&buffer[..read])? as u64;
+        }
+    }
+
+    /// Writes at `offset`, and returns how much it wrote.
+    #[inline]
+    pub fn write(&self, offset: u64, source: &mut Source<'_>) -> Result<usize> {
+        self.write_at(Some(offset), source).map(|(_, len)| len)
+    }
+
+    /// Writes at the end, and returns where that was and how much it wrote.
+    pub fn append(&self, source: &mut Source<'_>) -> Result<(u64, usize)> {
+        self.write_at(None, source)
+    }
+
+    fn write_at(&self, offset: Option<u64>, source: &mut Source<'_>) -> Result<(u64, usize)> {
+        let (lock, total) = (self.store()?, source.len());
+        let mut store = lock.write();
+        let start = offset.unwrap_or(self.len());
+        if start > MAX_LEN - total as u64 {
+            return Err(Errno::EFBIG);
+        }
+        let (mut at, mut reclaimed) = (start, false);
+        let outcome = loop {
+            let Err(error) = self.write_locked(&mut store, &mut at, source) else {
+                drop(store);
+                break Ok(());
+            };
+            drop(store);
+            let remedy = match error {
+                Errno::EFAULT => source.fault_in(usize::MAX),
+                _ if core::mem::replace(&mut reclaimed, true) => Err(error),
+                _ => {
+                    reclaim();
+                    Ok(())
+                }
+            };
+            if remedy.is_err() {
+                break remedy;
+            }
+            store = lock.write();
+            at = if offset.is_some() { at } else { self.len() };
+        };
+        self.note_change();
+        let written = (total - source.len()) as u64;
+        progress(outcome, written).map(|len| (at - written, len))
+    }
+
+    #[inline]
+    fn write_locked(&self, store: &mut Store, at: &mut u64, source: &mut Source<'_>) -> Result<()> {
+        while !source.is_empty() {
+            let page = (*at / PAGE) as usize;
+            let Some(bytes) = store.bytes_mut(page) else {
+                let end = (*at + source.len() as u64).div_ceil(PAGE) as usize;
+                store.fill_for_write(page..end).ok_or(Errno::ENOSPC)?;
+                continue;
+            };
+            let bytes = &mut bytes[(*at % PAGE) as usize..];
+            let wanted = bytes.len().min(source.len());
+            let taken = source.take(bytes, Faults::Stop);
+            *at += taken as u64;
+            if taken > 0 && *at > self.len.load(Relaxed) {
+                self.len.store(*at, Release);
+            }
+            if taken < wanted {
+                return Err(Errno::EFAULT);
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts the file to `len`, or extends it with a hole.
+    pub fn set_len(&self, len: u64) -> Result<()> {
+        let mut store = self.store()?.write();
+        let old = self.len();
+        self.len.store(Some(len).filter(|&len| len <= MAX_LEN).ok_or(Errno::EFBIG)?, Release);
+        let end = len.min(old);
+        store.clear(end..end.next_multiple_of(PAGE));
+        if len <= old {
+            let pages = len.div_ceil(PAGE) as usize..MAX_LEN.div_ceil(PAGE) as usize;
+            let removed = store.split_off(pages.clone());
+            drop(store);
+            self.invalidate(Stale::Truncated(pages));
+            drop(removed);
+            self.note_change();
+        }
+        Ok(())
+    }
+
+    /// Makes `range` resident, and leaves the length alone. It gives `ENOSPC` at once for a range
+    /// that could never fit.
+    pub fn allocate(&self, range: Range<u64>) -> Result<()> {
+        let (lock, usage) = (self.store()?, pager::usage());
+        let room = usage.limit.saturating_sub(usage.used) + self.resident_bytes();
+        if range.end.saturating_sub(range.start) > room {
+            return Err(Errno::ENOSPC);
+        }
+        let (mut page, end) = ((range.start / PAGE) as usize, range.end.div_ceil(PAGE) as usize);
+        while page < end {
+            lock.write().fill(page..end).ok_or(Errno::ENOSPC)?;
+            page = (page + 1).next_multiple_of(BLOCK_FRAMES);
+        }
+        Ok(())
+    }
+
+    /// Makes `range` a hole.
+    pub fn punch(&self, range: Range<u64>) -> Result<()> {
+        let end = range.end.min(MAX_LEN + 1);
+        let start = range.start.min(end);
+        let first = start.next_multiple_of(PAGE).min(end);
+        let last = (end - end % PAGE).max(first);
+        let mut store = self.store()?.write();
+        store.clear(start..first);
+        store.clear(last..end);
+        let pages = (first / PAGE) as usize..(last / PAGE) as usize;
+        let removed = store.split_off(pages.clone());
+        drop(store);
+        self.invalidate(Stale::Punched(pages));
+        drop(removed);
+        self.note_change();
+        Ok(())
+    }
+
+    /// How much memory or disk the file takes.
+    #[inline]
+    pub fn resident_bytes(&self) -> u64 {
+        let resident = |store: &RwLock<Store>| store.read().pages() as u64 * PAGE;
+        self.store().map_or(self.len().next_multiple_of(PAGE), resident)
+    }
+
+    /// Where the first data from `offset` on is.
+    pub fn next_data(&self, offset: u64) -> Option<u64> {
+        let found = match self.store() {
+            Ok(store) => store.read().next_resident((offset / PAGE) as usize)? as u64 * PAGE,
+            Err(_) => offset,
+        };
+        Some(found.max(offset)).filter(|&found| found < self.len())
+    }
+
+    /// Where the first hole from `offset` on is. The end of the file counts as one.
+    pub fn next_hole(&self, offset: u64) -> u64 {
+        let absent = |store: &RwLock<Store>| store.read().next_absent((offset / PAGE) as usize);
+        let found = self.store().map_or(u64::MAX, |store| absent(store) as u64 * PAGE);
+        found.max(offset).min(self.len())
+    }
+}
+
+/// An error counts only if nothing was moved before it.
+#[inline]
+fn progress(outcome: Result<()>, moved: u64) -> Result<usize> {
+    if moved == 0 { outcome.map(|()| 0) } else { Ok(moved as usize) }
+}
+
+#[cfg(test)]
+mod tests;

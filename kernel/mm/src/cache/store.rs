@@ -1,0 +1,159 @@
+//! The frames of a file that lives in memory.
+//!
+//! A small file has a few single frames. Otherwise each 2 MiB has a block, so that a run of pages
+//! can be copied or mapped at once.
+
+use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::Entry;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use linux_abi::mm::PAGE_SIZE;
+use pager::{BLOCK_FRAMES, Charge, Frame, FrameSet, Mask};
+
+use crate::{chunk_of, window_of};
+
+/// How many of a file's first pages may be single frames.
+const HEAD_PAGES: usize = 8;
+/// The most that is bound ahead of a file that grows.
+const MAX_AHEAD: usize = 64;
+
+/// Pages by their number in the file. None is both in the head and in a chunk.
+#[derive(Default)]
+pub struct Store {
+    head: Vec<Option<Frame>>,
+    chunks: BTreeMap<usize, FrameSet>,
+    pages: usize,
+}
+
+impl Store {
+    pub fn pages(&self) -> usize {
+        self.pages
+    }
+
+    #[inline]
+    fn head(&self, page: usize) -> Option<&Frame> {
+        self.head.get(page)?.as_ref()
+    }
+
+    /// The bytes from `page` on that lie together, if it is resident.
+    #[inline]
+    pub fn bytes(&self, page: usize) -> Option<&[u8]> {
+        if let Some(frame) = self.head(page) {
+            return Some(&frame[..]);
+        }
+        let (chunk, index) = chunk_of(page);
+        let set = self.chunks.get(&chunk).filter(|set| set.frames().has(index))?;
+        Some(set.bytes(index..set.frames().run_end(index)))
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self, page: usize) -> Option<&mut [u8]> {
+        if let Some(Some(frame)) = self.head.get_mut(page) {
+            return Some(&mut frame[..]);
+        }
+        let (chunk, index) = chunk_of(page);
+        let set = self.chunks.get_mut(&chunk).filter(|set| set.frames().has(index))?;
+        Some(set.bytes_mut(index..set.frames().run_end(index)))
+    }
+
+    /// The pages around `page` whose frames lie together, and the first one's address.
+    pub fn extent(&self, page: usize) -> Option<(Range<usize>, usize)> {
+        if let Some(frame) = self.head(page) {
+            return Some((page..page + 1, frame.physical()));
+        }
+        let (chunk, index) = chunk_of(page);
+        let set = self.chunks.get(&chunk).filter(|set| set.frames().has(index))?;
+        let (run, base) = (set.frames().run_around(index), page - index);
+        Some((base + run.start..base + run.end, set.physical(run.start)))
+    }
+
+    /// The resident pages of a chunk.
+    pub fn resident(&self, chunk: usize) -> Mask {
+        let head = (0..self.head.len()).filter(|&page| chunk == 0 && self.head(page).is_some());
+        let set = self.chunks.get(&chunk).map_or(Mask::EMPTY, |set| *set.frames());
+        head.fold(set, |all, page| all | Mask::one(page))
+    }
+
+    /// The first resident page from `page` on.
+    pub fn next_resident(&self, page: usize) -> Option<usize> {
+        let (first, index) = chunk_of(page);
+        let later = self.chunks.range(first + 1..).map(|(&chunk, _)| (chunk, 0));
+        [(first, index)].into_iter().chain(later).find_map(|(chunk, from)| {
+            Some(chunk * BLOCK_FRAMES + self.resident(chunk).next(from)?)
+        })
+    }
+
+    /// The first page from `page` on that isn't resident.
+    pub fn next_absent(&self, page: usize) -> usize {
+        let (mut chunk, mut index) = chunk_of(page);
+        loop {
+            match self.resident(chunk).run_end(index) {
+                BLOCK_FRAMES => (chunk, index) = (chunk + 1, 0),
+                end => return chunk * BLOCK_FRAMES + end,
+            }
+        }
+    }
+
+    /// Readies at least the first of `pages`, which is absent, for a write.
+    pub fn fill_for_write(&mut self, pages: Range<usize>) -> Option<()> {
+        let (chunk, index) = chunk_of(pages.start);
+        if pages.end <= HEAD_PAGES && !self.chunks.contains_key(&0) {
+            let frame = Frame::zeroed()?;
+            self.head.resize_with(self.head.len().max(index + 1), || None);
+            self.head[index] = Some(frame);
+            self.pages += 1;
+            return Some(());
+        }
+        if let Some(set) = self.chunks.get(&chunk)
+            && set.frames().has(index.saturating_sub(1))
+            && pages.len() < MAX_AHEAD
+            && !pager::is_tight(MAX_AHEAD)
+        {
+            set.bind_ahead(index, self.pages.min(MAX_AHEAD));
+        }
+        self.fill(pages.clone()).or_else(|| self.fill(pages.start..pages.start + 1))
+    }
+
+    /// Makes `pages` resident, as far as the first one's chunk goes.
+    pub fn fill(&mut self, pages: Range<usize>) -> Option<()> {
+        let (chunk, index) = chunk_of(pages.start);
+        let wanted = window_of(chunk, &pages) - self.resident(chunk);
+        let set = match self.chunks.entry(chunk) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) if wanted == Mask::FULL => entry.insert(FrameSet::new()?),
+            Entry::Vacant(entry) => entry.insert(FrameSet::warm_at(index)?),
+        };
+        let claimed = set.claim(wanted, Mask::EMPTY, Charge::Within);
+        if set.frames().is_empty() {
+            self.chunks.remove(&chunk);
+        }
+        self.pages += claimed?.count();
+        Some(())
+    }
+
+    /// Clears the bytes of `range`, which lies within one page.
+    pub fn clear(&mut self, range: Range<u64>) {
+        let start = range.start as usize % PAGE_SIZE;
+        if let Some(bytes) = self.bytes_mut(range.start as usize / PAGE_SIZE) {
+            bytes[start..start + (range.end - range.start) as usize].fill(0);
+        }
+    }
+
+    /// Moves `pages` to a store of their own, which can be dropped once nothing maps them.
+    pub fn split_off(&mut self, pages: Range<usize>) -> Self {
+        let mut removed = Self::default();
+        let head = self.head.iter_mut().take(pages.end).skip(pages.start);
+        removed.head.extend(head.filter_map(Option::take).map(Some));
+        self.pages -= removed.head.len();
+        let chunks = pages.start / BLOCK_FRAMES..pages.end.div_ceil(BLOCK_FRAMES);
+        let emptied = self.chunks.extract_if(chunks, |&chunk, set| {
+            let part = set.split_off(window_of(chunk, &pages));
+            self.pages -= part.frames().count();
+            removed.chunks.insert(chunk, part);
+            set.frames().is_empty()
+        });
+        emptied.for_each(drop);
+        removed
+    }
+}
