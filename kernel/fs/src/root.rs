@@ -2,7 +2,7 @@
 
 use alloc::format;
 
-use hypercall::{RootEntry, RootKind};
+use hypercall::boot::{RootEntry, RootKind};
 use linux_abi::fs::{FileType, MountFlags, OpenFlags};
 use linux_abi::time::Timespec;
 use linux_abi::{Errno, Result};

@@ -19,6 +19,8 @@ pub const PIPE_BUF: usize = 4096;
 pub const IOV_MAX: usize = 1024;
 /// The most bytes that one call moves.
 pub const MAX_RW_COUNT: usize = 0x7fff_f000;
+/// The three execute bits of a mode.
+pub const ANY_EXECUTE: u32 = 0o111;
 /// The greatest length of a file.
 pub const MAX_FILE_SIZE: u64 = i64::MAX as u64;
 

@@ -8,8 +8,8 @@ use alloc::sync::Arc;
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use linux_abi::fs::{AllocateFlags, MAX_FILE_SIZE, Seals};
-use linux_abi::general::S_IXUGO;
+use linux_abi::fs::{ANY_EXECUTE, AllocateFlags, MAX_FILE_SIZE, Seals};
+
 use linux_abi::task::Signal;
 use linux_abi::{Errno, Result};
 use mm::{PageCache, Source};
@@ -168,7 +168,7 @@ impl Contents {
     /// Checks that these bits of the mode may flip.
     pub(crate) fn check_mode_change(&self, flipped: u32) -> Result<()> {
         let forbidden = || {
-            if flipped & S_IXUGO != 0 {
+            if flipped & ANY_EXECUTE != 0 {
                 Seals::EXEC
             } else {
                 Seals::empty()

@@ -8,8 +8,8 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, Ordering::Relaxed};
 
-use linux_abi::fs::{Access, FileType, Stat};
-use linux_abi::general::{S_ISGID, S_ISUID, S_IXGRP, S_IXUGO};
+use linux_abi::fs::{ANY_EXECUTE, Access, FileType, Stat};
+use linux_abi::general::{S_ISGID, S_ISUID, S_IXGRP};
 use linux_abi::time::{NANOS_PER_SEC, Timespec};
 use linux_abi::{Capabilities, Errno, Result};
 use platform::{Lock, Once, clock};
@@ -202,7 +202,7 @@ impl Inode {
         };
         let runs = !self.is_directory() && access.contains(Access::EXECUTE);
         Access::from_bits_truncate(granted).contains(access)
-            || who.can(Capabilities::DAC_OVERRIDE) && (!runs || mode & S_IXUGO != 0)
+            || who.can(Capabilities::DAC_OVERRIDE) && (!runs || mode & ANY_EXECUTE != 0)
             || who.can(Capabilities::DAC_READ_SEARCH) && !runs && !access.contains(Access::WRITE)
     }
 
