@@ -27,8 +27,12 @@ pub(crate) struct Place<'a> {
 }
 
 impl PartialEq for Place<'_> {
+    /// Outside resident volumes each lookup makes a new dentry, but a directory has only one name.
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(self.dentry, other.dentry) && ptr::eq(self.mount, other.mount)
+        let (mine, theirs) = (&self.dentry.inode, &other.dentry.inode);
+        ptr::eq(self.mount, other.mount)
+            && (Arc::ptr_eq(self.dentry, other.dentry)
+                || mine.is_directory() && mine.number() == theirs.number())
     }
 }
 
