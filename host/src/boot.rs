@@ -140,5 +140,10 @@ fn limit_cgroup(folder: &Path, memory: u64, carriers: usize) -> Result<File> {
         let written = open(name)?.write_all_at(value.to_string().as_bytes(), 0);
         written.context(format_args!("set the cgroup's {name}"))?;
     }
+    // The file is there only if the host can swap.
+    if let Ok(swap) = open("memory.swap.max") {
+        let written = swap.write_all_at(b"0", 0);
+        written.context("set the cgroup's memory.swap.max")?;
+    }
     open("cgroup.procs")
 }

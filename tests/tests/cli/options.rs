@@ -5,7 +5,7 @@ use std::thread::available_parallelism;
 
 use paracell_tests::{Gate, guest, scratch};
 
-use crate::{assert_fails, assert_prints, busybox, command, shell};
+use crate::{assert_fails, assert_prints, busybox, command, shell, write};
 
 #[test]
 fn options_end_at_the_program() {
@@ -150,4 +150,16 @@ fn the_clock_is_the_hosts() {
     let (before, outcome, after) = (now(), shell("sleep 1; date +%s").output(), now());
     let inside = outcome.stdout.trim().parse().unwrap();
     assert!((before + 1..=after).contains(&inside), "{outcome}");
+}
+
+/// A directory stands in for the cgroup, as a test may not change its machine's.
+#[test]
+fn cgroup() {
+    let folder = scratch();
+    let names = ["memory.max", "memory.swap.max", "pids.max", "cgroup.procs"];
+    let files = names.map(|name| write(folder.path(), name, 0o644, ""));
+    let run = shell("true").options(["-m64m", "--pids-limit=10", "--cgroup"]);
+    assert_prints(run.options([folder.path()]), "");
+    let values = files.map(|file| std::fs::read_to_string(file).unwrap());
+    assert_eq!(values, [&(136 << 20).to_string(), "0", "276", "0"]);
 }
