@@ -1,0 +1,140 @@
+//! The areas of one address space, in order. Neighbours that could be one area are.
+
+use alloc::collections::BTreeMap;
+use core::ops::{Bound, Range};
+
+use linux_abi::{Errno, Result};
+use smallvec::SmallVec;
+
+use crate::area::Area;
+use crate::overlap;
+
+/// The most areas, as Linux's `vm.max_map_count` has it.
+const MAX_AREAS: usize = 65530;
+
+/// Areas that have been taken out. Dropping one may close a file, so unlock the address space first.
+pub type Removed = SmallVec<[Area; 2]>;
+
+#[derive(Clone, Default)]
+pub struct Areas {
+    /// By their ends, so that the first after an address is the one that may hold it.
+    by_end: BTreeMap<usize, Area>,
+    /// The bytes in all areas, and in those that count as data.
+    pub total: usize,
+    pub data: usize,
+}
+
+impl Areas {
+    /// The areas that end after `address`.
+    pub fn from(&self, address: usize) -> impl Iterator<Item = &Area> {
+        self.by_end.range((Bound::Excluded(address), Bound::Unbounded)).map(|(_, area)| area)
+    }
+
+    /// The areas that end at or before `address`, nearest first.
+    pub fn below(&self, address: usize) -> impl Iterator<Item = &Area> {
+        self.by_end.range(..=address).rev().map(|(_, area)| area)
+    }
+
+    pub fn find(&self, address: usize) -> Option<&Area> {
+        self.from(address).next().filter(|area| area.range.start <= address)
+    }
+
+    /// For changing an area's hints, which have no say in merging.
+    pub fn find_mut(&mut self, address: usize) -> Option<&mut Area> {
+        let (_, area) = self.by_end.range_mut((Bound::Excluded(address), Bound::Unbounded)).next()?;
+        (area.range.start <= address).then_some(area)
+    }
+
+    pub fn forget_touches(&mut self) {
+        self.by_end.values_mut().for_each(|area| area.touched = false);
+    }
+
+    pub fn within(&self, range: Range<usize>) -> impl Iterator<Item = &Area> {
+        self.from(range.start).take_while(move |area| area.range.start < range.end && !range.is_empty())
+    }
+
+    pub fn is_free(&self, range: Range<usize>) -> bool {
+        self.within(range).next().is_none()
+    }
+
+    /// How far from its start `range` is mapped without a hole.
+    pub fn mapped_until(&self, range: Range<usize>) -> usize {
+        let mut at = range.start;
+        for area in self.within(range.clone()) {
+            if area.range.start > at {
+                break;
+            }
+            at = area.range.end;
+        }
+        at.min(range.end)
+    }
+
+    /// The bytes of `range` that are in areas for which `counts` holds.
+    pub fn bytes_in(&self, range: &Range<usize>, counts: impl Fn(&Area) -> bool) -> usize {
+        let counted = self.within(range.clone()).filter(|area| counts(area));
+        counted.map(|area| overlap(&area.range, range).len()).sum()
+    }
+
+    /// `ENOMEM` unless there is room for the areas that cutting `range` out and `more` would add.
+    pub fn check_room(&self, range: &Range<usize>, more: usize) -> Result<()> {
+        if self.by_end.len() + 2 < MAX_AREAS {
+            return Ok(());
+        }
+        let cuts = |at: usize| usize::from(self.find(at).is_some_and(|area| area.range.start < at));
+        let after = self.by_end.len() + cuts(range.start) + cuts(range.end) + more;
+        if after - self.within(range.clone()).count() > MAX_AREAS { Err(Errno::ENOMEM) } else { Ok(()) }
+    }
+
+    fn put(&mut self, area: Area) {
+        self.total += area.range.len();
+        self.data += if area.is_data() { area.range.len() } else { 0 };
+        self.by_end.insert(area.range.end, area);
+    }
+
+    fn take(&mut self, end: usize) -> Option<Area> {
+        let area = self.by_end.remove(&end)?;
+        self.total -= area.range.len();
+        self.data -= if area.is_data() { area.range.len() } else { 0 };
+        Some(area)
+    }
+
+    /// Adds an area in a free range.
+    pub fn insert(&mut self, mut area: Area) {
+        if self.by_end.get(&area.range.start).is_some_and(|before| before.continues_as(&area))
+            && let Some(before) = self.take(area.range.start)
+        {
+            area = Area { range: before.range.start..area.range.end, touched: before.touched | area.touched, ..before };
+        }
+        let after = self.find(area.range.end).filter(|after| area.continues_as(after));
+        if let Some(after) = after.map(|after| after.range.end).and_then(|end| self.take(end)) {
+            area.range.end = after.range.end;
+            area.touched |= after.touched;
+        }
+        self.put(area);
+    }
+
+    /// Takes out whatever is in `range`.
+    pub fn remove(&mut self, range: Range<usize>) -> Removed {
+        let mut removed = Removed::new();
+        loop {
+            let next = self.within(range.clone()).next().map(|area| area.range.end);
+            let Some(area) = next.and_then(|end| self.take(end)) else { return removed };
+            for rest in [area.range.start..range.start, range.end..area.range.end] {
+                if !rest.is_empty() {
+                    self.put(Area { range: rest, ..area.clone() });
+                }
+            }
+            removed.push(Area { range: overlap(&area.range, &range), ..area });
+        }
+    }
+
+    /// Changes whatever is in `range`.
+    pub fn change(&mut self, range: Range<usize>, mut change: impl FnMut(&mut Area)) -> Result<()> {
+        self.check_room(&range, self.within(range.clone()).count())?;
+        for mut area in self.remove(range) {
+            change(&mut area);
+            self.insert(area);
+        }
+        Ok(())
+    }
+}

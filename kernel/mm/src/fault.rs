@@ -1,0 +1,205 @@
+//! Page faults: finds what an address should show, and maps it with as much around it as is known.
+//!
+//! A fault here costs several times a native one, so each maps a whole run of pages.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+
+use hypercall::layout::USER;
+use linux_abi::mm::{PAGE_SIZE, Prot};
+use linux_abi::{Errno, Result};
+use pager::Charge;
+
+use crate::area::Flags;
+use crate::cache::Stale;
+use crate::space::State;
+use crate::{AddressSpace, PageCache, addresses_of, overlap, page_floor, reclaim};
+
+/// How far a stack stays from the area below it.
+pub const STACK_GAP: usize = 1 << 20;
+/// A program's main stack grows by this much at a time.
+const STACK_STEP: usize = 256 << 10;
+/// A run of at most this many pages gets its host page tables at once.
+pub const POPULATE: usize = 32;
+/// How far past the limit the kernel's copies may go before they fail and the OOM killer acts.
+const OVERDRAFT: u64 = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    Execute,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Unmapped,
+    Denied,
+    /// It is past the end of its file.
+    Unbacked,
+    OutOfMemory,
+}
+
+/// On success, the pages that now allow the access.
+pub type Outcome = core::result::Result<Range<usize>, Failure>;
+
+/// One fault, in an area that allows it.
+pub struct Fault {
+    pub page: usize,
+    /// How many pages from there on are sure to be used.
+    pub wanted: usize,
+    pub write: bool,
+    pub charge: Charge,
+    /// The area's pages and rights.
+    pub bounds: Range<usize>,
+    pub prot: Prot,
+}
+
+impl State {
+    /// Makes `address` allow `access`. The caller is about to use `len` bytes from there.
+    pub fn resolve(&mut self, address: usize, len: usize, access: Access, charge: Charge) -> Outcome {
+        if self.areas.find(address).is_none() {
+            self.grow_stack(address).ok_or(Failure::Unmapped)?;
+        }
+        let area = self.areas.find_mut(address).ok_or(Failure::Unmapped)?;
+        let allowed = match access {
+            Access::Read => !area.prot.is_empty(),
+            Access::Write => area.prot.contains(Prot::WRITE),
+            Access::Execute => area.prot.contains(Prot::EXEC),
+        };
+        if !allowed {
+            return Err(Failure::Denied);
+        }
+        area.touched = true;
+        let (page, wanted) = (address / PAGE_SIZE, (address % PAGE_SIZE + len).div_ceil(PAGE_SIZE));
+        let write = access == Access::Write;
+        let fault = Fault { page, wanted, write, charge, bounds: area.pages(), prot: area.prot };
+        match (area.is_shared(), area.source.is_some()) {
+            (false, _) if self.pages.has(page) => self.fault_private(&fault),
+            (false, false) => self.fault_anonymous(&fault),
+            (false, true) if write || self.copies_early(&fault) => self.copy_from_file(&fault),
+            _ => self.fault_file(&fault),
+        }
+    }
+
+    /// Maps the file's own pages.
+    fn fault_file(&mut self, fault: &Fault) -> Outcome {
+        let area = self.areas.find(fault.page * PAGE_SIZE).ok_or(Failure::Unmapped)?;
+        let source = area.source.as_ref().ok_or(Failure::Unmapped)?;
+        let (bounds, prot) = match area.is_shared() {
+            true => (area.pages(), area.prot),
+            false => (self.pages.gap_around(fault.page, area.pages()), area.prot - Prot::WRITE),
+        };
+        let first = source.file_page(bounds.start);
+        let (in_file, extent) =
+            source.cache.extent(source.file_page(fault.page), first..first + bounds.len(), fault.wanted)?;
+        let pages = source.own_page(in_file.start)..source.own_page(in_file.end);
+        let prot = if prot.is_empty() { Prot::READ } else { prot };
+        self.host.map(pages.clone(), prot, extent, pages.len() <= POPULATE)?;
+        if area.text().is_some() {
+            self.show_patches(pages.clone());
+        }
+        Ok(pages)
+    }
+
+    fn grow_stack(&mut self, address: usize) -> Option<()> {
+        let stack = self.areas.from(address).next().filter(|area| area.flags.contains(Flags::GROWS_DOWN))?;
+        let below = self.areas.below(address).next();
+        let guarded = |area: &crate::area::Area| !area.prot.is_empty() && !area.flags.contains(Flags::GROWS_DOWN);
+        let floor = below.map_or(USER.start, |area| area.range.end + if guarded(area) { STACK_GAP } else { 0 });
+        let limits = self.layout.limits;
+        let room = (limits.stack.saturating_sub(stack.range.len() as u64))
+            .min(limits.address_space.saturating_sub(self.areas.total as u64));
+        let floor = floor.max(stack.range.start.saturating_sub(page_floor(room as usize)));
+        (address >= floor).then_some(())?;
+        let step = if stack.label.is_some() { STACK_STEP } else { PAGE_SIZE };
+        let range = floor.max(address - address % step)..stack.range.start;
+        self.images.is_clear(&range).then_some(())?;
+        self.areas.insert(crate::area::Area { range, ..stack.clone() });
+        Some(())
+    }
+
+    /// Unmaps and reconciles the open frames among `pages`.
+    pub fn reconcile(&mut self, pages: Range<usize>) {
+        if self.pages.open_chunks == 0 {
+            return;
+        }
+        for number in self.pages.numbers(pages) {
+            if self.pages.get(number).is_some_and(crate::chunk::Chunk::is_open) {
+                let first = number * pager::BLOCK_FRAMES;
+                self.host.unmap(addresses_of(&(first..first + pager::BLOCK_FRAMES)));
+                self.pages.change(number, crate::chunk::Chunk::reconcile);
+            }
+        }
+    }
+}
+
+impl AddressSpace {
+    /// Handles a fault by one of its tasks.
+    pub(crate) fn fault(&self, address: usize, len: usize, access: Access, last_resort: Charge) -> Outcome {
+        platform::counters().page_faults.fetch_add(1, Relaxed);
+        let mut state = self.state.lock();
+        state.faults += 1;
+        let outcome = match state.resolve(address, len, access, Charge::Within) {
+            Err(Failure::Unmapped) if access == Access::Execute => state.fault_trampolines(address),
+            outcome => outcome,
+        };
+        drop(state);
+        if outcome != Err(Failure::OutOfMemory) {
+            return outcome;
+        }
+        reclaim();
+        self.state.lock().resolve(address, 1, access, last_resort)
+    }
+
+    /// Handles a fault by the kernel, which is about to use `len` bytes. There is no errno for want
+    /// of memory here, so it overdraws a little.
+    pub(crate) fn fault_for_kernel(&self, address: usize, len: usize, access: Access) -> Result<()> {
+        let usage = pager::usage();
+        let charge = if usage.used < usage.limit + OVERDRAFT { Charge::Overdraw } else { Charge::Within };
+        self.fault(address, len, access, charge).map(drop).map_err(|_| Errno::EFAULT)
+    }
+
+    /// Faults `range` in, for writing where that is private and allowed.
+    pub fn populate(&self, range: Range<usize>) {
+        let mut at = range.start;
+        while at < range.end && !platform::interrupted() {
+            let mut state = self.state.lock();
+            let Some(area) = state.areas.find(at) else { return };
+            let writes = area.prot.contains(Prot::WRITE) && !area.is_shared();
+            let (end, access) = (area.range.end, if writes { Access::Write } else { Access::Read });
+            at = match state.resolve(at, range.end - at, access, Charge::Within) {
+                Ok(pages) => pages.end * PAGE_SIZE,
+                Err(Failure::OutOfMemory) => return,
+                Err(_) => end,
+            };
+        }
+    }
+
+    /// Drops its mappings of what has gone from `cache`.
+    pub(crate) fn drop_stale(&self, cache: &PageCache, stale: &Stale) {
+        let state = &mut *self.state.lock();
+        for area in state.areas.from(0) {
+            let Some(source) = area.source.as_ref().filter(|source| source.cache.is(cache)) else { continue };
+            let first = source.file_page(area.pages().start);
+            let mapped = first..first + area.pages().len();
+            let gone = match stale {
+                Stale::Punched(pages) | Stale::Truncated(pages) => overlap(pages, &mapped),
+                Stale::Text if area.text().is_some() => mapped,
+                Stale::Text => continue,
+            };
+            if gone.is_empty() {
+                continue;
+            }
+            let pages = source.own_page(gone.start)..source.own_page(gone.end);
+            if area.touched {
+                state.host.unmap(addresses_of(&pages));
+            }
+            match stale {
+                Stale::Truncated(_) => state.pages.free(pages),
+                Stale::Text => self.withdraw_patches(),
+                Stale::Punched(_) => {}
+            }
+        }
+    }
+}

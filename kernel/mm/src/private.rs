@@ -1,0 +1,199 @@
+//! Pages that have private frames: mapping them, and copying them from a file or from a fork's
+//! other side.
+//!
+//! Copy-on-write works by block. The first few writes to a chunk each copy a few pages. Once those
+//! faults have cost about what copying the whole chunk would, the next does that.
+
+use core::ops::Range;
+
+use linux_abi::mm::{PAGE_SIZE, Prot};
+use linux_abi::{Errno, Result};
+use pager::{BLOCK_FRAMES, Charge, Mask};
+use platform::Extent;
+
+use crate::anonymous::{RAGGED, window};
+use crate::fault::{Access, Failure, Fault, Outcome, POPULATE};
+use crate::space::State;
+use crate::{AddressSpace, chunk_of, overlap, window_of};
+
+/// The copy-on-write faults in a chunk after which all of it is copied.
+const COPIES: u8 = 20;
+/// How many pages of a constant file a fault copies at most, unasked.
+const EARLY: usize = 16;
+
+impl State {
+    /// Handles a fault on a page that has a private frame.
+    pub fn fault_private(&mut self, fault: &Fault) -> Outcome {
+        let (number, index) = chunk_of(fault.page);
+        let chunk = self.pages.get(number).ok_or(Failure::Unmapped)?;
+        if fault.write && chunk.layer(index).is_some_and(|layer| layer.shared().has(index)) {
+            return self.copy_on_write(fault);
+        }
+        let is_anonymous = || self.areas.find(fault.page * PAGE_SIZE).is_some_and(|area| area.source.is_none());
+        if fault.write && chunk.present().runs().nth(RAGGED).is_some() && is_anonymous() && !pager::is_tight(BLOCK_FRAMES) {
+            self.open(fault);
+        }
+        self.map_private(fault, true)
+    }
+
+    /// Maps the run of like frames that the faulting page is in.
+    pub fn map_private(&mut self, fault: &Fault, may_populate: bool) -> Outcome {
+        let (number, index) = chunk_of(fault.page);
+        let chunk = self.pages.get(number).ok_or(Failure::Unmapped)?;
+        let layer = chunk.layer(index).ok_or(Failure::Unmapped)?;
+        let (alike, prot) = match layer.shared() {
+            shared if shared.has(index) => (shared, (fault.prot - Prot::WRITE) | Prot::READ),
+            shared => (*layer.frames() - shared, fault.prot),
+        };
+        let run = (alike & window_of(number, &fault.bounds)).run_around(index);
+        let populate = may_populate && !chunk.is_open() && run.len() <= POPULATE;
+        let pages = fault.page - index + run.start..fault.page - index + run.end;
+        self.host.map(pages.clone(), prot, Extent::Frames(layer.physical(run.start)), populate)?;
+        Ok(pages)
+    }
+
+    /// Maps a run of frames that have just been bound for a chunk, and are about to be used.
+    pub fn map_fresh(&self, number: usize, run: Range<usize>, prot: Prot) -> Outcome {
+        let layer = self.pages.get(number).and_then(|chunk| chunk.layer(run.start)).ok_or(Failure::Unmapped)?;
+        let pages = number * BLOCK_FRAMES + run.start..number * BLOCK_FRAMES + run.end;
+        self.host.map(pages.clone(), prot, Extent::Frames(layer.physical(run.start)), true)?;
+        Ok(pages)
+    }
+
+    fn copy_on_write(&mut self, fault: &Fault) -> Outcome {
+        let (number, index) = chunk_of(fault.page);
+        let (allowed, tight) = (window_of(number, &fault.bounds), pager::is_tight(BLOCK_FRAMES));
+        let (copied, retired) = self.pages.change(number, |chunk| {
+            let (present, shared) = (chunk.present() & allowed, (chunk.shared() & allowed) | Mask::one(index));
+            let own = present - shared;
+            let behind = index.checked_sub(1).filter(|&before| own.has(before));
+            let behind = behind.map_or(0, |before| own.run_around(before).len());
+            chunk.copies = chunk.copies.saturating_add(1);
+            let wanted = if (chunk.copies > COPIES || behind >= 32) && !tight {
+                // Moving the chunk's own pages too makes it one huge page. Other threads may be
+                // writing to those, so they are unmapped first.
+                if present == Mask::FULL && own.count() < BLOCK_FRAMES / 4 { present } else { shared }
+            } else {
+                let ahead = fault.wanted.max(if tight { 1 } else { window(behind).min(4 * behind) });
+                Mask::span(index..shared.run_end(index).min(index + ahead))
+            };
+            if !(wanted & own).is_empty() {
+                self.host.unmap(crate::addresses_of(&(fault.page - index..fault.page - index + BLOCK_FRAMES)));
+            }
+            let mut set = chunk.obtain(index, wanted, true, fault.charge);
+            set = set.or_else(|| chunk.obtain(index, Mask::one(index), true, fault.charge));
+            let mut set = set.ok_or(Failure::OutOfMemory)?;
+            chunk.copy_into(&mut set);
+            Ok((*set.frames(), chunk.replace(set)))
+        })?;
+        let run = copied.run_around(index);
+        if copied != Mask::span(run.clone()) {
+            let base = fault.page - index;
+            self.host.unmap(crate::addresses_of(&overlap(&fault.bounds, &(base..base + BLOCK_FRAMES))));
+        }
+        let outcome = self.map_fresh(number, run, fault.prot);
+        drop(retired);
+        outcome
+    }
+
+    /// Whether even a read of this private file area should copy. A program's data is small, and
+    /// is soon written.
+    pub fn copies_early(&self, fault: &Fault) -> bool {
+        let source = self.areas.find(fault.page * PAGE_SIZE).and_then(|area| area.source.as_ref());
+        fault.prot.contains(Prot::WRITE) && fault.bounds.len() <= EARLY && source.is_some_and(|source| source.cache.is_constant())
+    }
+
+    /// Gives a page of a private file area a frame of its own.
+    pub fn copy_from_file(&mut self, fault: &Fault) -> Outcome {
+        let (number, index) = chunk_of(fault.page);
+        let area = self.areas.find(fault.page * PAGE_SIZE);
+        let source = area.and_then(|area| area.source.as_ref()).ok_or(Failure::Unmapped)?;
+        let left = source.cache.pages().checked_sub(source.file_page(fault.page)).filter(|&left| left > 0);
+        let left = left.ok_or(Failure::Unbacked)?.min(BLOCK_FRAMES);
+        let gap = (window_of(number, &fault.bounds) - self.pages.present(number)).run_around(index);
+        let (back, ahead) = match source.cache.is_constant() {
+            true if fault.bounds.len() <= EARLY => (EARLY, EARLY),
+            true => (0, EARLY / 2),
+            false => (0, 1),
+        };
+        let wanted = overlap(&(index.saturating_sub(back)..index + fault.wanted.max(ahead).min(left)), &gap);
+        let run = self.pages.change(number, |chunk| {
+            let mut set = chunk.obtain(index, Mask::span(wanted), true, fault.charge);
+            set = set.or_else(|| chunk.obtain(index, Mask::one(index), true, fault.charge));
+            let mut set = set.ok_or(Failure::OutOfMemory)?;
+            let run = set.frames().run_around(index);
+            set.release(!Mask::span(run.clone()));
+            let offset = source.file_page(fault.page - index + run.start) * PAGE_SIZE;
+            source.cache.copy_out(offset as u64, set.bytes_mut(run.clone()))?;
+            chunk.add(set);
+            Ok(run)
+        })?;
+        self.map_fresh(number, run, fault.prot)
+    }
+
+    /// Whether `page` is in a writable area, and has a frame that nothing else owns.
+    fn owns_writable(&self, page: usize) -> bool {
+        let (number, index) = chunk_of(page);
+        let layer = self.pages.get(number).and_then(|chunk| chunk.layer(index));
+        layer.is_some_and(|layer| !layer.shared().has(index))
+            && self.areas.find(page * PAGE_SIZE).is_some_and(|area| area.prot.contains(Prot::WRITE))
+    }
+}
+
+/// Cuts `len` bytes from `address` at page boundaries: each piece's address, and its place in the whole.
+fn pieces(address: usize, len: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let mut done = 0;
+    core::iter::from_fn(move || {
+        let at = address.saturating_add(done);
+        let piece = done..len.min(done + PAGE_SIZE - at % PAGE_SIZE);
+        done = piece.end;
+        (!piece.is_empty()).then_some((at, piece))
+    })
+}
+
+impl AddressSpace {
+    /// Writes to its memory, from any task.
+    pub fn write_bytes(&self, address: usize, bytes: &[u8]) -> Result<()> {
+        for (at, piece) in pieces(address, bytes.len()) {
+            let (mut state, page) = (self.state.lock(), at / PAGE_SIZE);
+            if !state.owns_writable(page) {
+                let len = bytes.len() - piece.start;
+                state.resolve(at, len, Access::Write, Charge::Within).map_err(errno)?;
+            }
+            let (number, index) = chunk_of(page);
+            let bytes = &bytes[piece];
+            let area = state.areas.find(at).filter(|area| area.is_shared());
+            if let Some(source) = area.and_then(|area| area.source.as_ref()) {
+                let (cache, offset) = (source.cache.shared(), at.wrapping_sub(source.bias));
+                drop(state);
+                cache.write(offset as u64, &mut crate::Source::kernel(bytes))?;
+                continue;
+            }
+            state.pages.change(number, |chunk| {
+                let frame = chunk.bytes_mut(index..index + 1).ok_or(Errno::EFAULT)?;
+                frame[at % PAGE_SIZE..][..bytes.len()].copy_from_slice(bytes);
+                Ok::<_, Errno>(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Reads its memory, from any task.
+    pub fn read_bytes(&self, address: usize, bytes: &mut [u8]) -> Result<()> {
+        for (at, piece) in pieces(address, bytes.len()) {
+            let (state, bytes) = (self.state.lock(), &mut bytes[piece]);
+            let area = state.areas.find(at).filter(|area| !area.prot.is_empty()).ok_or(Errno::EFAULT)?;
+            let (number, index) = chunk_of(at / PAGE_SIZE);
+            match (state.pages.get(number).and_then(|chunk| chunk.layer(index)), &area.source) {
+                (Some(layer), _) => bytes.copy_from_slice(&layer.bytes(index..index + 1)[at % PAGE_SIZE..][..bytes.len()]),
+                (None, Some(source)) => source.cache.copy_out(at.wrapping_sub(source.bias) as u64, bytes).map_err(errno)?,
+                (None, None) => bytes.fill(0),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn errno(failure: Failure) -> Errno {
+    if failure == Failure::OutOfMemory { Errno::ENOMEM } else { Errno::EFAULT }
+}

@@ -1,0 +1,233 @@
+//! An address space's life: from its making, through the space that stands for it, to its end.
+
+use alloc::boxed::Box;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+
+use hypercall::layout::{BLOCK_SIZE, USER};
+use linux_abi::mm::{PAGE_SIZE, Prot};
+use linux_abi::{Errno, Result};
+use platform::{Extent, Lock, Once, Space, random};
+
+use crate::area::Region;
+use crate::areas::Areas;
+use crate::fault::Failure;
+use crate::pages::Pages;
+use crate::text::Images;
+use crate::{addresses_of, registry};
+
+/// The room between the stack's top and the first mapping, which the stack may grow into.
+const STACK_ROOM: usize = 256 << 30;
+
+/// The rlimits that bear on memory, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// `RLIMIT_AS`.
+    pub address_space: u64,
+    /// `RLIMIT_DATA`.
+    pub data: u64,
+    /// `RLIMIT_STACK`.
+    pub stack: u64,
+}
+
+/// What identifies a futex word: the same for all who map that word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FutexKey {
+    object: usize,
+    offset: usize,
+}
+
+/// The memory of one process.
+pub struct AddressSpace {
+    pub(crate) this: Weak<Self>,
+    /// It changes whenever patches are withdrawn.
+    pub(crate) text_version: AtomicU64,
+    pub(crate) state: Lock<State>,
+}
+
+/// Where things go.
+#[derive(Clone)]
+pub(crate) struct Layout {
+    pub stack_top: usize,
+    /// Mappings go below this.
+    pub map_top: usize,
+    /// The search for room starts here, and has passed no hole longer than `skipped`.
+    pub cursor: usize,
+    pub skipped: usize,
+    /// From the start of the heap to the program break.
+    pub heap: Range<usize>,
+    pub limits: Limits,
+    /// `MCL_FUTURE`.
+    pub lock_future: bool,
+}
+
+pub(crate) struct State {
+    pub areas: Areas,
+    pub pages: Pages,
+    pub images: Images,
+    pub layout: Layout,
+    pub host: Host,
+    pub faults: u64,
+}
+
+/// The space that stands for an address space, once a task runs in it.
+#[derive(Default)]
+pub(crate) struct Host(Option<Space>);
+
+impl Host {
+    /// Makes `pages` show `extent`. From another space, it only drops what they showed.
+    pub fn map(&self, pages: Range<usize>, prot: Prot, extent: Extent<'_>, populate: bool) -> core::result::Result<(), Failure> {
+        let Some(space) = self.0.as_ref().filter(|space| space.is_current()) else {
+            self.unmap(addresses_of(&pages));
+            return Ok(());
+        };
+        space.map(addresses_of(&pages), prot, extent, populate).map_err(|_| {
+            self.unmap(addresses_of(&pages));
+            Failure::Unbacked
+        })
+    }
+
+    pub fn restrict(&self, range: Range<usize>, prot: Prot) {
+        self.0.as_ref().inspect(|space| space.restrict(range, prot));
+    }
+
+    pub fn unmap(&self, range: Range<usize>) {
+        self.0.as_ref().filter(|_| !range.is_empty()).inspect(|space| space.unmap(range));
+    }
+}
+
+impl Layout {
+    /// Each address space has its own random chunks, but the offset within a chunk is the cell's.
+    /// So the frames that one process leaves bound are where the next one wants them.
+    fn random() -> Self {
+        static OFFSET: Once<usize> = Once::new();
+        let offset = OFFSET.get_or_init(|| (random::u64() as usize % 256) * PAGE_SIZE);
+        let draw = random::u64() as usize;
+        let stack_top = USER.end - (1 + draw % (1 << 16)) * BLOCK_SIZE - offset;
+        let map_top = stack_top - STACK_ROOM - (draw >> 16) % (1 << 22) * BLOCK_SIZE;
+        let limits = Limits { address_space: u64::MAX, data: u64::MAX, stack: 8 << 20 };
+        Self { stack_top, map_top, cursor: map_top, skipped: 0, heap: 0..0, limits, lock_future: false }
+    }
+}
+
+impl State {
+    pub fn empty(layout: Layout) -> Self {
+        let (areas, pages, images, host) = Default::default();
+        Self { areas, pages, images, layout, host, faults: 0 }
+    }
+}
+
+impl AddressSpace {
+    /// An empty address space, with a random layout.
+    pub fn new() -> Result<Arc<Self>> {
+        Ok(Self::with(State::empty(Layout::random()), 0))
+    }
+
+    pub(crate) fn with(state: State, text_version: u64) -> Arc<Self> {
+        let (state, text_version) = (Lock::new(state), text_version.into());
+        let space = Arc::new_cyclic(|this| Self { this: this.clone(), text_version, state });
+        registry::add(&space);
+        space
+    }
+
+    /// The calling task's.
+    pub(crate) fn current() -> Option<Arc<Self>> {
+        Space::current_owner()?.downcast().ok()
+    }
+
+    /// Runs `job`, a task's loop, on a carrier in this address space. The caller runs in it too,
+    /// unless nothing does yet.
+    pub fn spawn(&self, job: Box<dyn FnOnce() + Send>) -> Result<()> {
+        let mut state = self.state.lock();
+        let started = match &state.host.0 {
+            Some(space) => space.spawn(job),
+            None => Space::start(self.this.clone(), job).map(|space| state.host.0 = Some(space)),
+        };
+        // The job may own this address space, so it is dropped only after the unlock.
+        drop(state);
+        started.map_err(|_job| Errno::EAGAIN)
+    }
+
+    /// For `execve` by `old`'s only task: the calling carrier goes on in this address space.
+    pub fn take_over(&self, old: &Self) {
+        let mut old = old.state.lock();
+        let space = old.host.0.take();
+        space.as_ref().inspect(|space| space.hand_over(self.this.clone()));
+        drop(old);
+        self.state.lock().host.0 = space;
+    }
+
+    /// Frees the memory and the space now. No task will run in it again.
+    pub fn clear(&self) {
+        let mut state = self.state.lock();
+        let mut empty = State::empty(state.layout.clone());
+        (empty.faults, empty.pages.peak) = (state.faults, state.pages.peak);
+        let old = core::mem::replace(&mut *state, empty);
+        drop(state);
+        drop(old);
+    }
+
+    /// Where a new program's stack ends.
+    pub fn stack_top(&self) -> usize {
+        self.state.lock().layout.stack_top
+    }
+
+    /// Says where the heap starts.
+    pub fn set_brk_start(&self, address: usize) {
+        self.state.lock().layout.heap = address..address;
+    }
+
+    /// Sets the limits for what is mapped from now on.
+    pub fn set_limits(&self, limits: Limits) {
+        self.state.lock().layout.limits = limits;
+    }
+
+    /// The key of the futex word at `address`.
+    #[inline]
+    pub fn futex_key(&self, address: usize, private: bool) -> Result<FutexKey> {
+        let own = FutexKey { object: core::ptr::from_ref(self) as usize, offset: address };
+        if private {
+            return if address < USER.end { Ok(own) } else { Err(Errno::EFAULT) };
+        }
+        let state = self.state.lock();
+        let area = state.areas.find(address).filter(|area| !area.prot.is_empty()).ok_or(Errno::EFAULT)?;
+        Ok(area.source.as_ref().filter(|_| area.is_shared()).map_or(own, |source| FutexKey {
+            object: core::ptr::from_ref(&*source.cache) as usize,
+            offset: address.wrapping_sub(source.bias),
+        }))
+    }
+
+    /// Its areas, in order; none if there is no memory for the list.
+    pub fn regions(&self) -> Vec<Region> {
+        let (state, mut regions) = (self.state.lock(), Vec::new());
+        if regions.try_reserve_exact(state.areas.from(0).count()).is_ok() {
+            regions.extend(state.areas.from(0).map(crate::area::Area::region));
+        }
+        regions
+    }
+
+    /// The memory that its private pages take, whether or not a fork has shared them.
+    pub fn resident_bytes(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.reconcile(crate::pages_of(&USER));
+        (state.pages.resident * PAGE_SIZE) as u64
+    }
+
+    /// The most that they were known to take.
+    pub fn peak_resident_bytes(&self) -> u64 {
+        (self.state.lock().pages.peak * PAGE_SIZE) as u64
+    }
+
+    /// How many page faults the kernel has handled in it.
+    pub fn faults(&self) -> u64 {
+        self.state.lock().faults
+    }
+}
+
+impl Drop for AddressSpace {
+    fn drop(&mut self) {
+        registry::remove(self);
+    }
+}
