@@ -13,7 +13,6 @@ pub fn serve() -> ! {
                 task::forward_signal(signal);
             }
         }
-        task::relieve_memory();
         let deadlines = [
             task::fire_timers(),
             fs::run_timers(),
@@ -26,9 +25,10 @@ pub fn serve() -> ! {
 
 /// Ends the cell, as the first process has ended.
 pub fn first_process_ended(status: WaitStatus) -> ! {
-    finish(match status.signal() {
-        Some(signal) => Report::Killed(signal.number()),
-        None => Report::Exited(status.code()),
+    finish(match status {
+        WaitStatus::Exited(code) => Report::Exited(code),
+        _ if task::oom_victim() == Some(task::FIRST_PID) => Report::OutOfMemory,
+        _ => Report::Killed(status.signal().unwrap_or(Signal::SIGKILL).number() as u8),
     })
 }
 

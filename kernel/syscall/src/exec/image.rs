@@ -95,6 +95,7 @@ impl Request {
             }
             None => (0, entry),
         };
+        let Credentials { user, group, .. } = credentials;
         let auxv = [
             (AT_SYSINFO_EHDR, load::vdso(&memory)?),
             (AT_MINSIGSTKSZ, FpuState::frame_len() + SIGNAL_FRAME_LEN),
@@ -107,11 +108,11 @@ impl Request {
             (AT_BASE, linker_bias),
             (AT_FLAGS, 0),
             (AT_ENTRY, entry),
-            (AT_UID, credentials.user.real as usize),
-            (AT_EUID, credentials.user.effective as usize),
-            (AT_GID, credentials.group.real as usize),
-            (AT_EGID, credentials.group.effective as usize),
-            (AT_SECURE, task::is_secure(&credentials).into()),
+            (AT_UID, user.real as usize),
+            (AT_EUID, user.effective as usize),
+            (AT_GID, group.real as usize),
+            (AT_EGID, group.effective as usize),
+            (AT_SECURE, (user.real != user.effective || group.real != group.effective).into()),
             (AT_HWCAP2, platform::HWCAP2 as usize),
         ];
         let mut prot = Prot::READ | Prot::WRITE;
@@ -135,7 +136,7 @@ impl Request {
         let has = |bits| !ignored && inode.mode() & bits == bits;
         let user = has(S_ISUID).then(|| inode.uid());
         let group = has(S_ISGID | S_IXGRP).then(|| inode.gid());
-        task::after_exec(old, user, group)
+        task::credentials::after_exec(old, user, group)
     }
 }
 
