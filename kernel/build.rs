@@ -2,7 +2,12 @@
 //! relocates it.
 
 fn main() {
-    for argument in ["-nostdlib", "-nostartfiles", "-static-pie", "-Wl,-z,norelro"] {
+    for argument in [
+        "-nostdlib",
+        "-nostartfiles",
+        "-static-pie",
+        "-Wl,-z,norelro",
+    ] {
         println!("cargo::rustc-link-arg-bins={argument}");
     }
     println!("cargo::rerun-if-changed=build.rs");

@@ -33,10 +33,19 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
 
     let credentials = Credentials::new(config.uid, config.gid);
     let files = open_stdio(&credentials, config.merge_output).map_err(failed)?;
-    let caller = Impersonation { caller: &privileged, credentials };
+    let caller = Impersonation {
+        caller: &privileged,
+        credentials,
+    };
     let image = syscall::load_first(&caller, &config.program, &config.args, &config.env);
     let image = image.map_err(|error| Report::ExecFailed(error.errno.number(), error.flaw))?;
-    let task = Task::first(image, context, files, config.pids_limit, service::first_process_ended);
+    let task = Task::first(
+        image,
+        context,
+        files,
+        config.pids_limit,
+        service::first_process_ended,
+    );
     task.spawn(syscall::run).map_err(failed)
 }
 

@@ -14,7 +14,9 @@ fn page() -> String {
     let rows = || FAMILIES.iter().flat_map(|family| family.1);
     let count = |support| rows().filter(|row| row.support == support).count();
     let (full, partial) = (count(Support::Full), count(Support::Partial));
-    let missing = Syscall::ALL.iter().filter(|call| table::row(call.0 as usize).is_none());
+    let missing = Syscall::ALL
+        .iter()
+        .filter(|call| table::row(call.0 as usize).is_none());
     let missing = Vec::from_iter(missing.map(|call| call.1));
 
     let mut page = format!(
@@ -31,7 +33,11 @@ fn page() -> String {
         write_family(title, rows, &mut page);
     }
     let missing = wrapped(&list(missing));
-    write!(page, "\n## Missing\n\nThese fail with `ENOSYS`, as does any unknown number.\n\n{missing}").unwrap();
+    write!(
+        page,
+        "\n## Missing\n\nThese fail with `ENOSYS`, as does any unknown number.\n\n{missing}"
+    )
+    .unwrap();
     page
 }
 
@@ -39,22 +45,39 @@ fn write_family(title: &str, rows: &[Row], page: &mut String) {
     let mut groups: Vec<(Support, &str, Vec<&str>)> = Vec::new();
     for row in rows {
         let name = Syscall::from_number(row.call as usize).unwrap().1;
-        match groups.iter_mut().find(|group| (group.0, group.1) == (row.support, row.caveat)) {
+        match groups
+            .iter_mut()
+            .find(|group| (group.0, group.1) == (row.support, row.caveat))
+        {
             Some(group) => group.2.push(name),
             None => groups.push((row.support, row.caveat, vec![name])),
         }
     }
     groups.sort_by_key(|group| {
-        (matches!(group.0, Support::Refused(_)), group.0 == Support::Partial, !group.1.is_empty())
+        (
+            matches!(group.0, Support::Refused(_)),
+            group.0 == Support::Partial,
+            !group.1.is_empty(),
+        )
     });
-    write!(page, "\n## {title}\n\n| calls | support | caveat |\n|---|---|---|\n").unwrap();
+    write!(
+        page,
+        "\n## {title}\n\n| calls | support | caveat |\n|---|---|---|\n"
+    )
+    .unwrap();
     for (support, caveat, names) in groups {
         let support = match support {
             Support::Full => "full".into(),
             Support::Partial => "partial".into(),
             Support::Refused(errno) => format!("refused: `{errno:?}`"),
         };
-        writeln!(page, "| {} | {support} | {} |", list(names), caveat.replace('|', "\\|")).unwrap();
+        writeln!(
+            page,
+            "| {} | {support} | {} |",
+            list(names),
+            caveat.replace('|', "\\|")
+        )
+        .unwrap();
     }
 }
 

@@ -73,7 +73,10 @@ impl Elf {
             align: PAGE_SIZE,
             ..Self::default()
         };
-        program.segments.try_reserve_exact(table.len()).or(Err(Errno::ENOMEM))?;
+        program
+            .segments
+            .try_reserve_exact(table.len())
+            .or(Err(Errno::ENOMEM))?;
         for row in &table {
             match row.kind {
                 elf::PT_LOAD => program.add_segment(row, header.phoff, file.len())?,
@@ -84,7 +87,10 @@ impl Elf {
                 _ => {}
             }
         }
-        let ranges = program.segments.iter().map(|segment| segment.memory.clone());
+        let ranges = program
+            .segments
+            .iter()
+            .map(|segment| segment.memory.clone());
         let span = ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let span = span.ok_or(ExecError::format(Flaw::NoSegments))?;
         program.span = span.start & !(PAGE_SIZE - 1)..span.end.next_multiple_of(PAGE_SIZE);
@@ -101,10 +107,17 @@ impl Elf {
         if row.filesz > row.memsz {
             return Err(ExecError::format(Flaw::SegmentOverfull));
         }
-        let end = row.vaddr.checked_add(row.memsz).filter(|&end| end <= USER.end as u64);
+        let end = row
+            .vaddr
+            .checked_add(row.memsz)
+            .filter(|&end| end <= USER.end as u64);
         let memory = row.vaddr as usize..end.ok_or(OUT_OF_RANGE)? as usize;
         if row.filesz > 0 {
-            if row.offset.checked_add(row.filesz).is_none_or(|end| end > file_len) {
+            if row
+                .offset
+                .checked_add(row.filesz)
+                .is_none_or(|end| end > file_len)
+            {
                 return Err(TRUNCATED);
             }
             if !(row.offset ^ row.vaddr).is_multiple_of(PAGE_SIZE as u64) {
@@ -123,15 +136,19 @@ impl Elf {
         prot.set(Prot::EXEC, row.flags & elf::PF_X != 0);
         if !memory.is_empty() {
             let (offset, file_len) = (row.offset, row.filesz as usize);
-            self.segments.push(Segment { memory, offset, file_len, prot });
+            self.segments.push(Segment {
+                memory,
+                offset,
+                file_len,
+                prot,
+            });
         }
         Ok(())
     }
 }
 
 const TRUNCATED: ExecError = ExecError::format(Flaw::Truncated);
-const OUT_OF_RANGE: ExecError =
-    ExecError::format(Flaw::SegmentOutOfRange);
+const OUT_OF_RANGE: ExecError = ExecError::format(Flaw::SegmentOutOfRange);
 
 fn parse_header(head: &[u8]) -> Result<Header> {
     if !head.starts_with(&elf::MAGIC) {

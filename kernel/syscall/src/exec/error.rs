@@ -15,7 +15,10 @@ pub struct ExecError {
 
 impl ExecError {
     pub(super) const fn new(errno: Errno, flaw: Flaw) -> Self {
-        Self { errno, flaw: Some(flaw) }
+        Self {
+            errno,
+            flaw: Some(flaw),
+        }
     }
 
     /// The file isn't a program that can run here.

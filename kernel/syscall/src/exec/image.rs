@@ -6,12 +6,12 @@ use alloc::vec::Vec;
 
 use fs::{Caller, File, Follow, Path};
 use hypercall::flaw::Flaw;
+use linux_abi::Errno;
 use linux_abi::auxvec::*;
 use linux_abi::elf::ProgramHeader;
 use linux_abi::fs::MountFlags;
 use linux_abi::general::{S_ISGID, S_ISUID, S_IXGRP};
 use linux_abi::mm::{PAGE_SIZE, Prot};
-use linux_abi::Errno;
 use mm::{AddressSpace, Limits, Sink};
 use platform::{FpuState, UserContext};
 use task::{Credentials, Image, Name, Program};
@@ -47,7 +47,9 @@ impl Contents for File {
     }
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> linux_abi::Result<usize> {
-        self.cache().ok_or(Errno::EACCES)?.read(offset, &mut Sink::kernel(buffer))
+        self.cache()
+            .ok_or(Errno::EACCES)?
+            .read(offset, &mut Sink::kernel(buffer))
     }
 }
 
@@ -68,16 +70,21 @@ impl Request {
             let path = script_path.replace(script.interpreter.to_vec());
             let path = path.unwrap_or_else(|| self.strings.path.clone());
             let words = [Some(script.interpreter), script.argument, Some(&path)];
-            self.strings = self.strings.replace_first(&Vec::from_iter(words.into_iter().flatten()))?;
-            self.file = open(caller, script.interpreter).map_err(|errno| {
-                ExecError::new(errno, Flaw::NoInterpreter)
-            })?;
+            self.strings = self
+                .strings
+                .replace_first(&Vec::from_iter(words.into_iter().flatten()))?;
+            self.file = open(caller, script.interpreter)
+                .map_err(|errno| ExecError::new(errno, Flaw::NoInterpreter))?;
         }
         Err(ExecError::new(Errno::ELOOP, Flaw::ScriptLoop))
     }
 
     fn load_elf(self, caller: &dyn Caller, elf: &Elf) -> Result<Image> {
-        let linker = elf.interpreter.as_ref().map(|path| open_linker(caller, path)).transpose()?;
+        let linker = elf
+            .interpreter
+            .as_ref()
+            .map(|path| open_linker(caller, path))
+            .transpose()?;
         let credentials = self.credentials(caller.credentials());
         let memory = AddressSpace::new()?;
         memory.set_limits(self.limits);
@@ -112,7 +119,10 @@ impl Request {
             (AT_EUID, user.effective as usize),
             (AT_GID, group.real as usize),
             (AT_EGID, group.effective as usize),
-            (AT_SECURE, (user.real != user.effective || group.real != group.effective).into()),
+            (
+                AT_SECURE,
+                (user.real != user.effective || group.real != group.effective).into(),
+            ),
             (AT_HWCAP2, platform::HWCAP2 as usize),
         ];
         let mut prot = Prot::READ | Prot::WRITE;
@@ -122,7 +132,11 @@ impl Request {
         Ok(Image {
             memory,
             context: UserContext::new(start, stack.pointer),
-            program: Program { file: self.file, args: stack.args, env: stack.env },
+            program: Program {
+                file: self.file,
+                args: stack.args,
+                env: stack.env,
+            },
             name: self.name,
             credentials,
         })
@@ -132,7 +146,11 @@ impl Request {
     fn credentials(&self, old: &Credentials) -> Credentials {
         let inode = self.file.inode();
         let ignored = self.no_new_privileges
-            || self.file.location().mount_flags().contains(MountFlags::NOSUID);
+            || self
+                .file
+                .location()
+                .mount_flags()
+                .contains(MountFlags::NOSUID);
         let has = |bits| !ignored && inode.mode() & bits == bits;
         let user = has(S_ISUID).then(|| inode.uid());
         let group = has(S_ISGID | S_IXGRP).then(|| inode.gid());
@@ -146,9 +164,7 @@ pub(super) fn open(caller: &dyn Caller, path: &[u8]) -> linux_abi::Result<Arc<Fi
 }
 
 fn open_linker(caller: &dyn Caller, path: &[u8]) -> Result<(Arc<File>, Elf)> {
-    let file = open(caller, path).map_err(|errno| {
-        ExecError::new(errno, Flaw::NoLinker)
-    })?;
+    let file = open(caller, path).map_err(|errno| ExecError::new(errno, Flaw::NoLinker))?;
     let elf = Elf::parse(read_head(&file, &mut [0; HEAD_LEN])?, &*file);
     let elf = elf.or(Err(ExecError::new(Errno::ELIBBAD, Flaw::BadLinker)))?;
     Ok((file, elf))

@@ -41,7 +41,10 @@ pub(super) fn program(memory: &AddressSpace, file: &Arc<File>, elf: &Elf) -> Res
 /// Maps a dynamic linker. Gives what to add, wrapping, to its addresses.
 pub(super) fn interpreter(memory: &AddressSpace, file: &Arc<File>, elf: &Elf) -> Result<usize> {
     let start = match elf.relocatable {
-        true => aligned(find_room(memory, elf.span.len() + elf.align - PAGE_SIZE)?, elf),
+        true => aligned(
+            find_room(memory, elf.span.len() + elf.align - PAGE_SIZE)?,
+            elf,
+        ),
         false => elf.span.start,
     };
     map_image(memory, file, elf, start)
@@ -53,25 +56,50 @@ pub(super) fn vdso(memory: &AddressSpace) -> Result<usize> {
         return Ok(0);
     };
     let start = find_room(memory, 2 * PAGE_SIZE)?;
-    let map = |at, cache: &Arc<PageCache>, prot, shared, label| {
-        let cache = cache.clone();
-        let backing = Backing::File { cache, offset: 0, may_write: !shared, file: None };
-        memory.map(Mapping { shared, label: Some(label), ..fixed(at..at + PAGE_SIZE, prot, backing) })
+    let map = |at: usize, cache: &Arc<PageCache>, prot, shared: bool, label| {
+        let cache = Arc::clone(cache);
+        let backing = Backing::File {
+            cache,
+            offset: 0,
+            may_write: !shared,
+            file: None,
+        };
+        memory.map(Mapping {
+            shared,
+            label: Some(label),
+            ..fixed(at..at + PAGE_SIZE, prot, backing)
+        })
     };
     map(start, clock, Prot::READ, true, "[vvar]")?;
-    map(start + PAGE_SIZE, image, Prot::READ | Prot::EXEC, false, "[vdso]")
+    map(
+        start + PAGE_SIZE,
+        image,
+        Prot::READ | Prot::EXEC,
+        false,
+        "[vdso]",
+    )
 }
 
 fn map_image(memory: &AddressSpace, file: &Arc<File>, elf: &Elf, start: usize) -> Result<usize> {
     let bias = start.wrapping_sub(elf.span.start);
     for segment in &elf.segments {
-        map_segment(memory, file, segment, segment.memory.start.wrapping_add(bias))?;
+        map_segment(
+            memory,
+            file,
+            segment,
+            segment.memory.start.wrapping_add(bias),
+        )?;
     }
     memory.reserve_trampolines(start..start + elf.span.len());
     Ok(bias)
 }
 
-fn map_segment(memory: &AddressSpace, file: &Arc<File>, segment: &Segment, at: usize) -> Result<()> {
+fn map_segment(
+    memory: &AddressSpace,
+    file: &Arc<File>,
+    segment: &Segment,
+    at: usize,
+) -> Result<()> {
     static ZEROS: [u8; PAGE_SIZE] = [0; PAGE_SIZE];
 
     let mut pages = at & !(PAGE_SIZE - 1)..(at + segment.memory.len()).next_multiple_of(PAGE_SIZE);
@@ -96,7 +124,10 @@ fn map_segment(memory: &AddressSpace, file: &Arc<File>, segment: &Segment, at: u
 /// The address of `len` free bytes. They stay free, since nothing runs in `memory` yet.
 fn find_room(memory: &AddressSpace, len: usize) -> Result<usize> {
     let placement = Placement::Anywhere { hint: 0 };
-    let start = memory.map(Mapping { placement, ..fixed(0..len, Prot::empty(), Backing::Anonymous) })?;
+    let start = memory.map(Mapping {
+        placement,
+        ..fixed(0..len, Prot::empty(), Backing::Anonymous)
+    })?;
     memory.unmap(start, len)?;
     Ok(start)
 }

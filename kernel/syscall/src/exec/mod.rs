@@ -54,13 +54,23 @@ fn execveat(
     let mut path_is_lost = false;
     if directory != Fd::CWD && !path.starts_with(b"/") {
         let separator = if path.is_empty() { "" } else { "/" };
-        path.splice(..0, format!("/dev/fd/{}{separator}", directory.0).into_bytes());
+        path.splice(
+            ..0,
+            format!("/dev/fd/{}{separator}", directory.0).into_bytes(),
+        );
         path_is_lost = task.files().is_close_on_exec(directory)?;
     }
     let limits = task.process().memory_limits();
     let strings = Strings::from_user(path, args, env, limits.stack)?;
     let no_new_privileges = task.settings.no_new_privileges;
-    let request = Request { file, strings, name, limits, path_is_lost, no_new_privileges };
+    let request = Request {
+        file,
+        strings,
+        name,
+        limits,
+        path_is_lost,
+        no_new_privileges,
+    };
     let image = request.load(task).map_err(|error| error.errno)?;
     task.exec(image)
 }

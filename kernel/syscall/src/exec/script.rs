@@ -26,14 +26,21 @@ impl<'a> Script<'a> {
             return Err(ExecError::format(Flaw::LongScriptLine));
         }
         let text = &text[..text.len().min(HEAD_LEN - 3)];
-        let len = text.iter().take_while(|byte| !matches!(byte, b'\n' | 0)).count();
+        let len = text
+            .iter()
+            .take_while(|byte| !matches!(byte, b'\n' | 0))
+            .count();
         let line = trim(&text[..len]);
-        let (interpreter, rest) = line.split_at(line.iter().take_while(|byte| !is_blank(byte)).count());
+        let (interpreter, rest) =
+            line.split_at(line.iter().take_while(|byte| !is_blank(byte)).count());
         if interpreter.is_empty() {
             return Err(ExecError::format(Flaw::EmptyScriptLine));
         }
         let argument = Some(trim(rest)).filter(|argument| !argument.is_empty());
-        Ok(Some(Self { interpreter, argument }))
+        Ok(Some(Self {
+            interpreter,
+            argument,
+        }))
     }
 }
 
@@ -65,7 +72,10 @@ mod tests {
     fn a_line_has_one_argument_at_most() {
         assert_eq!(parse("#!/bin/sh"), Ok(("/bin/sh", None)));
         assert_eq!(parse("#! \t/bin/sh \nx y"), Ok(("/bin/sh", None)));
-        assert_eq!(parse("#!/bin/sh  -e  -x\t\n"), Ok(("/bin/sh", Some("-e  -x"))));
+        assert_eq!(
+            parse("#!/bin/sh  -e  -x\t\n"),
+            Ok(("/bin/sh", Some("-e  -x")))
+        );
         assert_eq!(parse("#!/bin/sh\r\n"), Ok(("/bin/sh\r", None)));
         assert_eq!(parse("#!/bin/sh\0 -e\n"), Ok(("/bin/sh", None)));
         assert!(parse("#! \n/bin/sh").is_err());
@@ -75,8 +85,14 @@ mod tests {
     #[test]
     fn only_the_argument_is_ever_cut_short() {
         let long = "x".repeat(300);
-        assert_eq!(parse(&format!("#!/sh {long}")), Ok(("/sh", Some(&long[..249]))));
-        assert_eq!(parse(&format!("#!{}\n", &long[..253])), Ok((&long[..253], None)));
+        assert_eq!(
+            parse(&format!("#!/sh {long}")),
+            Ok(("/sh", Some(&long[..249])))
+        );
+        assert_eq!(
+            parse(&format!("#!{}\n", &long[..253])),
+            Ok((&long[..253], None))
+        );
         assert!(parse(&format!("#!{}\n", &long[..254])).is_err());
     }
 }

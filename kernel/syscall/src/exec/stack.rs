@@ -47,20 +47,33 @@ pub(super) fn build(
     let gap = random::u64() as usize % MAX_GAP;
     let pointer = (args.start - gap - (table_len + data.len()) * WORD) & !15;
     let data_at = pointer + table_len * WORD;
-    let own = [(AT_RANDOM, data_at), (AT_EXECFN, path), (AT_PLATFORM, data_at + 2 * WORD), (AT_NULL, 0)];
+    let own = [
+        (AT_RANDOM, data_at),
+        (AT_EXECFN, path),
+        (AT_PLATFORM, data_at + 2 * WORD),
+        (AT_NULL, 0),
+    ];
 
     let mut table = Vec::new();
-    table.try_reserve_exact(table_len + data.len()).or(Err(Errno::ENOMEM))?;
+    table
+        .try_reserve_exact(table_len + data.len())
+        .or(Err(Errno::ENOMEM))?;
     table.push(strings.args.count);
     for (list, start) in [(&strings.args, args.start), (&strings.env, env.start)] {
         table.extend(list.offsets().map(|offset| start + offset));
         table.push(0);
     }
-    table.extend(auxv.iter().chain(&own).flat_map(|&(key, value)| [key as usize, value]));
+    table.extend(
+        auxv.iter()
+            .chain(&own)
+            .flat_map(|&(key, value)| [key as usize, value]),
+    );
     table.extend(data);
 
     let needed = (top - pointer).next_multiple_of(PAGE_SIZE);
-    let len = (needed + HEADROOM).min(limit as usize & !(PAGE_SIZE - 1)).max(needed);
+    let len = (needed + HEADROOM)
+        .min(limit as usize & !(PAGE_SIZE - 1))
+        .max(needed);
     memory.map(Mapping {
         placement: Placement::FixedIfFree(top - len),
         len,

@@ -28,7 +28,9 @@ impl List {
     /// Where each string starts in `bytes`.
     pub fn offsets(&self) -> impl Iterator<Item = usize> {
         let strings = self.bytes.split_inclusive(|&byte| byte == 0);
-        strings.scan(0, |next, string| Some(core::mem::replace(next, *next + string.len())))
+        strings.scan(0, |next, string| {
+            Some(core::mem::replace(next, *next + string.len()))
+        })
     }
 
     fn push(&mut self, string: &[u8]) -> Result<()> {
@@ -38,7 +40,9 @@ impl List {
         if string.contains(&0) {
             return Err(Errno::EINVAL);
         }
-        self.bytes.try_reserve(string.len() + 1).or(Err(Errno::ENOMEM))?;
+        self.bytes
+            .try_reserve(string.len() + 1)
+            .or(Err(Errno::ENOMEM))?;
         self.bytes.extend_from_slice(string);
         self.bytes.push(0);
         self.count += 1;
@@ -70,7 +74,9 @@ impl List {
     /// Reads a list that ends with a null pointer. A null list is an empty one.
     fn from_user(list: UserPtr<usize>, room: usize) -> Result<Self> {
         let mut strings = Self::default();
-        while !list.is_null() && let address @ 1.. = list.add(strings.count).read()? {
+        while !list.is_null()
+            && let address @ 1.. = list.add(strings.count).read()?
+        {
             strings.push_from_user(address)?;
             if strings.cost() > room {
                 return Err(Errno::E2BIG);
@@ -81,7 +87,8 @@ impl List {
 
     fn from_kernel(list: &[impl AsRef<[u8]>]) -> Result<Self> {
         let mut strings = Self::default();
-        list.iter().try_for_each(|string| strings.push(string.as_ref()))?;
+        list.iter()
+            .try_for_each(|string| strings.push(string.as_ref()))?;
         Ok(strings)
     }
 }
@@ -106,12 +113,29 @@ impl Strings {
         let room = room(stack_limit);
         let args = List::from_user(args, room)?;
         let env = List::from_user(env, room - args.cost())?;
-        Self { args, env, path, room }.checked()
+        Self {
+            args,
+            env,
+            path,
+            room,
+        }
+        .checked()
     }
 
-    pub fn from_kernel(path: &[u8], args: &[Vec<u8>], env: &[Vec<u8>], stack_limit: u64) -> Result<Self> {
+    pub fn from_kernel(
+        path: &[u8],
+        args: &[Vec<u8>],
+        env: &[Vec<u8>],
+        stack_limit: u64,
+    ) -> Result<Self> {
         let (args, env) = (List::from_kernel(args)?, List::from_kernel(env)?);
-        Self { args, env, path: path.to_vec(), room: room(stack_limit) }.checked()
+        Self {
+            args,
+            env,
+            path: path.to_vec(),
+            room: room(stack_limit),
+        }
+        .checked()
     }
 
     /// Replaces the zeroth argument with `words`, as running a script does.

@@ -3,10 +3,10 @@
 use alloc::format;
 
 use fs::{Caller, Link};
+use linux_abi::Result;
 use linux_abi::fs::MountFlags;
 use linux_abi::system::UtsField;
 use linux_abi::time::NANOS_PER_SEC;
-use linux_abi::Result;
 
 use super::{Entry, Subject, Text, process};
 use crate::system::{self, cpu, names};
@@ -17,20 +17,30 @@ static TOP: [Entry; 8] = [
     Entry::file("cpuinfo", cpuinfo),
     Entry::file("meminfo", meminfo),
     Entry::link("mounts", |_, _| Ok(Link::Text(b"self/mounts".into()))),
-    Entry::link("self", |_, caller| Ok(Link::Text(format!("{}", caller.pid()).into()))),
+    Entry::link("self", |_, caller| {
+        Ok(Link::Text(format!("{}", caller.pid()).into()))
+    }),
     Entry::directory("sys", &[Entry::directory("kernel", &KERNEL, None)], None),
     Entry::link("thread-self", |_, caller| {
-        Ok(Link::Text(format!("{}/task/{}", caller.pid(), caller.tid()).into()))
+        Ok(Link::Text(
+            format!("{}/task/{}", caller.pid(), caller.tid()).into(),
+        ))
     }),
     Entry::file("uptime", uptime),
     Entry::file("version", version),
 ];
 
 static KERNEL: [Entry; 6] = [
-    Entry::file("domainname", |_, _, out| name_line(&names::current().domainname, out)),
-    Entry::file("hostname", |_, _, out| name_line(&names::current().nodename, out)),
+    Entry::file("domainname", |_, _, out| {
+        name_line(&names::current().domainname, out)
+    }),
+    Entry::file("hostname", |_, _, out| {
+        name_line(&names::current().nodename, out)
+    }),
     Entry::file("osrelease", |_, _, out| writeln!(out, "{}", names::RELEASE)),
-    Entry::file("ostype", |_, _, out| name_line(&names::current().sysname, out)),
+    Entry::file("ostype", |_, _, out| {
+        name_line(&names::current().sysname, out)
+    }),
     Entry::file("pid_max", |_, _, out| writeln!(out, "{}", task::PID_MAX)),
     Entry::file("version", |_, _, out| writeln!(out, "{}", names::VERSION)),
 ];
@@ -63,11 +73,20 @@ fn meminfo(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
         ("SwapFree:", 0),
         ("SReclaimable:", 0),
     ];
-    lines.iter().try_for_each(|(name, bytes)| writeln!(out, "{name:<16}{:>8} kB", bytes >> 10))
+    lines
+        .iter()
+        .try_for_each(|(name, bytes)| writeln!(out, "{name:<16}{:>8} kB", bytes >> 10))
 }
 
 fn cpuinfo(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
-    let cpu::Model { vendor, family, model, stepping, name, flags } = cpu::model();
+    let cpu::Model {
+        vendor,
+        family,
+        model,
+        stepping,
+        name,
+        flags,
+    } = cpu::model();
     let count = platform::cpus();
     (0..count).try_for_each(|index| {
         writeln!(
@@ -85,7 +104,15 @@ pub(super) fn mounts(_: &Subject, caller: &dyn Caller, out: &mut Text) -> Result
         let (kind, flags) = (mount.inode().volume().name(), mount.mount_flags());
         write!(out, "{kind} ")?;
         out.push_escaped(&mount.path(&root), b" \t\n\\")?;
-        write!(out, " {kind} {}", if flags.contains(MountFlags::RDONLY) { "ro" } else { "rw" })?;
+        write!(
+            out,
+            " {kind} {}",
+            if flags.contains(MountFlags::RDONLY) {
+                "ro"
+            } else {
+                "rw"
+            }
+        )?;
         for (name, _) in flags.difference(MountFlags::RDONLY).iter_names() {
             write!(out, ",{}", name.to_ascii_lowercase())?;
         }

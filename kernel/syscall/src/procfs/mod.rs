@@ -25,8 +25,17 @@ use self::text::{Text, TextFile};
 /// Mounts a procfs on `at`.
 pub fn mount_proc(at: &Location) -> Result<()> {
     let volume = Volume::new("proc", PROC_SUPER_MAGIC);
-    let root = ProcNode { volume, entry: &machine::ROOT, number: 1, subject: Subject::default() };
-    fs::mount(at, root.into_inode(), MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC)
+    let root = ProcNode {
+        volume,
+        entry: &machine::ROOT,
+        number: 1,
+        subject: Subject::default(),
+    };
+    fs::mount(
+        at,
+        root.into_inode(),
+        MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC,
+    )
 }
 
 /// One name, and what is behind it.
@@ -48,7 +57,7 @@ enum Kind {
 
 /// The part of a directory whose names are numbers: processes, threads or descriptors.
 struct Numbered {
-    entry: &'static Entry,
+    entry: fn() -> &'static Entry,
     /// The lowest number in use that is at least the given one.
     next: fn(&Subject, u32) -> Option<u32>,
     find: fn(&Subject, u32) -> Option<Subject>,
@@ -56,15 +65,34 @@ struct Numbered {
 
 impl Entry {
     const fn file(name: &'static str, print: Print) -> Self {
-        Self { name, mode: 0o444, private: false, kind: Kind::File(print) }
+        Self {
+            name,
+            mode: 0o444,
+            private: false,
+            kind: Kind::File(print),
+        }
     }
 
     const fn link(name: &'static str, read: fn(&Subject, &dyn Caller) -> Result<Link>) -> Self {
-        Self { name, mode: 0o777, private: false, kind: Kind::Link(read) }
+        Self {
+            name,
+            mode: 0o777,
+            private: false,
+            kind: Kind::Link(read),
+        }
     }
 
-    const fn directory(name: &'static str, entries: &'static [Self], numbered: Option<Numbered>) -> Self {
-        Self { name, mode: 0o555, private: false, kind: Kind::Directory(entries, numbered) }
+    const fn directory(
+        name: &'static str,
+        entries: &'static [Self],
+        numbered: Option<Numbered>,
+    ) -> Self {
+        Self {
+            name,
+            mode: 0o555,
+            private: false,
+            kind: Kind::Directory(entries, numbered),
+        }
     }
 
     fn file_type(&self) -> FileType {
@@ -90,7 +118,9 @@ impl Subject {
     fn thread(&self) -> Result<Arc<Thread>> {
         let (process, tid) = self.task.as_ref().ok_or(Errno::ESRCH)?;
         let thread = task::find_thread(*tid);
-        thread.filter(|thread| Arc::ptr_eq(thread.process(), process)).ok_or(Errno::ESRCH)
+        thread
+            .filter(|thread| Arc::ptr_eq(thread.process(), process))
+            .ok_or(Errno::ESRCH)
     }
 
     /// The thread, if the caller may look inside it: Linux's rule for reading with `ptrace`.
@@ -102,7 +132,8 @@ impl Subject {
             && same(ours.group.fs, theirs.group)
             && ours.effective.contains(theirs.permitted)
             && thread.process().dumpable.load(Relaxed);
-        let allowed = is_peer || caller.pid() == thread.process().pid() || ours.can(Capabilities::SYS_PTRACE);
+        let allowed =
+            is_peer || caller.pid() == thread.process().pid() || ours.can(Capabilities::SYS_PTRACE);
         allowed.then_some(thread).ok_or(Errno::EACCES)
     }
 }
@@ -117,9 +148,21 @@ struct ProcNode {
 impl ProcNode {
     fn into_inode(self) -> Arc<Inode> {
         let owner = self.subject.thread().map(|thread| thread.credentials());
-        let (uid, gid) = owner.map_or((0, 0), |owner| (owner.user.effective, owner.group.effective));
+        let (uid, gid) = owner.map_or((0, 0), |owner| {
+            (owner.user.effective, owner.group.effective)
+        });
         let (kind, mode) = (self.entry.file_type(), self.entry.mode);
-        Inode::new(self.volume, Attributes { number: self.number, kind, mode, uid, gid }, self)
+        Inode::new(
+            self.volume,
+            Attributes {
+                number: self.number,
+                kind,
+                mode,
+                uid,
+                gid,
+            },
+            self,
+        )
     }
 
     /// A child's inode number. It is a hash of the path, so it is the same at each lookup.
@@ -144,12 +187,20 @@ impl Node for ProcNode {
         let (entries, numbered) = self.children()?;
         let found = match entries.iter().find(|entry| entry.name.as_bytes() == name) {
             Some(entry) => Some((entry, self.subject.clone())),
-            None => numbered.zip(parse_number(name)).and_then(|(numbered, number)| {
-                Some((numbered.entry, (numbered.find)(&self.subject, number)?))
-            }),
+            None => numbered
+                .zip(parse_number(name))
+                .and_then(|(numbered, number)| {
+                    Some(((numbered.entry)(), (numbered.find)(&self.subject, number)?))
+                }),
         };
         let (entry, subject) = found.ok_or(Errno::ENOENT)?;
-        Ok(Self { volume: self.volume, entry, number: self.number_of(name), subject }.into_inode())
+        Ok(Self {
+            volume: self.volume,
+            entry,
+            number: self.number_of(name),
+            subject,
+        }
+        .into_inode())
     }
 
     fn list(&self, _: &dyn Caller) -> Result<Vec<DirEntry>> {
@@ -158,13 +209,21 @@ impl Node for ProcNode {
         let mut add = |name: &str, entry: &Entry| {
             list.try_reserve(1).or(Err(Errno::ENOMEM))?;
             let number = self.number_of(name.as_bytes());
-            list.push(DirEntry { name: name.into(), number, kind: entry.file_type() });
+            list.push(DirEntry {
+                name: name.into(),
+                number,
+                kind: entry.file_type(),
+            });
             Ok(())
         };
-        entries.iter().try_for_each(|entry| add(entry.name, entry))?;
+        entries
+            .iter()
+            .try_for_each(|entry| add(entry.name, entry))?;
         let mut from = 0;
-        while let Some(numbered) = numbered && let Some(number) = (numbered.next)(&self.subject, from) {
-            add(&number.to_string(), numbered.entry)?;
+        while let Some(numbered) = numbered
+            && let Some(number) = (numbered.next)(&self.subject, from)
+        {
+            add(&number.to_string(), (numbered.entry)())?;
             from = number + 1;
         }
         Ok(list)
@@ -182,7 +241,9 @@ impl Node for ProcNode {
             self.subject.inspect(caller)?;
         }
         match self.entry.kind {
-            Kind::File(_) if flags.intersects(OpenFlags::WRONLY | OpenFlags::RDWR) => Err(Errno::EACCES),
+            Kind::File(_) if flags.intersects(OpenFlags::WRONLY | OpenFlags::RDWR) => {
+                Err(Errno::EACCES)
+            }
             Kind::File(print) => Ok(Box::new(TextFile::new(print, self.subject.clone()))),
             _ => Err(Errno::ENXIO),
         }

@@ -29,15 +29,18 @@ impl Text {
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
-        self.grow(bytes.len()).map(|room| room.copy_from_slice(bytes))
+        self.grow(bytes.len())
+            .map(|room| room.copy_from_slice(bytes))
     }
 
     /// Adds `bytes`, with those that are `special` as octal escapes.
     pub fn push_escaped(&mut self, bytes: &[u8], special: &[u8]) -> Result<()> {
-        bytes.iter().try_for_each(|&byte| match special.contains(&byte) {
-            true => write!(self, "\\{byte:03o}"),
-            false => self.push(&[byte]),
-        })
+        bytes
+            .iter()
+            .try_for_each(|&byte| match special.contains(&byte) {
+                true => write!(self, "\\{byte:03o}"),
+                false => self.push(&[byte]),
+            })
     }
 
     pub fn write_fmt(&mut self, arguments: fmt::Arguments) -> Result<()> {
@@ -59,7 +62,11 @@ pub(super) struct TextFile {
 
 impl TextFile {
     pub fn new(print: Print, subject: Subject) -> Self {
-        Self { print, subject, text: Lock::new(None) }
+        Self {
+            print,
+            subject,
+            text: Lock::new(None),
+        }
     }
 }
 
@@ -75,7 +82,9 @@ impl FileOps for TextFile {
             *self.text.lock() = Some(text);
         }
         let text = self.text.lock();
-        let rest = text.as_ref().and_then(|text| text.0.get(io.offset as usize..));
+        let rest = text
+            .as_ref()
+            .and_then(|text| text.0.get(io.offset as usize..));
         sink.copy_from(rest.unwrap_or_default())
     }
 

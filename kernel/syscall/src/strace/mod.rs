@@ -116,7 +116,8 @@ impl Call {
             Some((syscall, name)) => (Some(syscall), name.into()),
             None => (None, format!("syscall_{number:#x}")),
         };
-        let shows = table::row(number).map_or(&[<u64 as Arg>::show as Show; 6][..], |row| row.shows);
+        let shows =
+            table::row(number).map_or(&[<u64 as Arg>::show as Show; 6][..], |row| row.shows);
         let args = shows.iter().enumerate().map(|(index, show)| {
             let mut out = String::new();
             match syscall.and_then(|syscall| Shape::of(syscall, index)) {
@@ -126,7 +127,12 @@ impl Call {
             out
         });
         let args = args.collect();
-        Self { syscall, name, raw, args }
+        Self {
+            syscall,
+            name,
+            raw,
+            args,
+        }
     }
 
     /// Decodes what the call wrote, and describes its result.
@@ -145,7 +151,9 @@ impl Call {
         }
         let mut out = String::new();
         match self.syscall {
-            Some(Syscall::mmap | Syscall::mremap | Syscall::brk) => show_address(value as u64, &mut out),
+            Some(Syscall::mmap | Syscall::mremap | Syscall::brk) => {
+                show_address(value as u64, &mut out)
+            }
             Some(Syscall::umask) => _ = write!(out, "0{value:02o}"),
             _ => <isize as Arg>::show(value as u64, &mut out),
         }

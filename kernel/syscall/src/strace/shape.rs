@@ -149,7 +149,10 @@ fn show_parts(address: u64, count: u64, out: &mut String) {
         if index > 0 {
             out.push_str(", ");
         }
-        match UserPtr::<IoVec>::new(address as usize).add(index as usize).read() {
+        match UserPtr::<IoVec>::new(address as usize)
+            .add(index as usize)
+            .read()
+        {
             Ok(part) if index < PARTS_SHOWN => show_bytes(part.base as u64, part.len, out),
             _ => out.push_str("..."),
         }

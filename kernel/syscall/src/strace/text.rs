@@ -19,8 +19,8 @@ const LIST_SHOWN: usize = 32;
 pub(crate) fn show_string(address: u64, out: &mut String) {
     let mut buffer = [0; STRING_SHOWN];
     match UserStr::new(address as usize).read_into(&mut buffer) {
-        Ok(text) => quote(text, out),
-        Err(_) => show_at_most(address, usize::MAX, &mut buffer, out),
+        Ok(len) if len < buffer.len() => quote(&buffer[..len], out),
+        _ => show_at_most(address, usize::MAX, &mut buffer, out),
     }
 }
 
@@ -31,7 +31,10 @@ pub(super) fn show_bytes(address: u64, len: usize, out: &mut String) {
 
 fn show_at_most(address: u64, len: usize, buffer: &mut [u8], out: &mut String) {
     let shown = len.min(buffer.len());
-    if UserPtr::new(address as usize).read_slice(&mut buffer[..shown]).is_err() {
+    if UserPtr::new(address as usize)
+        .read_slice(&mut buffer[..shown])
+        .is_err()
+    {
         return show_address(address, out);
     }
     quote(&buffer[..shown], out);

@@ -16,15 +16,39 @@ const EDX: usize = 3;
 /// The features that an application can use: a leaf, a register, and Linux's name for each of its
 /// bits from the lowest up, with `-` for one that is left out.
 const FEATURES: [(u32, usize, &str); 6] = [
-    (1, EDX, "fpu - - - tsc - - - cx8 - - - - - - cmov - - - clflush - - - mmx fxsr sse sse2"),
-    (EXTENDED + 1, EDX, "- - - - - - - - - - - syscall - - - - - - - - nx - mmxext - - - - rdtscp - lm"),
-    (1, ECX, "pni pclmulqdq - - - - - - - ssse3 - - fma cx16 - - - - - sse4_1 sse4_2 - movbe popcnt - \
-        aes xsave - avx f16c rdrand hypervisor"),
-    (EXTENDED + 1, ECX, "lahf_lm - - - - abm sse4a - 3dnowprefetch"),
-    (7, EBX, "- - - bmi1 - avx2 - - bmi2 erms - - - - - - avx512f avx512dq rdseed adx - avx512ifma - \
-        clflushopt clwb - - - avx512cd sha_ni avx512bw avx512vl"),
-    (7, ECX, "- avx512vbmi - - - - avx512_vbmi2 - gfni vaes vpclmulqdq avx512_vnni avx512_bitalg - \
-        avx512_vpopcntdq"),
+    (
+        1,
+        EDX,
+        "fpu - - - tsc - - - cx8 - - - - - - cmov - - - clflush - - - mmx fxsr sse sse2",
+    ),
+    (
+        EXTENDED + 1,
+        EDX,
+        "- - - - - - - - - - - syscall - - - - - - - - nx - mmxext - - - - rdtscp - lm",
+    ),
+    (
+        1,
+        ECX,
+        "pni pclmulqdq - - - - - - - ssse3 - - fma cx16 - - - - - sse4_1 sse4_2 - movbe popcnt - \
+        aes xsave - avx f16c rdrand hypervisor",
+    ),
+    (
+        EXTENDED + 1,
+        ECX,
+        "lahf_lm - - - - abm sse4a - 3dnowprefetch",
+    ),
+    (
+        7,
+        EBX,
+        "- - - bmi1 - avx2 - - bmi2 erms - - - - - - avx512f avx512dq rdseed adx - avx512ifma - \
+        clflushopt clwb - - - avx512cd sha_ni avx512bw avx512vl",
+    ),
+    (
+        7,
+        ECX,
+        "- avx512vbmi - - - - avx512_vbmi2 - gfni vaes vpclmulqdq avx512_vnni avx512_bitalg - \
+        avx512_vpopcntdq",
+    ),
 ];
 
 /// The processor, in the terms of `/proc/cpuinfo`.
@@ -49,12 +73,20 @@ pub(crate) fn model() -> Model {
     let family = signature >> 8 & 0xf;
     let flags = FEATURES.iter().flat_map(|&(number, register, names)| {
         let bits = leaf(number)[register];
-        let present = names.split(' ').zip(0..).filter(move |&(name, bit)| name != "-" && bits >> bit & 1 != 0);
+        let present = names
+            .split(' ')
+            .zip(0..)
+            .filter(move |&(name, bit)| name != "-" && bits >> bit & 1 != 0);
         present.map(|(name, _)| name)
     });
     Model {
         vendor: text([first, middle, last].as_bytes()),
-        family: family + if family == 0xf { signature >> 20 & 0xff } else { 0 },
+        family: family
+            + if family == 0xf {
+                signature >> 20 & 0xff
+            } else {
+                0
+            },
         model: (signature >> 4 & 0xf) | (signature >> 12 & 0xf0),
         stepping: signature & 0xf,
         name: text([2, 3, 4].map(|part| leaf(EXTENDED + part)).as_bytes()),
@@ -72,7 +104,9 @@ fn leaf(number: u32) -> [u32; 4] {
 }
 
 fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).trim_matches([' ', '\0']).into()
+    String::from_utf8_lossy(bytes)
+        .trim_matches([' ', '\0'])
+        .into()
 }
 
 #[cfg(test)]
@@ -84,7 +118,11 @@ mod tests {
         let linux = std::fs::read_to_string("/proc/cpuinfo").unwrap();
         let field = |name: &str| {
             let mut fields = linux.lines().filter_map(|line| line.split_once(':'));
-            fields.find(|field| field.0.trim() == name).unwrap().1.trim()
+            fields
+                .find(|field| field.0.trim() == name)
+                .unwrap()
+                .1
+                .trim()
         };
         let ours = model();
         assert_eq!(ours.vendor, field("vendor_id"));
@@ -92,9 +130,16 @@ mod tests {
         assert_eq!(ours.family.to_string(), field("cpu family"));
         assert_eq!(ours.model.to_string(), field("model"));
         // Linux hides some features that the processor claims, so only this direction holds.
-        let named = |flag: &&str| FEATURES.iter().any(|row| row.2.split(' ').any(|name| name == *flag));
+        let named = |flag: &&str| {
+            FEATURES
+                .iter()
+                .any(|row| row.2.split(' ').any(|name| name == *flag))
+        };
         for flag in field("flags").split(' ').filter(named) {
-            assert!(ours.flags.split(' ').any(|name| name == flag), "{flag} is missing");
+            assert!(
+                ours.flags.split(' ').any(|name| name == flag),
+                "{flag} is missing"
+            );
         }
     }
 }

@@ -77,7 +77,9 @@ fn sysinfo(_: &mut Task, out: UserPtr<Sysinfo>) -> Result<()> {
 }
 
 fn getrandom(_: &mut Task, buffer: Address, len: usize, flags: RandomFlags) -> Result<usize> {
-    if !RandomFlags::all().contains(flags) || flags.contains(RandomFlags::RANDOM | RandomFlags::INSECURE) {
+    if !RandomFlags::all().contains(flags)
+        || flags.contains(RandomFlags::RANDOM | RandomFlags::INSECURE)
+    {
         return Err(Errno::EINVAL);
     }
     let mut sink = Sink::user(buffer.0, len.min(MAX_TRANSFER))?;

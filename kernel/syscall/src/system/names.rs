@@ -56,6 +56,10 @@ fn read_name(task: &Task, name: UserPtr<u8>, len: u32) -> Result<UtsField> {
         return Err(Errno::EPERM);
     }
     let mut field = field(b"");
-    name.read_slice(field[..MAX_LEN].get_mut(..len as usize).ok_or(Errno::EINVAL)?)?;
+    name.read_slice(
+        field[..MAX_LEN]
+            .get_mut(..len as usize)
+            .ok_or(Errno::EINVAL)?,
+    )?;
     Ok(field)
 }

@@ -40,11 +40,32 @@ fn sample(edit: impl FnOnce(&mut Header, &mut [ProgramHeader])) -> Vec<u8> {
         ..Header::default()
     };
     let row = |kind, flags, offset, vaddr, filesz, memsz| ProgramHeader {
-        kind, flags, offset, vaddr, filesz, memsz, paddr: 0, align: 0x1000,
+        kind,
+        flags,
+        offset,
+        vaddr,
+        filesz,
+        memsz,
+        paddr: 0,
+        align: 0x1000,
     };
     let mut table = [
-        row(elf::PT_LOAD, elf::PF_R | elf::PF_X, 0, 0x40_0000, 0x400, 0x400),
-        row(elf::PT_LOAD, elf::PF_R | elf::PF_W, 0x1010, 0x40_2010, 0xf0, 0x2000),
+        row(
+            elf::PT_LOAD,
+            elf::PF_R | elf::PF_X,
+            0,
+            0x40_0000,
+            0x400,
+            0x400,
+        ),
+        row(
+            elf::PT_LOAD,
+            elf::PF_R | elf::PF_W,
+            0x1010,
+            0x40_2010,
+            0xf0,
+            0x2000,
+        ),
         row(elf::PT_INTERP, elf::PF_R, INTERPRETER_AT as u64, 0, 8, 8),
     ];
     edit(&mut header, &mut table);
@@ -82,7 +103,10 @@ fn each_fault_is_named() {
         (|header, _| header.phoff = u64::MAX, Flaw::Truncated),
         (|header, _| header.entry = 0, Flaw::BadEntry),
         (|_, table| table[0].vaddr = 0, Flaw::SegmentOutOfRange),
-        (|_, table| table[1].memsz = u64::MAX, Flaw::SegmentOutOfRange),
+        (
+            |_, table| table[1].memsz = u64::MAX,
+            Flaw::SegmentOutOfRange,
+        ),
         (|_, table| table[1].memsz = 1, Flaw::SegmentOverfull),
         (|_, table| table[1].vaddr += 1, Flaw::SegmentMisaligned),
         (|_, table| table[2].filesz = 7, Flaw::BadLinkerPath),
@@ -102,7 +126,11 @@ fn every_truncation_is_noticed() {
 
 fn awkward_number() -> impl Strategy<Value = u64> {
     let edges = vec![0, LEN as u64, 0x40_0000, USER.end as u64, 1 << 63];
-    let near_edge = (prop::sample::select(edges), -2..3_i64, prop::sample::select(vec![1, 0x1000]));
+    let near_edge = (
+        prop::sample::select(edges),
+        -2..3_i64,
+        prop::sample::select(vec![1, 0x1000]),
+    );
     prop_oneof![
         4 => near_edge.prop_map(|(edge, steps, step)| edge.wrapping_add_signed(steps * step)),
         1 => any::<u64>(),
