@@ -22,7 +22,7 @@ const NO_WRITING: Seals = Seals::WRITE.union(Seals::FUTURE_WRITE);
 /// A regular file's bytes.
 pub struct Contents {
     cache: Arc<PageCache>,
-    /// The bytes are the host's, and are stored whether or not any are resident.
+    /// The bytes are the host's, which has no seals.
     attached: bool,
     sealing: Option<Box<Sealing>>,
 }
@@ -63,15 +63,6 @@ impl Contents {
     #[inline]
     pub fn cache(&self) -> &Arc<PageCache> {
         &self.cache
-    }
-
-    /// How much room they take.
-    #[inline]
-    pub(crate) fn stored_bytes(&self) -> u64 {
-        match self.attached {
-            true => self.cache.len().next_multiple_of(4096),
-            false => self.cache.resident_bytes(),
-        }
     }
 
     /// Makes a change, unless `forbidden` names one of the seals.
@@ -157,8 +148,8 @@ impl Contents {
         self.check_limit(caller, end)?;
         let change = || {
             self.cache.allocate(range)?;
-            if !flags.contains(AllocateFlags::KEEP_SIZE) && end > self.cache.len() {
-                self.cache.set_len(end)?;
+            if !flags.contains(AllocateFlags::KEEP_SIZE) {
+                self.cache.extend(end)?;
             }
             Ok(())
         };

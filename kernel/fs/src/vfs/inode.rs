@@ -159,7 +159,7 @@ impl Inode {
     #[inline]
     pub fn stat(&self) -> Stat {
         let (size, stored, rdev) = match self.node.contents() {
-            Some(contents) => (contents.cache().len(), contents.stored_bytes(), 0),
+            Some(contents) => (contents.cache().len(), contents.cache().resident_bytes(), 0),
             None => (self.node.size(), 0, self.node.device()),
         };
         Stat {

@@ -226,6 +226,17 @@ impl PageCache {
         Ok(())
     }
 
+    /// Extends the file with a hole to `len`, unless it is that long already.
+    pub fn extend(&self, len: u64) -> Result<()> {
+        let mut store = self.store()?.write();
+        let old = self.len();
+        if len > old {
+            self.len.store(len.min(MAX_LEN), Release);
+            store.clear(old..old.next_multiple_of(PAGE));
+        }
+        Ok(())
+    }
+
     /// Makes `range` resident, and leaves the length alone. It gives `ENOSPC` at once for a range
     /// that could never fit.
     pub fn allocate(&self, range: Range<u64>) -> Result<()> {
