@@ -74,6 +74,11 @@ impl Pages {
         result
     }
 
+    /// Starts each chunk's count of copies again.
+    pub fn forget_copies(&mut self) {
+        self.chunks.values_mut().for_each(|chunk| chunk.copies = 0);
+    }
+
     /// Frees `pages`, which aren't mapped.
     pub fn free(&mut self, pages: Range<usize>) {
         let Range { mut start, end } = chunks_of(&pages);

@@ -156,7 +156,7 @@ impl AddressSpace {
     pub fn write_bytes(&self, address: usize, bytes: &[u8]) -> Result<()> {
         for (at, piece) in pieces(address, bytes.len()) {
             let (mut state, page) = (self.state.lock(), at / PAGE_SIZE);
-            if !state.owns_writable(page) {
+            if state.host.exists() || !state.owns_writable(page) {
                 let len = bytes.len() - piece.start;
                 state.resolve(at, len, Access::Write, Charge::Within).map_err(errno)?;
             }

@@ -89,6 +89,15 @@ impl Host {
         })
     }
 
+    pub fn exists(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Whether at most one task runs in it.
+    pub fn is_alone(&self) -> bool {
+        self.0.as_ref().is_none_or(|space| space.jobs() <= 1)
+    }
+
     pub fn restrict(&self, range: Range<usize>, prot: Prot) {
         self.0.as_ref().inspect(|space| space.restrict(range, prot));
     }

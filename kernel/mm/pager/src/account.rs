@@ -70,15 +70,18 @@ pub fn is_tight(frames: usize) -> bool {
     committed() + frames > limit() / 4 * 3
 }
 
+/// Whether open frames will soon be in the way. An interrupt tells the service task when they are.
+pub fn wants_reconciling() -> bool {
+    OPEN.load(Relaxed) != 0 && committed() > limit() / 8 * 7
+}
+
 /// Counts `frames` as used, unless that isn't allowed.
 pub(crate) fn charge(frames: usize, charge: Charge) -> Option<()> {
     USED.fetch_add(frames, Relaxed);
-    let committed = committed();
-    if committed > limit() / 8 * 7 && OPEN.load(Relaxed) != 0 {
-        // The service task reconciles open frames before they are in anyone's way.
+    if wants_reconciling() {
         platform::raise_interrupt();
     }
-    if charge == Charge::Within && committed > limit() {
+    if charge == Charge::Within && committed() > limit() {
         refund(frames);
         return None;
     }

@@ -94,9 +94,9 @@ impl Held {
         self.state.open
     }
 
-    /// Whether nobody holds the block, and the frame at `index` is bound.
-    pub fn is_abandoned_with(&self, index: usize) -> bool {
-        self.state.holders == 0 && self.state.bound.has(index)
+    /// Whether nobody holds the block, and most of `frames` are bound.
+    pub fn is_abandoned_with(&self, frames: Mask) -> bool {
+        self.state.holders == 0 && 2 * (self.state.bound & frames).count() > frames.count()
     }
 
     pub fn hold(&mut self) {

@@ -28,7 +28,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use account::{Charge, Usage, is_tight, overdrawn, publish_counters, usage};
+pub use account::{Charge, Usage, is_tight, overdrawn, publish_counters, usage, wants_reconciling};
 pub use frame::{Frame, Run};
 pub use heap::Heap;
 pub use mask::Mask;

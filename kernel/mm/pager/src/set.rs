@@ -24,7 +24,12 @@ impl FrameSet {
 
     /// As [`new`](Self::new), but in a block that has the frame at `index` bound already, if there is one.
     pub fn warm_at(index: usize) -> Option<Self> {
-        let Some((block, mut held)) = spare::find_unheld(index) else {
+        Self::warm_for(Mask::one(index))
+    }
+
+    /// As [`new`](Self::new), but in a block that has most of `frames` bound already, if there is one.
+    pub fn warm_for(frames: Mask) -> Option<Self> {
+        let Some((block, mut held)) = spare::find_unheld(frames) else {
             return Self::new();
         };
         held.hold();

@@ -126,8 +126,8 @@ pub(crate) fn drain() {
     (0..BLOCKS.load(Relaxed)).for_each(|_| unbind_oldest());
 }
 
-/// A recent block that nobody holds, and that has the frame at `index` spare.
-pub(crate) fn find_unheld(index: usize) -> Option<(&'static Block, Held)> {
+/// A recent block that nobody holds, and that has most of `frames` spare.
+pub(crate) fn find_unheld(frames: Mask) -> Option<(&'static Block, Held)> {
     const SEARCH: usize = 24;
     let list = LIST.lock();
     let older = |current: &&Block| block(current.spare_links[OLDER].load(Relaxed));
@@ -137,7 +137,7 @@ pub(crate) fn find_unheld(index: usize) -> Option<(&'static Block, Held)> {
             // This is against the lock order, so it only tries.
             let held = block
                 .try_lock()
-                .filter(|held| held.is_abandoned_with(index))?;
+                .filter(|held| held.is_abandoned_with(frames))?;
             Some((block, held))
         })
 }

@@ -73,6 +73,11 @@ impl PageCache {
         matches!(self.content, Content::Host(_))
     }
 
+    /// Whether it is a frame of the kernel's, which must never be written or copied.
+    pub(crate) fn is_fixed_frame(&self) -> bool {
+        matches!(self.content, Content::Frame(_))
+    }
+
     pub(crate) fn is_resident(&self, page: usize) -> bool {
         self.store().map_or(page < self.pages(), |store| store.read().bytes(page).is_some())
     }

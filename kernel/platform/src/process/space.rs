@@ -85,8 +85,8 @@ impl Roster {
 }
 
 impl Space {
-    /// An empty space, in which a carrier runs `job`.
-    pub fn start(owner: Owner, job: Job) -> Result<Self> {
+    /// An empty space, in which a carrier runs `job`. If there is no carrier, it gives the job back.
+    pub fn start(owner: Owner, job: Job) -> core::result::Result<Self, Job> {
         let pooled = POOL.lock().pop();
         let flags = if pooled.is_some() {
             CLONE_CARRIER
@@ -99,14 +99,14 @@ impl Space {
     }
 
     /// Runs `job` on another carrier in this space, which must be the caller's.
-    pub fn spawn(&self, job: Job) -> Result<()> {
+    pub fn spawn(&self, job: Job) -> core::result::Result<(), Job> {
         if !self.is_current() {
-            return Err(Errno::EINVAL);
+            return Err(job);
         }
         self.dispatch(job, CLONE_CARRIER)
     }
 
-    fn dispatch(&self, job: Job, flags: usize) -> Result<()> {
+    fn dispatch(&self, job: Job, flags: usize) -> core::result::Result<(), Job> {
         let Some(order) = self.0.lock().assign(Order::Run(job)) else {
             return Ok(());
         };
@@ -116,10 +116,13 @@ impl Space {
             founder: flags == CLONE_SPACE,
         };
         let recruit = Box::into_raw(Box::new(recruit));
-        Carrier::start(flags, carrier_main, recruit as usize).inspect_err(|_| {
+        Carrier::start(flags, carrier_main, recruit as usize).or_else(|_| {
             self.0.lock().busy -= 1;
             // SAFETY: no carrier has started, so the box is still ours.
-            drop(unsafe { Box::from_raw(recruit) });
+            match unsafe { Box::from_raw(recruit) }.order {
+                Order::Run(job) => Err(job),
+                Order::Recycle => Ok(()),
+            }
         })
     }
 
@@ -134,6 +137,11 @@ impl Space {
         let crew = super::boot::in_cell().then(|| Carrier::current().space.load(Relaxed))?;
         // SAFETY: a carrier keeps its crew alive, and the first carrier has none.
         unsafe { (crew as *const Crew).as_ref() }?.lock().owner.as_ref()?.upgrade()
+    }
+
+    /// How many jobs are running in it.
+    pub fn jobs(&self) -> usize {
+        self.0.lock().busy
     }
 
     /// Whether the caller runs in this space.

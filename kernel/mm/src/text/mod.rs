@@ -1,0 +1,197 @@
+//! Rewritten text in one address space.
+//!
+//! An *image* is a loaded program, with room for its trampolines just below. That room isn't an
+//! area: nothing is placed there unasked, but if the application asks for it, the image loses its
+//! patches. A page shows its patches while it is the file's own, private, executable and not
+//! writable. The original page is always right too, only slower.
+
+mod overlay;
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use core::ops::Range;
+use core::sync::atomic::Ordering::Release;
+
+use hypercall::boot::BootInfo;
+use linux_abi::mm::{PAGE_SIZE, Prot};
+use platform::Extent;
+use rewriter::{AREA_LEN, Step};
+
+pub use overlay::{Overlay, Overlays};
+
+use crate::fault::{Failure, Outcome};
+use crate::space::State;
+use crate::{AddressSpace, PageCache, overlap, pages_of};
+
+const TEXT: Prot = Prot::READ.union(Prot::EXEC);
+
+/// By where their trampolines start.
+#[derive(Clone, Default)]
+pub struct Images(BTreeMap<usize, Image>);
+
+#[derive(Clone)]
+struct Image {
+    range: Range<usize>,
+    /// Found at the first fault in its text.
+    patches: Option<Patched>,
+}
+
+#[derive(Clone)]
+struct Patched {
+    overlay: Arc<Overlay>,
+    cache: Arc<PageCache>,
+    /// An address less its position in the file.
+    bias: usize,
+    /// No mapped page is older than this version of the overlay.
+    shown: u64,
+}
+
+impl Patched {
+    fn position(&self, address: usize) -> i64 {
+        address.wrapping_sub(self.bias) as i64
+    }
+
+    fn address(&self, position: i64) -> usize {
+        self.bias.wrapping_add(position as usize)
+    }
+}
+
+impl Images {
+    /// The start of the highest trampolines in `range`.
+    pub fn in_the_way(&self, range: &Range<usize>) -> Option<usize> {
+        let (&start, _) = self.0.range(..range.end).next_back()?;
+        (start + AREA_LEN > range.start).then_some(start)
+    }
+
+    pub fn is_clear(&self, range: &Range<usize>) -> bool {
+        self.in_the_way(range).is_none()
+    }
+
+    /// The image that has `address` in its range or its trampolines.
+    fn at(&self, address: usize) -> Option<&Image> {
+        let (_, image) = self.0.range(..=address).next_back()?;
+        (address < image.range.end).then_some(image)
+    }
+
+    fn at_mut(&mut self, address: usize) -> Option<&mut Image> {
+        let (_, image) = self.0.range_mut(..=address).next_back()?;
+        (address < image.range.end).then_some(image)
+    }
+
+    /// If `ip` is in a trampoline: the address that it stands for, and what a single step there means.
+    pub fn original(&self, ip: usize) -> Option<(usize, Step)> {
+        let patched = self.at(ip).filter(|image| ip < image.range.start)?.patches.as_ref()?;
+        let (patches, at) = (&patched.overlay.edits.lock().patches, patched.position(ip));
+        Some((patched.address(patches.to_original(at)?), patches.step(at)))
+    }
+}
+
+impl State {
+    /// The patches that the page at `address` should show.
+    fn patches_at(&self, address: usize) -> Option<&Patched> {
+        let patched = self.images.at(address)?.patches.as_ref()?;
+        let text = self.areas.find(address)?.text()?;
+        let is_the_files = text.cache.is(&patched.cache) && text.bias == patched.bias && !self.pages.has(address / PAGE_SIZE);
+        (is_the_files && !patched.overlay.is_retired()).then_some(patched)
+    }
+
+    /// Maps the patched copies of `pages`, whose originals have just been mapped.
+    pub fn show_patches(&mut self, pages: Range<usize>) {
+        let address = pages.start * PAGE_SIZE;
+        let text = self.areas.find(address).and_then(|area| area.text());
+        if let Some((image, text)) = self.images.at_mut(address).zip(text)
+            && image.patches.is_none()
+        {
+            let area_start = (image.range.start - AREA_LEN).wrapping_sub(text.bias) as i64;
+            image.patches = text.cache.overlay(area_start).map(|overlay| {
+                let shown = overlay.edits.lock().version;
+                Patched { overlay, cache: text.cache.shared(), bias: text.bias, shown }
+            });
+        }
+        self.map_patches(address, pages, 0);
+    }
+
+    /// Maps those of `pages` that the image at `address` has patched since version `since`.
+    fn map_patches(&self, address: usize, pages: Range<usize>, since: u64) -> Option<u64> {
+        let image = self.images.at(address)?;
+        let (patched, pages) = (image.patches.as_ref()?, overlap(&pages, &pages_of(&image.range)));
+        let edits = patched.overlay.edits.lock();
+        let newer = edits.pages.iter().filter(|_| edits.version > since).filter(|(_, (_, version))| *version > since);
+        for (&file_page, (frame, _)) in newer {
+            let at = patched.address((file_page * PAGE_SIZE) as i64);
+            let page = at / PAGE_SIZE;
+            let touched = self.areas.find(at).is_some_and(|area| area.touched);
+            if pages.contains(&page) && touched && self.patches_at(at).is_some() {
+                let _ = self.host.map(page..page + 1, TEXT, Extent::Frames(frame.physical()), true);
+            }
+        }
+        Some(edits.version)
+    }
+
+    /// Handles a fault on fetching an instruction outside every area.
+    pub fn fault_trampolines(&self, address: usize) -> Outcome {
+        let image = self.images.at(address).filter(|image| address < image.range.start).ok_or(Failure::Unmapped)?;
+        let edits = image.patches.as_ref().ok_or(Failure::Unmapped)?.overlay.edits.lock();
+        let base = (image.range.start - AREA_LEN) / PAGE_SIZE;
+        let index = address / PAGE_SIZE - base;
+        let set = edits.trampolines.as_ref().filter(|set| set.frames().has(index)).ok_or(Failure::Unmapped)?;
+        let run = set.frames().run_around(index);
+        let pages = base + run.start..base + run.end;
+        self.host.map(pages.clone(), TEXT, Extent::Frames(set.physical(run.start)), true)?;
+        Ok(pages)
+    }
+
+    /// Where the instruction at `ip` has gone, if a patch overwrote its start.
+    pub fn redirect(&self, ip: usize) -> Option<usize> {
+        let patched = self.patches_at(ip)?;
+        Some(patched.address(patched.overlay.edits.lock().patches.redirect(patched.position(ip))?))
+    }
+
+    /// Learns from a trap of the `syscall` at `site`, and brings the image's pages up to date.
+    pub fn note_trap(&mut self, site: usize, number: u64) -> Option<()> {
+        let (patched, area) = (self.patches_at(site)?, self.areas.find(site)?);
+        let first = patched.position(area.range.start) as usize / PAGE_SIZE;
+        let position = patched.position(site) as usize;
+        patched.overlay.note_trap(&patched.cache, first..first + area.pages().len(), position, number);
+        let shown = self.map_patches(site, 0..usize::MAX, patched.shown)?;
+        self.images.at_mut(site)?.patches.as_mut()?.shown = shown;
+        Some(())
+    }
+
+    /// Forgets the images in `range` of which nothing is mapped any more.
+    pub fn forget_images(&mut self, range: &Range<usize>) {
+        let first = self.images.at(range.start).map_or(range.start, |image| image.range.start - AREA_LEN);
+        let gone = self.images.0.extract_if(first..range.end, |_, image| self.areas.is_free(image.range.clone()));
+        gone.for_each(|(start, image)| self.host.unmap(start..image.range.end));
+    }
+}
+
+impl AddressSpace {
+    /// Lets the syscall sites of the program that is mapped at `image` be rewritten, if there is
+    /// room below it.
+    pub fn reserve_trampolines(&self, image: Range<usize>) {
+        let state = &mut *self.state.lock();
+        let start = image.start.saturating_sub(AREA_LEN);
+        let range = image.start..image.end.next_multiple_of(PAGE_SIZE);
+        if platform::boot_info().flags & BootInfo::REWRITE_FLAG != 0
+            && state.is_vacant(&(start..image.start))
+            && state.images.at(start).is_none()
+            && state.images.is_clear(&range)
+        {
+            state.images.0.insert(start, Image { range, patches: None });
+        }
+    }
+
+    /// Gives up the patches of images whose trampolines are in the way of a mapping at `range`.
+    pub(crate) fn evict_trampolines(&self, state: &mut State, range: &Range<usize>) {
+        while let Some((start, image)) = state.images.in_the_way(range).and_then(|start| state.images.0.remove_entry(&start)) {
+            self.withdraw_patches();
+            state.host.unmap(start..image.range.end);
+        }
+    }
+
+    /// Keeps tasks that are in the kernel from going back through a trampoline that may be stale.
+    pub(crate) fn withdraw_patches(&self) {
+        self.text_version.fetch_add(1, Release);
+    }
+}
