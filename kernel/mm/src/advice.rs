@@ -57,7 +57,9 @@ impl Advice {
             Self::Discard | Self::Free | Self::Remove if locked => Err(Errno::EINVAL),
             Self::Free | Self::WipeOnFork(true) if has_file => Err(Errno::EINVAL),
             Self::Remove if !has_file => Err(Errno::EINVAL),
-            Self::Remove if !area.is_shared() || area.flags.contains(Flags::READ_ONLY) => Err(Errno::EACCES),
+            Self::Remove if !area.is_shared() || area.flags.contains(Flags::READ_ONLY) => {
+                Err(Errno::EACCES)
+            }
             Self::PopulateRead if !area.prot.contains(Prot::READ) => Err(Errno::EINVAL),
             Self::PopulateWrite if !area.prot.contains(Prot::WRITE) => Err(Errno::EINVAL),
             _ => Ok(()),
@@ -68,8 +70,12 @@ impl Advice {
 impl AddressSpace {
     /// Follows `advice` in each area of a range. If there are holes, it gives `ENOMEM` at the end.
     pub fn advise(&self, address: usize, len: usize, advice: Advice) -> Result<()> {
-        let end = len.checked_next_multiple_of(PAGE_SIZE).and_then(|len| address.checked_add(len));
-        let end = end.filter(|_| address.is_multiple_of(PAGE_SIZE)).ok_or(Errno::EINVAL)?;
+        let end = len
+            .checked_next_multiple_of(PAGE_SIZE)
+            .and_then(|len| address.checked_add(len));
+        let end = end
+            .filter(|_| address.is_multiple_of(PAGE_SIZE))
+            .ok_or(Errno::EINVAL)?;
         let (mut at, mut holes) = (address, false);
         while at < end {
             let mut state = self.state.lock();
@@ -87,14 +93,27 @@ impl AddressSpace {
                 }
                 Advice::Remove => {
                     let source = area.source.as_ref().ok_or(Errno::EINVAL)?;
-                    let (cache, start) = (source.cache.shared(), range.start.wrapping_sub(source.bias) as u64);
+                    let (cache, start) = (
+                        source.cache.shared(),
+                        range.start.wrapping_sub(source.bias) as u64,
+                    );
                     drop(state);
                     cache.punch(start..start + range.len() as u64)?;
                 }
                 Advice::PopulateRead | Advice::PopulateWrite => {
-                    let access = if advice == Advice::PopulateRead { Access::Read } else { Access::Write };
+                    let access = if advice == Advice::PopulateRead {
+                        Access::Read
+                    } else {
+                        Access::Write
+                    };
                     let pages = state.resolve(range.start, range.len(), access, Charge::Within);
-                    let error = |failure| if failure == Failure::Unbacked { Errno::EFAULT } else { Errno::ENOMEM };
+                    let error = |failure| {
+                        if failure == Failure::Unbacked {
+                            Errno::EFAULT
+                        } else {
+                            Errno::ENOMEM
+                        }
+                    };
                     at = pages.map_err(error)?.end * PAGE_SIZE;
                 }
                 _ => {
@@ -111,12 +130,20 @@ impl AddressSpace {
     pub fn lock_all(&self, present: Option<bool>, future: bool) -> Result<()> {
         let state = &mut *self.state.lock();
         state.layout.lock_future = future;
-        present.map_or(Ok(()), |on| state.areas.change(USER, |area| area.flags.set(Flags::LOCKED, on)))
+        present.map_or(Ok(()), |on| {
+            state
+                .areas
+                .change(USER, |area| area.flags.set(Flags::LOCKED, on))
+        })
     }
 
     /// Whether any of `range` counts as locked.
     pub fn is_locked(&self, range: Range<usize>) -> bool {
-        self.state.lock().areas.within(range).any(|area| area.flags.contains(Flags::LOCKED))
+        self.state
+            .lock()
+            .areas
+            .within(range)
+            .any(|area| area.flags.contains(Flags::LOCKED))
     }
 
     /// For each page of at most a chunk's length, 1 if it is resident and otherwise 0.
@@ -125,8 +152,14 @@ impl AddressSpace {
         let state = &mut *self.state.lock();
         state.reconcile(pages_of(&range));
         let resident = |page: usize| {
-            let source = state.areas.find(page * PAGE_SIZE).ok_or(Errno::ENOMEM)?.source.as_ref();
-            let in_file = source.is_some_and(|source| source.cache.is_resident(source.file_page(page)));
+            let source = state
+                .areas
+                .find(page * PAGE_SIZE)
+                .ok_or(Errno::ENOMEM)?
+                .source
+                .as_ref();
+            let in_file =
+                source.is_some_and(|source| source.cache.is_resident(source.file_page(page)));
             Ok(u8::from(in_file || state.pages.has(page)))
         };
         pages_of(&range).map(resident).collect()

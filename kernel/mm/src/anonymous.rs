@@ -26,7 +26,11 @@ pub const RAGGED: usize = 12;
 
 /// How many pages to bind at the end of a run of `behind`.
 pub fn window(behind: usize) -> usize {
-    if behind >= DENSE { BLOCK_FRAMES } else { (behind * 8).clamp(1, behind.max(32)) }
+    if behind >= DENSE {
+        BLOCK_FRAMES
+    } else {
+        (behind * 8).clamp(1, behind.max(32))
+    }
 }
 
 impl State {
@@ -34,30 +38,57 @@ impl State {
     fn run_len(&self, page: usize) -> usize {
         let (number, index) = chunk_of(page);
         let chunk = self.pages.get(number).filter(|chunk| !chunk.is_open());
-        let present = chunk.map(|chunk| chunk.present()).filter(|present| present.has(index));
+        let present = chunk
+            .map(|chunk| chunk.present())
+            .filter(|present| present.has(index));
         present.map_or(0, |present| present.run_around(index).len())
     }
 
     pub fn fault_anonymous(&mut self, fault: &Fault) -> Outcome {
-        let &Fault { page, prot, charge, .. } = fault;
+        let &Fault {
+            page, prot, charge, ..
+        } = fault;
         let (number, index) = chunk_of(page);
         let base = page - index;
         let present = self.pages.present(number);
         let allowed = window_of(number, &fault.bounds);
         let gap = (allowed - present).run_around(index);
         if !fault.write && (!prot.contains(Prot::WRITE) || fault.bounds.len() > SMALL_AREA) {
-            let (pages, prot) = (base + gap.start..base + gap.end, (prot - Prot::WRITE) | Prot::READ);
-            return self.host.map(pages.clone(), prot, Extent::Zeros, false).map(|()| pages);
+            let (pages, prot) = (
+                base + gap.start..base + gap.end,
+                (prot - Prot::WRITE) | Prot::READ,
+            );
+            return self
+                .host
+                .map(pages.clone(), prot, Extent::Zeros, false)
+                .map(|()| pages);
         }
 
-        let neighbour = |page| if fault.bounds.contains(&page) { self.run_len(page) } else { 0 };
+        let neighbour = |page| {
+            if fault.bounds.contains(&page) {
+                self.run_len(page)
+            } else {
+                0
+            }
+        };
         let (behind, ahead) = (neighbour(page - 1), neighbour(page + 1));
         let at_edge = page == fault.bounds.start || page + 1 == fault.bounds.end;
         let isolated = behind + ahead == 0 && !at_edge && fault.wanted <= 2;
-        let area = self.areas.find_mut(page * PAGE_SIZE).ok_or(Failure::Unmapped)?;
-        area.scatter = if isolated { area.scatter.saturating_add(1).min(4 * SCATTERED) } else { area.scatter.saturating_sub(2) };
+        let area = self
+            .areas
+            .find_mut(page * PAGE_SIZE)
+            .ok_or(Failure::Unmapped)?;
+        area.scatter = if isolated {
+            area.scatter.saturating_add(1).min(4 * SCATTERED)
+        } else {
+            area.scatter.saturating_sub(2)
+        };
         let scattered = isolated && area.scatter >= SCATTERED && fault.bounds.len() >= BLOCK_FRAMES;
-        let most = if area.flags.contains(Flags::NO_HUGE) { DENSE } else { BLOCK_FRAMES };
+        let most = if area.flags.contains(Flags::NO_HUGE) {
+            DENSE
+        } else {
+            BLOCK_FRAMES
+        };
         let downwards = behind == 0 && (ahead != 0 || area.flags.contains(Flags::GROWS_DOWN));
 
         let tight = pager::is_tight(BLOCK_FRAMES);
@@ -65,27 +96,43 @@ impl State {
             return self.map_private(fault, false);
         }
         let guess = window(behind.max(ahead)).min(if tight { WARM } else { most });
-        let start = if downwards { (index + 1).saturating_sub(guess) } else { index };
-        let end = index + fault.wanted.min(most).max(if downwards { 1 } else { guess });
+        let start = if downwards {
+            (index + 1).saturating_sub(guess)
+        } else {
+            index
+        };
+        let end = index
+            + fault
+                .wanted
+                .min(most)
+                .max(if downwards { 1 } else { guess });
         let mut wanted = Mask::span(overlap(&(start..end), &gap));
 
-        self.pages.change(number, |chunk| {
-            let mut set = chunk.vacancy(index, wanted == Mask::FULL)?;
-            let spare = set.vacancies().1;
-            if spare.has(index) && !tight && (!isolated || fault.bounds.len() <= SMALL_AREA || downwards) {
-                let near = overlap(&(index.saturating_sub(WARM)..index + WARM), &gap);
-                wanted |= Mask::span(overlap(&spare.run_around(index), &near));
-            }
-            if !set.claim(wanted, Mask::EMPTY, charge).is_some_and(|claimed| claimed.has(index)) {
-                drop(set);
-                set = chunk.obtain(index, Mask::one(index), false, charge)?;
-            }
-            // Pages apart from this one's run may still be mapped as zeros.
-            set.release(!Mask::span(set.frames().run_around(index)));
-            wanted = *set.frames();
-            chunk.add(set);
-            Some(())
-        }).ok_or(Failure::OutOfMemory)?;
+        self.pages
+            .change(number, |chunk| {
+                let mut set = chunk.vacancy(index, wanted == Mask::FULL)?;
+                let spare = set.vacancies().1;
+                if spare.has(index)
+                    && !tight
+                    && (!isolated || fault.bounds.len() <= SMALL_AREA || downwards)
+                {
+                    let near = overlap(&(index.saturating_sub(WARM)..index + WARM), &gap);
+                    wanted |= Mask::span(overlap(&spare.run_around(index), &near));
+                }
+                if !set
+                    .claim(wanted, Mask::EMPTY, charge)
+                    .is_some_and(|claimed| claimed.has(index))
+                {
+                    drop(set);
+                    set = chunk.obtain(index, Mask::one(index), false, charge)?;
+                }
+                // Pages apart from this one's run may still be mapped as zeros.
+                set.release(!Mask::span(set.frames().run_around(index)));
+                wanted = *set.frames();
+                chunk.add(set);
+                Some(())
+            })
+            .ok_or(Failure::OutOfMemory)?;
         self.map_fresh(number, wanted.run_around(index), prot)
     }
 
@@ -94,9 +141,12 @@ impl State {
         let (number, index) = chunk_of(fault.page);
         let allowed = window_of(number, &fault.bounds);
         let absent = allowed - self.pages.present(number);
-        let Some(first) = absent.next(index).or(absent.next(0)) else { return false };
+        let Some(first) = absent.next(index).or(absent.next(0)) else {
+            return false;
+        };
         let opened = self.pages.change(number, |chunk| {
-            (chunk.layers().len() <= 1 && chunk.shared().is_empty()).then(|| chunk.open(first, allowed))?
+            (chunk.layers().len() <= 1 && chunk.shared().is_empty())
+                .then(|| chunk.open(first, allowed))?
         });
         // All of it is now one run, so the caller's mapping will replace any zeros.
         opened.is_some()

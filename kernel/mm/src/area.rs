@@ -142,8 +142,21 @@ pub(crate) struct Area {
 }
 
 impl Area {
-    pub fn anonymous(range: Range<usize>, prot: Prot, flags: Flags, label: Option<&'static str>) -> Self {
-        Self { range, prot, flags, source: None, label, touched: false, scatter: 0 }
+    pub fn anonymous(
+        range: Range<usize>,
+        prot: Prot,
+        flags: Flags,
+        label: Option<&'static str>,
+    ) -> Self {
+        Self {
+            range,
+            prot,
+            flags,
+            source: None,
+            label,
+            touched: false,
+            scatter: 0,
+        }
     }
 
     pub fn pages(&self) -> Range<usize> {
@@ -173,7 +186,9 @@ impl Area {
             && match (&self.source, &next.source) {
                 (None, None) => true,
                 (Some(a), Some(b)) => {
-                    a.cache.is(&b.cache) && a.bias == b.bias && a.file.as_ref().map(address) == b.file.as_ref().map(address)
+                    a.cache.is(&b.cache)
+                        && a.bias == b.bias
+                        && a.file.as_ref().map(address) == b.file.as_ref().map(address)
                 }
                 _ => false,
             }
@@ -185,7 +200,9 @@ impl Area {
             range: self.range.clone(),
             prot: self.prot,
             shared: self.is_shared(),
-            offset: source.map_or(0, |source| self.range.start.wrapping_sub(source.bias) as u64),
+            offset: source.map_or(0, |source| {
+                self.range.start.wrapping_sub(source.bias) as u64
+            }),
             label: self.label,
             file: source.and_then(|source| source.file.clone()),
         }

@@ -27,7 +27,9 @@ pub struct Areas {
 impl Areas {
     /// The areas that end after `address`.
     pub fn from(&self, address: usize) -> impl Iterator<Item = &Area> {
-        self.by_end.range((Bound::Excluded(address), Bound::Unbounded)).map(|(_, area)| area)
+        self.by_end
+            .range((Bound::Excluded(address), Bound::Unbounded))
+            .map(|(_, area)| area)
     }
 
     /// The areas that end at or before `address`, nearest first.
@@ -36,21 +38,29 @@ impl Areas {
     }
 
     pub fn find(&self, address: usize) -> Option<&Area> {
-        self.from(address).next().filter(|area| area.range.start <= address)
+        self.from(address)
+            .next()
+            .filter(|area| area.range.start <= address)
     }
 
     /// For changing an area's hints, which have no say in merging.
     pub fn find_mut(&mut self, address: usize) -> Option<&mut Area> {
-        let (_, area) = self.by_end.range_mut((Bound::Excluded(address), Bound::Unbounded)).next()?;
+        let (_, area) = self
+            .by_end
+            .range_mut((Bound::Excluded(address), Bound::Unbounded))
+            .next()?;
         (area.range.start <= address).then_some(area)
     }
 
     pub fn forget_touches(&mut self) {
-        self.by_end.values_mut().for_each(|area| area.touched = false);
+        self.by_end
+            .values_mut()
+            .for_each(|area| area.touched = false);
     }
 
     pub fn within(&self, range: Range<usize>) -> impl Iterator<Item = &Area> {
-        self.from(range.start).take_while(move |area| area.range.start < range.end && !range.is_empty())
+        self.from(range.start)
+            .take_while(move |area| area.range.start < range.end && !range.is_empty())
     }
 
     pub fn is_free(&self, range: Range<usize>) -> bool {
@@ -82,7 +92,11 @@ impl Areas {
         }
         let cuts = |at: usize| usize::from(self.find(at).is_some_and(|area| area.range.start < at));
         let after = self.by_end.len() + cuts(range.start) + cuts(range.end) + more;
-        if after - self.within(range.clone()).count() > MAX_AREAS { Err(Errno::ENOMEM) } else { Ok(()) }
+        if after - self.within(range.clone()).count() > MAX_AREAS {
+            Err(Errno::ENOMEM)
+        } else {
+            Ok(())
+        }
     }
 
     fn put(&mut self, area: Area) {
@@ -100,13 +114,25 @@ impl Areas {
 
     /// Adds an area in a free range.
     pub fn insert(&mut self, mut area: Area) {
-        if self.by_end.get(&area.range.start).is_some_and(|before| before.continues_as(&area))
+        if self
+            .by_end
+            .get(&area.range.start)
+            .is_some_and(|before| before.continues_as(&area))
             && let Some(before) = self.take(area.range.start)
         {
-            area = Area { range: before.range.start..area.range.end, touched: before.touched | area.touched, ..before };
+            area = Area {
+                range: before.range.start..area.range.end,
+                touched: before.touched | area.touched,
+                ..before
+            };
         }
-        let after = self.find(area.range.end).filter(|after| area.continues_as(after));
-        if let Some(after) = after.map(|after| after.range.end).and_then(|end| self.take(end)) {
+        let after = self
+            .find(area.range.end)
+            .filter(|after| area.continues_as(after));
+        if let Some(after) = after
+            .map(|after| after.range.end)
+            .and_then(|end| self.take(end))
+        {
             area.range.end = after.range.end;
             area.touched |= after.touched;
         }
@@ -118,13 +144,21 @@ impl Areas {
         let mut removed = Removed::new();
         loop {
             let next = self.within(range.clone()).next().map(|area| area.range.end);
-            let Some(area) = next.and_then(|end| self.take(end)) else { return removed };
+            let Some(area) = next.and_then(|end| self.take(end)) else {
+                return removed;
+            };
             for rest in [area.range.start..range.start, range.end..area.range.end] {
                 if !rest.is_empty() {
-                    self.put(Area { range: rest, ..area.clone() });
+                    self.put(Area {
+                        range: rest,
+                        ..area.clone()
+                    });
                 }
             }
-            removed.push(Area { range: overlap(&area.range, &range), ..area });
+            removed.push(Area {
+                range: overlap(&area.range, &range),
+                ..area
+            });
         }
     }
 

@@ -31,7 +31,9 @@ impl Chunk {
 
     /// The pages that have frames, open ones included.
     pub fn present(&self) -> Mask {
-        self.layers.iter().fold(Mask::EMPTY, |all, layer| all | *layer.frames())
+        self.layers
+            .iter()
+            .fold(Mask::EMPTY, |all, layer| all | *layer.frames())
     }
 
     /// How many pages are known to take memory.
@@ -53,26 +55,38 @@ impl Chunk {
 
     /// The pages whose frames others own too.
     pub fn shared(&self) -> Mask {
-        self.layers.iter().fold(Mask::EMPTY, |all, layer| all | layer.shared())
+        self.layers
+            .iter()
+            .fold(Mask::EMPTY, |all, layer| all | layer.shared())
     }
 
     /// The bytes of `run`, which lies in one layer and isn't shared.
     pub fn bytes_mut(&mut self, run: Range<usize>) -> Option<&mut [u8]> {
-        let layer = self.layers.iter_mut().find(|layer| layer.frames().has(run.start))?;
+        let layer = self
+            .layers
+            .iter_mut()
+            .find(|layer| layer.frames().has(run.start))?;
         Some(layer.bytes_mut(run))
     }
 
     pub fn add(&mut self, set: FrameSet) {
         if !set.frames().is_empty() {
             self.layers.retain(|layer| !layer.frames().is_empty());
-            let apart = self.layers.iter_mut().try_fold(set, |set, layer| layer.absorb(set));
+            let apart = self
+                .layers
+                .iter_mut()
+                .try_fold(set, |set, layer| layer.absorb(set));
             self.layers.extend(apart);
         }
     }
 
     /// An empty set whose block has the frame at `index` free, unless another process is quicker.
     pub fn vacancy(&mut self, index: usize, whole: bool) -> Option<FrameSet> {
-        match self.layers.iter_mut().find(|layer| !whole && layer.vacancies().0.has(index)) {
+        match self
+            .layers
+            .iter_mut()
+            .find(|layer| !whole && layer.vacancies().0.has(index))
+        {
             Some(layer) => Some(layer.split_off(Mask::EMPTY)),
             None if whole => FrameSet::new(),
             None => FrameSet::warm_at(index),
@@ -81,7 +95,13 @@ impl Chunk {
 
     /// New frames for the page at `index`, and for as many others of `wanted` as the same block has
     /// free. They aren't the chunk's yet. They hold zeros, unless the caller will `overwrite` them.
-    pub fn obtain(&mut self, index: usize, wanted: Mask, overwrite: bool, charge: Charge) -> Option<FrameSet> {
+    pub fn obtain(
+        &mut self,
+        index: usize,
+        wanted: Mask,
+        overwrite: bool,
+        charge: Charge,
+    ) -> Option<FrameSet> {
         loop {
             let mut set = self.vacancy(index, wanted == Mask::FULL)?;
             let overwritten = if overwrite { wanted } else { Mask::EMPTY };
@@ -99,7 +119,9 @@ impl Chunk {
                     layer.warm(run.clone());
                     target.warm(run.clone());
                 }
-                target.bytes_mut(run.clone()).copy_from_slice(layer.bytes(run));
+                target
+                    .bytes_mut(run.clone())
+                    .copy_from_slice(layer.bytes(run));
             }
         }
     }
@@ -134,14 +156,20 @@ impl Chunk {
     pub fn open(&mut self, index: usize, wanted: Mask) -> Option<()> {
         let absent = wanted - self.present();
         let mut set = self.vacancy(index, self.layers.is_empty())?;
-        (absent - set.vacancies().0).is_empty().then(|| set.claim_open(absent))?;
+        (absent - set.vacancies().0)
+            .is_empty()
+            .then(|| set.claim_open(absent))?;
         self.add(set);
         self.count_open();
         Some(())
     }
 
     fn count_open(&mut self) {
-        self.open = self.layers.iter().map(|layer| layer.open_frames().count() as u16).sum();
+        self.open = self
+            .layers
+            .iter()
+            .map(|layer| layer.open_frames().count() as u16)
+            .sum();
     }
 
     /// Gives up the open frames that were never touched. They must not be mapped.

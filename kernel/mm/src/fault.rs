@@ -57,7 +57,13 @@ pub struct Fault {
 
 impl State {
     /// Makes `address` allow `access`. The caller is about to use `len` bytes from there.
-    pub fn resolve(&mut self, address: usize, len: usize, access: Access, charge: Charge) -> Outcome {
+    pub fn resolve(
+        &mut self,
+        address: usize,
+        len: usize,
+        access: Access,
+        charge: Charge,
+    ) -> Outcome {
         if self.areas.find(address).is_none() {
             self.grow_stack(address).ok_or(Failure::Unmapped)?;
         }
@@ -71,9 +77,19 @@ impl State {
             return Err(Failure::Denied);
         }
         area.touched = true;
-        let (page, wanted) = (address / PAGE_SIZE, (address % PAGE_SIZE + len).div_ceil(PAGE_SIZE));
+        let (page, wanted) = (
+            address / PAGE_SIZE,
+            (address % PAGE_SIZE + len).div_ceil(PAGE_SIZE),
+        );
         let write = access == Access::Write;
-        let fault = Fault { page, wanted, write, charge, bounds: area.pages(), prot: area.prot };
+        let fault = Fault {
+            page,
+            wanted,
+            write,
+            charge,
+            bounds: area.pages(),
+            prot: area.prot,
+        };
         match (area.is_shared(), area.source.is_some()) {
             (false, _) if self.pages.has(page) => self.fault_private(&fault),
             (false, false) => self.fault_anonymous(&fault),
@@ -84,18 +100,28 @@ impl State {
 
     /// Maps the file's own pages.
     fn fault_file(&mut self, fault: &Fault) -> Outcome {
-        let area = self.areas.find(fault.page * PAGE_SIZE).ok_or(Failure::Unmapped)?;
+        let area = self
+            .areas
+            .find(fault.page * PAGE_SIZE)
+            .ok_or(Failure::Unmapped)?;
         let source = area.source.as_ref().ok_or(Failure::Unmapped)?;
         let (bounds, prot) = match area.is_shared() {
             true => (area.pages(), area.prot),
-            false => (self.pages.gap_around(fault.page, area.pages()), area.prot - Prot::WRITE),
+            false => (
+                self.pages.gap_around(fault.page, area.pages()),
+                area.prot - Prot::WRITE,
+            ),
         };
         let first = source.file_page(bounds.start);
-        let (in_file, extent) =
-            source.cache.extent(source.file_page(fault.page), first..first + bounds.len(), fault.wanted)?;
+        let (in_file, extent) = source.cache.extent(
+            source.file_page(fault.page),
+            first..first + bounds.len(),
+            fault.wanted,
+        )?;
         let pages = source.own_page(in_file.start)..source.own_page(in_file.end);
         let prot = if prot.is_empty() { Prot::READ } else { prot };
-        self.host.map(pages.clone(), prot, extent, pages.len() <= POPULATE)?;
+        self.host
+            .map(pages.clone(), prot, extent, pages.len() <= POPULATE)?;
         if area.text().is_some() {
             self.show_patches(pages.clone());
         }
@@ -103,19 +129,34 @@ impl State {
     }
 
     fn grow_stack(&mut self, address: usize) -> Option<()> {
-        let stack = self.areas.from(address).next().filter(|area| area.flags.contains(Flags::GROWS_DOWN))?;
+        let stack = self
+            .areas
+            .from(address)
+            .next()
+            .filter(|area| area.flags.contains(Flags::GROWS_DOWN))?;
         let below = self.areas.below(address).next();
-        let guarded = |area: &crate::area::Area| !area.prot.is_empty() && !area.flags.contains(Flags::GROWS_DOWN);
-        let floor = below.map_or(USER.start, |area| area.range.end + if guarded(area) { STACK_GAP } else { 0 });
+        let guarded = |area: &crate::area::Area| {
+            !area.prot.is_empty() && !area.flags.contains(Flags::GROWS_DOWN)
+        };
+        let floor = below.map_or(USER.start, |area| {
+            area.range.end + if guarded(area) { STACK_GAP } else { 0 }
+        });
         let limits = self.layout.limits;
         let room = (limits.stack.saturating_sub(stack.range.len() as u64))
             .min(limits.address_space.saturating_sub(self.areas.total as u64));
         let floor = floor.max(stack.range.start.saturating_sub(page_floor(room as usize)));
         (address >= floor).then_some(())?;
-        let step = if stack.label.is_some() { STACK_STEP } else { PAGE_SIZE };
+        let step = if stack.label.is_some() {
+            STACK_STEP
+        } else {
+            PAGE_SIZE
+        };
         let range = floor.max(address - address % step)..stack.range.start;
         self.images.is_clear(&range).then_some(())?;
-        self.areas.insert(crate::area::Area { range, ..stack.clone() });
+        self.areas.insert(crate::area::Area {
+            range,
+            ..stack.clone()
+        });
         Some(())
     }
 
@@ -125,9 +166,14 @@ impl State {
             return;
         }
         for number in self.pages.numbers(pages) {
-            if self.pages.get(number).is_some_and(crate::chunk::Chunk::is_open) {
+            if self
+                .pages
+                .get(number)
+                .is_some_and(crate::chunk::Chunk::is_open)
+            {
                 let first = number * pager::BLOCK_FRAMES;
-                self.host.unmap(addresses_of(&(first..first + pager::BLOCK_FRAMES)));
+                self.host
+                    .unmap(addresses_of(&(first..first + pager::BLOCK_FRAMES)));
                 self.pages.change(number, crate::chunk::Chunk::reconcile);
             }
         }
@@ -136,7 +182,13 @@ impl State {
 
 impl AddressSpace {
     /// Handles a fault by one of its tasks.
-    pub(crate) fn fault(&self, address: usize, len: usize, access: Access, last_resort: Charge) -> Outcome {
+    pub(crate) fn fault(
+        &self,
+        address: usize,
+        len: usize,
+        access: Access,
+        last_resort: Charge,
+    ) -> Outcome {
         platform::counters().page_faults.fetch_add(1, Relaxed);
         let mut state = self.state.lock();
         state.faults += 1;
@@ -154,10 +206,21 @@ impl AddressSpace {
 
     /// Handles a fault by the kernel, which is about to use `len` bytes. There is no errno for want
     /// of memory here, so it overdraws a little.
-    pub(crate) fn fault_for_kernel(&self, address: usize, len: usize, access: Access) -> Result<()> {
+    pub(crate) fn fault_for_kernel(
+        &self,
+        address: usize,
+        len: usize,
+        access: Access,
+    ) -> Result<()> {
         let usage = pager::usage();
-        let charge = if usage.used < usage.limit + OVERDRAFT { Charge::Overdraw } else { Charge::Within };
-        self.fault(address, len, access, charge).map(drop).map_err(|_| Errno::EFAULT)
+        let charge = if usage.used < usage.limit + OVERDRAFT {
+            Charge::Overdraw
+        } else {
+            Charge::Within
+        };
+        self.fault(address, len, access, charge)
+            .map(drop)
+            .map_err(|_| Errno::EFAULT)
     }
 
     /// Faults `range` in, for writing where that is private and allowed.
@@ -165,9 +228,14 @@ impl AddressSpace {
         let mut at = range.start;
         while at < range.end && !platform::interrupted() {
             let mut state = self.state.lock();
-            let Some(area) = state.areas.find(at) else { return };
+            let Some(area) = state.areas.find(at) else {
+                return;
+            };
             let writes = area.prot.contains(Prot::WRITE) && !area.is_shared();
-            let (end, access) = (area.range.end, if writes { Access::Write } else { Access::Read });
+            let (end, access) = (
+                area.range.end,
+                if writes { Access::Write } else { Access::Read },
+            );
             at = match state.resolve(at, range.end - at, access, Charge::Within) {
                 Ok(pages) => pages.end * PAGE_SIZE,
                 Err(Failure::OutOfMemory) => return,
@@ -180,7 +248,9 @@ impl AddressSpace {
     pub(crate) fn drop_stale(&self, cache: &PageCache, stale: &Stale) {
         let state = &mut *self.state.lock();
         for area in state.areas.from(0) {
-            let Some(source) = area.source.as_ref().filter(|source| source.cache.is(cache)) else { continue };
+            let Some(source) = area.source.as_ref().filter(|source| source.cache.is(cache)) else {
+                continue;
+            };
             let first = source.file_page(area.pages().start);
             let mapped = first..first + area.pages().len();
             let gone = match stale {

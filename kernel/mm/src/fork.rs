@@ -34,7 +34,9 @@ impl State {
     fn pages_where(&self, number: usize, test: impl Fn(&Area) -> bool) -> Mask {
         let range = addresses_of(&(number * BLOCK_FRAMES..(number + 1) * BLOCK_FRAMES));
         let areas = self.areas.within(range).filter(|area| test(area));
-        areas.fold(Mask::EMPTY, |all, area| all | window_of(number, &area.pages()))
+        areas.fold(Mask::EMPTY, |all, area| {
+            all | window_of(number, &area.pages())
+        })
     }
 
     /// Takes writing away from host mappings of `pages`, which lie in writable areas.
@@ -59,22 +61,41 @@ impl AddressSpace {
             if area.flags.contains(Flags::DONT_FORK) {
                 child.areas.remove(area.range.clone());
             } else if area.flags.contains(Flags::LOCKED) {
-                let _ = child.areas.change(area.range.clone(), |area| area.flags -= Flags::LOCKED);
+                let _ = child
+                    .areas
+                    .change(area.range.clone(), |area| area.flags -= Flags::LOCKED);
             }
         }
 
         // A copy is a snapshot only if no other thread is writing.
-        let mut budget = if parent.host.is_alone() && !pager::is_tight(BUDGET) { BUDGET } else { 0 };
+        let mut budget = if parent.host.is_alone() && !pager::is_tight(BUDGET) {
+            BUDGET
+        } else {
+            0
+        };
         let mut protected = 0..0;
         for (number, chunk, _) in parent.pages.within(pages_of(&USER)).rev() {
-            let dropped = parent.pages_where(number, |area| area.flags.intersects(Flags::DONT_FORK | Flags::WIPE_ON_FORK));
+            let dropped = parent.pages_where(number, |area| {
+                area.flags
+                    .intersects(Flags::DONT_FORK | Flags::WIPE_ON_FORK)
+            });
             let inherited = chunk.present() - dropped;
-            let exposed = (parent.pages_where(number, |area| area.prot.contains(Prot::WRITE)) & inherited) - chunk.shared();
+            let exposed = (parent.pages_where(number, |area| area.prot.contains(Prot::WRITE))
+                & inherited)
+                - chunk.shared();
             let count = exposed.count();
-            let copied = (1..=budget.min(CHUNK_BUDGET)).contains(&count).then(|| copy(chunk, exposed)).flatten();
-            let shared = copied.as_ref().map_or(inherited, |copied| inherited - *copied.frames());
+            let copied = (1..=budget.min(CHUNK_BUDGET))
+                .contains(&count)
+                .then(|| copy(chunk, exposed))
+                .flatten();
+            let shared = copied
+                .as_ref()
+                .map_or(inherited, |copied| inherited - *copied.frames());
             child.pages.change(number, |own| {
-                let layers = chunk.layers().iter().filter(|layer| !(*layer.frames() & shared).is_empty());
+                let layers = chunk
+                    .layers()
+                    .iter()
+                    .filter(|layer| !(*layer.frames() & shared).is_empty());
                 layers.for_each(|layer| own.add(layer.share(shared)));
                 match copied {
                     Some(copied) => {
@@ -83,8 +104,12 @@ impl AddressSpace {
                     }
                     None => {
                         let base = number * BLOCK_FRAMES;
-                        let Some((first, last)) = exposed.next(0).zip(exposed.runs().last()) else { return };
-                        let end = if protected.start == base + last.end { protected.end } else {
+                        let Some((first, last)) = exposed.next(0).zip(exposed.runs().last()) else {
+                            return;
+                        };
+                        let end = if protected.start == base + last.end {
+                            protected.end
+                        } else {
                             parent.write_protect(protected.clone());
                             base + last.end
                         };

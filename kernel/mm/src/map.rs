@@ -26,7 +26,15 @@ pub fn user_range(address: usize, len: usize) -> Option<Range<usize>> {
 impl State {
     /// Whether a mapping may go at `range` without being asked for there.
     pub fn is_vacant(&self, range: &Range<usize>) -> bool {
-        let floor = |area: &Area| area.range.start.saturating_sub(if area.flags.contains(Flags::GROWS_DOWN) { STACK_GAP } else { 0 });
+        let floor = |area: &Area| {
+            area.range
+                .start
+                .saturating_sub(if area.flags.contains(Flags::GROWS_DOWN) {
+                    STACK_GAP
+                } else {
+                    0
+                })
+        };
         USER.start <= range.start
             && range.end <= self.areas.from(range.start).next().map_or(USER.end, floor)
             && self.images.is_clear(range)
@@ -34,14 +42,33 @@ impl State {
 
     /// The highest vacant `len` bytes within `bounds` that start at `offset` modulo `align`, and
     /// the longest hole above them.
-    fn search(&self, bounds: Range<usize>, len: usize, align: usize, offset: usize) -> Option<(usize, usize)> {
-        let mut top = self.areas.from(bounds.end).next().map_or(bounds.end, |area| area.range.start.min(bounds.end));
-        let mut below = self.areas.below(bounds.end).map(|area| area.range.clone()).chain(Some(0..0));
+    fn search(
+        &self,
+        bounds: Range<usize>,
+        len: usize,
+        align: usize,
+        offset: usize,
+    ) -> Option<(usize, usize)> {
+        let mut top = self
+            .areas
+            .from(bounds.end)
+            .next()
+            .map_or(bounds.end, |area| area.range.start.min(bounds.end));
+        let mut below = self
+            .areas
+            .below(bounds.end)
+            .map(|area| area.range.clone())
+            .chain(Some(0..0));
         let mut skipped = 0;
         below.find_map(|next| {
-            let (floor, mut end) = (next.end.max(bounds.start), core::mem::replace(&mut top, next.start));
+            let (floor, mut end) = (
+                next.end.max(bounds.start),
+                core::mem::replace(&mut top, next.start),
+            );
             let hole = end.saturating_sub(floor);
-            while let Some(start) = end.checked_sub(len + offset).map(|start| start - start % align + offset)
+            while let Some(start) = end
+                .checked_sub(len + offset)
+                .map(|start| start - start % align + offset)
                 && start >= floor
             {
                 match self.images.in_the_way(&(start..start + len)) {
@@ -56,7 +83,8 @@ impl State {
 
     /// Finds room for `len` bytes. If `offset` is given, they start there within a chunk.
     pub fn find_room(&mut self, len: usize, offset: Option<usize>) -> Result<usize> {
-        let (align, offset) = offset.map_or((PAGE_SIZE, 0), |offset| (BLOCK_SIZE, offset % BLOCK_SIZE));
+        let (align, offset) =
+            offset.map_or((PAGE_SIZE, 0), |offset| (BLOCK_SIZE, offset % BLOCK_SIZE));
         if len <= self.layout.skipped {
             (self.layout.cursor, self.layout.skipped) = (self.layout.map_top, 0);
         }
@@ -71,7 +99,8 @@ impl State {
     fn place(&mut self, placement: Placement, len: usize, offset: Option<usize>) -> Result<usize> {
         match placement {
             Placement::Anywhere { hint } => {
-                let hinted = user_range(page_floor(hint), len).filter(|range| self.is_vacant(range));
+                let hinted =
+                    user_range(page_floor(hint), len).filter(|range| self.is_vacant(range));
                 hinted.map_or_else(|| self.find_room(len, offset), |range| Ok(range.start))
             }
             Placement::Low => Ok(self.search(LOW, len, PAGE_SIZE, 0).ok_or(Errno::ENOMEM)?.0),
@@ -92,7 +121,11 @@ impl State {
         let limits = self.layout.limits;
         let over = (self.areas.total + len) as u64 > limits.address_space
             || is_data && (self.areas.data + len) as u64 > limits.data;
-        if over && len > 0 { Err(Errno::ENOMEM) } else { Ok(()) }
+        if over && len > 0 {
+            Err(Errno::ENOMEM)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -108,7 +141,11 @@ impl AddressSpace {
         }
         if !removed.is_empty() {
             state.forget_images(&range);
-            let above = state.areas.from(range.end).next().map_or(USER.end, |area| area.range.start);
+            let above = state
+                .areas
+                .from(range.end)
+                .next()
+                .map_or(USER.end, |area| area.range.start);
             state.layout.cursor = state.layout.cursor.max(above.min(state.layout.map_top));
         }
         removed
@@ -123,7 +160,15 @@ impl AddressSpace {
 
     /// Adds an area, and returns its address.
     pub fn map(&self, mapping: Mapping) -> Result<usize> {
-        let Mapping { placement, len, prot, shared, grows_down, backing, label } = mapping;
+        let Mapping {
+            placement,
+            len,
+            prot,
+            shared,
+            grows_down,
+            backing,
+            label,
+        } = mapping;
         let len = user_range(0, len).ok_or(Errno::ENOMEM)?.end;
         let mut flags = Flags::empty();
         flags.set(Flags::SHARED, shared);
@@ -136,9 +181,19 @@ impl AddressSpace {
                 Some((cache, 0, None))
             }
             Backing::Anonymous => None,
-            Backing::File { offset, .. } if offset > i64::MAX as u64 - len as u64 => return Err(Errno::EOVERFLOW),
-            Backing::File { cache, offset, may_write, file } => {
-                flags.set(Flags::READ_ONLY, shared && !may_write || cache.is_fixed_frame());
+            Backing::File { offset, .. } if offset > i64::MAX as u64 - len as u64 => {
+                return Err(Errno::EOVERFLOW);
+            }
+            Backing::File {
+                cache,
+                offset,
+                may_write,
+                file,
+            } => {
+                flags.set(
+                    Flags::READ_ONLY,
+                    shared && !may_write || cache.is_fixed_frame(),
+                );
                 if shared && may_write {
                     cache.retire_overlay(true);
                 }
@@ -153,8 +208,15 @@ impl AddressSpace {
         let start = state.place(placement, len, offset)?;
         let mut area = Area::anonymous(start..start + len, prot & RIGHTS, flags, label);
         state.areas.check_room(&area.range, 1)?;
-        state.check_limits(len - state.areas.bytes_in(&area.range, |_| true), area.is_data())?;
-        area.source = file.map(|(cache, offset, file)| Source { cache: MappedCache::new(cache), bias: start.wrapping_sub(offset), file });
+        state.check_limits(
+            len - state.areas.bytes_in(&area.range, |_| true),
+            area.is_data(),
+        )?;
+        area.source = file.map(|(cache, offset, file)| Source {
+            cache: MappedCache::new(cache),
+            bias: start.wrapping_sub(offset),
+            file,
+        });
         let replaced = self.vacate(&mut state, area.range.clone());
         self.evict_trampolines(&mut state, &area.range);
         state.areas.insert(area);
@@ -165,7 +227,8 @@ impl AddressSpace {
 
     /// Removes whatever is in `len` bytes from `address`.
     pub fn unmap(&self, address: usize, len: usize) -> Result<()> {
-        let range = user_range(address, len).filter(|_| address.is_multiple_of(PAGE_SIZE) && len > 0);
+        let range =
+            user_range(address, len).filter(|_| address.is_multiple_of(PAGE_SIZE) && len > 0);
         let range = range.ok_or(Errno::EINVAL)?;
         let mut state = self.state.lock();
         state.areas.check_room(&range, 0)?;
@@ -186,14 +249,27 @@ impl AddressSpace {
         let mut range = user_range(address, len).ok_or(Errno::ENOMEM)?;
         let state = &mut *self.state.lock();
         if prot.contains(Prot::GROWSDOWN) {
-            let stack = state.areas.within(range.clone()).next().ok_or(Errno::ENOMEM)?;
-            range.start = stack.flags.contains(Flags::GROWS_DOWN).then_some(stack.range.start).ok_or(Errno::EINVAL)?;
+            let stack = state
+                .areas
+                .within(range.clone())
+                .next()
+                .ok_or(Errno::ENOMEM)?;
+            range.start = stack
+                .flags
+                .contains(Flags::GROWS_DOWN)
+                .then_some(stack.range.start)
+                .ok_or(Errno::EINVAL)?;
         }
         let (prot, writes) = (prot & RIGHTS, prot.contains(Prot::WRITE));
         let mapped = range.start..state.areas.mapped_until(range.clone());
-        let refused = state.areas.within(mapped.clone()).find(|area| writes && area.flags.contains(Flags::READ_ONLY));
+        let refused = state
+            .areas
+            .within(mapped.clone())
+            .find(|area| writes && area.flags.contains(Flags::READ_ONLY));
         let end = refused.map_or(mapped.end, |area| area.range.start.max(range.start));
-        let becomes_data = |area: &Area| writes && !area.is_data() && !area.flags.intersects(Flags::SHARED | Flags::GROWS_DOWN);
+        let becomes_data = |area: &Area| {
+            writes && !area.is_data() && !area.flags.intersects(Flags::SHARED | Flags::GROWS_DOWN)
+        };
         let data = state.areas.bytes_in(&(range.start..end), becomes_data);
         if data > 0 && (state.areas.data + data) as u64 > state.layout.limits.data {
             return Err(Errno::ENOMEM);
@@ -233,11 +309,20 @@ impl AddressSpace {
         let [old, new] = [heap.end, wanted].map(|end| end.next_multiple_of(PAGE_SIZE));
         let mut removed = Removed::new();
         if new > old {
-            let fits = state.is_vacant(&(old..new + PAGE_SIZE)) && state.areas.check_room(&(old..new), 1).is_ok();
-            if !fits || new - old > hypercall::layout::MEMORY_SIZE || state.check_limits(new - old, true).is_err() {
+            let fits = state.is_vacant(&(old..new + PAGE_SIZE))
+                && state.areas.check_room(&(old..new), 1).is_ok();
+            if !fits
+                || new - old > hypercall::layout::MEMORY_SIZE
+                || state.check_limits(new - old, true).is_err()
+            {
                 return heap.end;
             }
-            state.areas.insert(Area::anonymous(old..new, Prot::READ | Prot::WRITE, Flags::empty(), Some("[heap]")));
+            state.areas.insert(Area::anonymous(
+                old..new,
+                Prot::READ | Prot::WRITE,
+                Flags::empty(),
+                Some("[heap]"),
+            ));
         } else if new < old {
             removed = self.vacate(&mut state, new..old);
         }

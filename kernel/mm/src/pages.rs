@@ -35,11 +35,15 @@ impl Pages {
 
     pub fn has(&self, page: usize) -> bool {
         let (chunk, index) = chunk_of(page);
-        self.get(chunk).is_some_and(|chunk| chunk.layer(index).is_some())
+        self.get(chunk)
+            .is_some_and(|chunk| chunk.layer(index).is_some())
     }
 
     /// The chunks that have a part of `pages`, each with its number and that part.
-    pub fn within(&self, pages: Range<usize>) -> impl DoubleEndedIterator<Item = (usize, &Chunk, Mask)> {
+    pub fn within(
+        &self,
+        pages: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = (usize, &Chunk, Mask)> {
         let chunks = self.chunks.range(chunks_of(&pages));
         chunks.map(move |(&number, chunk)| (number, chunk, window_of(number, &pages)))
     }
@@ -51,12 +55,17 @@ impl Pages {
 
     /// The longest run within `bounds` that has `page`, and no private page.
     pub fn gap_around(&self, page: usize, bounds: Range<usize>) -> Range<usize> {
-        let start = self.within(bounds.start..page).rev().find_map(|(number, chunk, part)| {
-            Some(number * BLOCK_FRAMES + (chunk.present() & part).runs().last()?.end)
-        });
-        let end = self.within(page..bounds.end).find_map(|(number, chunk, part)| {
-            Some(number * BLOCK_FRAMES + (chunk.present() & part).next(0)?)
-        });
+        let start = self
+            .within(bounds.start..page)
+            .rev()
+            .find_map(|(number, chunk, part)| {
+                Some(number * BLOCK_FRAMES + (chunk.present() & part).runs().last()?.end)
+            });
+        let end = self
+            .within(page..bounds.end)
+            .find_map(|(number, chunk, part)| {
+                Some(number * BLOCK_FRAMES + (chunk.present() & part).next(0)?)
+            });
         start.unwrap_or(bounds.start)..end.unwrap_or(bounds.end)
     }
 

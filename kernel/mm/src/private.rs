@@ -26,11 +26,23 @@ impl State {
     pub fn fault_private(&mut self, fault: &Fault) -> Outcome {
         let (number, index) = chunk_of(fault.page);
         let chunk = self.pages.get(number).ok_or(Failure::Unmapped)?;
-        if fault.write && chunk.layer(index).is_some_and(|layer| layer.shared().has(index)) {
+        if fault.write
+            && chunk
+                .layer(index)
+                .is_some_and(|layer| layer.shared().has(index))
+        {
             return self.copy_on_write(fault);
         }
-        let is_anonymous = || self.areas.find(fault.page * PAGE_SIZE).is_some_and(|area| area.source.is_none());
-        if fault.write && chunk.present().runs().nth(RAGGED).is_some() && is_anonymous() && !pager::is_tight(BLOCK_FRAMES) {
+        let is_anonymous = || {
+            self.areas
+                .find(fault.page * PAGE_SIZE)
+                .is_some_and(|area| area.source.is_none())
+        };
+        if fault.write
+            && chunk.present().runs().nth(RAGGED).is_some()
+            && is_anonymous()
+            && !pager::is_tight(BLOCK_FRAMES)
+        {
             self.open(fault);
         }
         self.map_private(fault, true)
@@ -48,23 +60,43 @@ impl State {
         let run = (alike & window_of(number, &fault.bounds)).run_around(index);
         let populate = may_populate && !chunk.is_open() && run.len() <= POPULATE;
         let pages = fault.page - index + run.start..fault.page - index + run.end;
-        self.host.map(pages.clone(), prot, Extent::Frames(layer.physical(run.start)), populate)?;
+        self.host.map(
+            pages.clone(),
+            prot,
+            Extent::Frames(layer.physical(run.start)),
+            populate,
+        )?;
         Ok(pages)
     }
 
     /// Maps a run of frames that have just been bound for a chunk, and are about to be used.
     pub fn map_fresh(&self, number: usize, run: Range<usize>, prot: Prot) -> Outcome {
-        let layer = self.pages.get(number).and_then(|chunk| chunk.layer(run.start)).ok_or(Failure::Unmapped)?;
+        let layer = self
+            .pages
+            .get(number)
+            .and_then(|chunk| chunk.layer(run.start))
+            .ok_or(Failure::Unmapped)?;
         let pages = number * BLOCK_FRAMES + run.start..number * BLOCK_FRAMES + run.end;
-        self.host.map(pages.clone(), prot, Extent::Frames(layer.physical(run.start)), true)?;
+        self.host.map(
+            pages.clone(),
+            prot,
+            Extent::Frames(layer.physical(run.start)),
+            true,
+        )?;
         Ok(pages)
     }
 
     fn copy_on_write(&mut self, fault: &Fault) -> Outcome {
         let (number, index) = chunk_of(fault.page);
-        let (allowed, tight) = (window_of(number, &fault.bounds), pager::is_tight(BLOCK_FRAMES));
+        let (allowed, tight) = (
+            window_of(number, &fault.bounds),
+            pager::is_tight(BLOCK_FRAMES),
+        );
         let (copied, retired) = self.pages.change(number, |chunk| {
-            let (present, shared) = (chunk.present() & allowed, (chunk.shared() & allowed) | Mask::one(index));
+            let (present, shared) = (
+                chunk.present() & allowed,
+                (chunk.shared() & allowed) | Mask::one(index),
+            );
             let own = present - shared;
             let behind = index.checked_sub(1).filter(|&before| own.has(before));
             let behind = behind.map_or(0, |before| own.run_around(before).len());
@@ -72,13 +104,23 @@ impl State {
             let wanted = if (chunk.copies > COPIES || behind >= 32) && !tight {
                 // Moving the chunk's own pages too makes it one huge page. Other threads may be
                 // writing to those, so they are unmapped first.
-                if present == Mask::FULL && own.count() < BLOCK_FRAMES / 4 { present } else { shared }
+                if present == Mask::FULL && own.count() < BLOCK_FRAMES / 4 {
+                    present
+                } else {
+                    shared
+                }
             } else {
-                let ahead = fault.wanted.max(if tight { 1 } else { window(behind).min(4 * behind) });
+                let ahead = fault.wanted.max(if tight {
+                    1
+                } else {
+                    window(behind).min(4 * behind)
+                });
                 Mask::span(index..shared.run_end(index).min(index + ahead))
             };
             if !(wanted & own).is_empty() {
-                self.host.unmap(crate::addresses_of(&(fault.page - index..fault.page - index + BLOCK_FRAMES)));
+                self.host.unmap(crate::addresses_of(
+                    &(fault.page - index..fault.page - index + BLOCK_FRAMES),
+                ));
             }
             let mut set = chunk.obtain(index, wanted, true, fault.charge);
             set = set.or_else(|| chunk.obtain(index, Mask::one(index), true, fault.charge));
@@ -89,7 +131,10 @@ impl State {
         let run = copied.run_around(index);
         if copied != Mask::span(run.clone()) {
             let base = fault.page - index;
-            self.host.unmap(crate::addresses_of(&overlap(&fault.bounds, &(base..base + BLOCK_FRAMES))));
+            self.host.unmap(crate::addresses_of(&overlap(
+                &fault.bounds,
+                &(base..base + BLOCK_FRAMES),
+            )));
         }
         let outcome = self.map_fresh(number, run, fault.prot);
         drop(retired);
@@ -99,16 +144,27 @@ impl State {
     /// Whether even a read of this private file area should copy. A program's data is small, and
     /// is soon written.
     pub fn copies_early(&self, fault: &Fault) -> bool {
-        let source = self.areas.find(fault.page * PAGE_SIZE).and_then(|area| area.source.as_ref());
-        fault.prot.contains(Prot::WRITE) && fault.bounds.len() <= EARLY && source.is_some_and(|source| source.cache.is_constant())
+        let source = self
+            .areas
+            .find(fault.page * PAGE_SIZE)
+            .and_then(|area| area.source.as_ref());
+        fault.prot.contains(Prot::WRITE)
+            && fault.bounds.len() <= EARLY
+            && source.is_some_and(|source| source.cache.is_constant())
     }
 
     /// Gives a page of a private file area a frame of its own.
     pub fn copy_from_file(&mut self, fault: &Fault) -> Outcome {
         let (number, index) = chunk_of(fault.page);
         let area = self.areas.find(fault.page * PAGE_SIZE);
-        let source = area.and_then(|area| area.source.as_ref()).ok_or(Failure::Unmapped)?;
-        let left = source.cache.pages().checked_sub(source.file_page(fault.page)).filter(|&left| left > 0);
+        let source = area
+            .and_then(|area| area.source.as_ref())
+            .ok_or(Failure::Unmapped)?;
+        let left = source
+            .cache
+            .pages()
+            .checked_sub(source.file_page(fault.page))
+            .filter(|&left| left > 0);
         let left = left.ok_or(Failure::Unbacked)?.min(BLOCK_FRAMES);
         let gap = (window_of(number, &fault.bounds) - self.pages.present(number)).run_around(index);
         let (back, ahead) = match source.cache.is_constant() {
@@ -116,7 +172,10 @@ impl State {
             true => (0, EARLY / 2),
             false => (0, 1),
         };
-        let wanted = overlap(&(index.saturating_sub(back)..index + fault.wanted.max(ahead).min(left)), &gap);
+        let wanted = overlap(
+            &(index.saturating_sub(back)..index + fault.wanted.max(ahead).min(left)),
+            &gap,
+        );
         let run = self.pages.change(number, |chunk| {
             let mut set = chunk.obtain(index, Mask::span(wanted), true, fault.charge);
             set = set.or_else(|| chunk.obtain(index, Mask::one(index), true, fault.charge));
@@ -124,7 +183,9 @@ impl State {
             let run = set.frames().run_around(index);
             set.release(!Mask::span(run.clone()));
             let offset = source.file_page(fault.page - index + run.start) * PAGE_SIZE;
-            source.cache.copy_out(offset as u64, set.bytes_mut(run.clone()))?;
+            source
+                .cache
+                .copy_out(offset as u64, set.bytes_mut(run.clone()))?;
             chunk.add(set);
             Ok(run)
         })?;
@@ -136,7 +197,10 @@ impl State {
         let (number, index) = chunk_of(page);
         let layer = self.pages.get(number).and_then(|chunk| chunk.layer(index));
         layer.is_some_and(|layer| !layer.shared().has(index))
-            && self.areas.find(page * PAGE_SIZE).is_some_and(|area| area.prot.contains(Prot::WRITE))
+            && self
+                .areas
+                .find(page * PAGE_SIZE)
+                .is_some_and(|area| area.prot.contains(Prot::WRITE))
     }
 }
 
@@ -158,7 +222,9 @@ impl AddressSpace {
             let (mut state, page) = (self.state.lock(), at / PAGE_SIZE);
             if state.host.exists() || !state.owns_writable(page) {
                 let len = bytes.len() - piece.start;
-                state.resolve(at, len, Access::Write, Charge::Within).map_err(errno)?;
+                state
+                    .resolve(at, len, Access::Write, Charge::Within)
+                    .map_err(errno)?;
             }
             let (number, index) = chunk_of(page);
             let bytes = &bytes[piece];
@@ -182,11 +248,23 @@ impl AddressSpace {
     pub fn read_bytes(&self, address: usize, bytes: &mut [u8]) -> Result<()> {
         for (at, piece) in pieces(address, bytes.len()) {
             let (state, bytes) = (self.state.lock(), &mut bytes[piece]);
-            let area = state.areas.find(at).filter(|area| !area.prot.is_empty()).ok_or(Errno::EFAULT)?;
+            let area = state
+                .areas
+                .find(at)
+                .filter(|area| !area.prot.is_empty())
+                .ok_or(Errno::EFAULT)?;
             let (number, index) = chunk_of(at / PAGE_SIZE);
-            match (state.pages.get(number).and_then(|chunk| chunk.layer(index)), &area.source) {
-                (Some(layer), _) => bytes.copy_from_slice(&layer.bytes(index..index + 1)[at % PAGE_SIZE..][..bytes.len()]),
-                (None, Some(source)) => source.cache.copy_out(at.wrapping_sub(source.bias) as u64, bytes).map_err(errno)?,
+            match (
+                state.pages.get(number).and_then(|chunk| chunk.layer(index)),
+                &area.source,
+            ) {
+                (Some(layer), _) => bytes.copy_from_slice(
+                    &layer.bytes(index..index + 1)[at % PAGE_SIZE..][..bytes.len()],
+                ),
+                (None, Some(source)) => source
+                    .cache
+                    .copy_out(at.wrapping_sub(source.bias) as u64, bytes)
+                    .map_err(errno)?,
                 (None, None) => bytes.fill(0),
             }
         }
@@ -195,5 +273,9 @@ impl AddressSpace {
 }
 
 fn errno(failure: Failure) -> Errno {
-    if failure == Failure::OutOfMemory { Errno::ENOMEM } else { Errno::EFAULT }
+    if failure == Failure::OutOfMemory {
+        Errno::ENOMEM
+    } else {
+        Errno::EFAULT
+    }
 }

@@ -11,7 +11,9 @@ use crate::AddressSpace;
 static SPACES: Lock<BTreeMap<usize, Weak<AddressSpace>>> = Lock::new(BTreeMap::new());
 
 pub fn add(space: &Arc<AddressSpace>) {
-    SPACES.lock().insert(Arc::as_ptr(space) as usize, Arc::downgrade(space));
+    SPACES
+        .lock()
+        .insert(Arc::as_ptr(space) as usize, Arc::downgrade(space));
 }
 
 pub fn remove(space: &AddressSpace) {
@@ -22,7 +24,10 @@ pub fn remove(space: &AddressSpace) {
 pub fn all() -> impl Iterator<Item = Arc<AddressSpace>> {
     let mut from = 0;
     core::iter::from_fn(move || {
-        let space = SPACES.lock().range(from..).find_map(|(_, space)| space.upgrade())?;
+        let space = SPACES
+            .lock()
+            .range(from..)
+            .find_map(|(_, space)| space.upgrade())?;
         from = Arc::as_ptr(&space) as usize + 1;
         Some(space)
     })

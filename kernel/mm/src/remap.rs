@@ -21,7 +21,9 @@ impl Pages {
         for number in self.numbers(pages.clone()) {
             let moved = |index: usize| chunk_of(number * BLOCK_FRAMES + index - pages.start + to);
             for set in self.change(number, |chunk| chunk.take(window_of(number, &pages))) {
-                let Some(first) = set.frames().next(0) else { continue };
+                let Some(first) = set.frames().next(0) else {
+                    continue;
+                };
                 if moved(first).1 == first {
                     self.change(moved(first).0, |chunk| chunk.add(set));
                     continue;
@@ -32,7 +34,8 @@ impl Pages {
                     self.change(number, |chunk| {
                         let copy = chunk.obtain(target, Mask::one(target), true, Charge::Overdraw);
                         let mut copy = copy.expect("no memory to move a page");
-                        copy.bytes_mut(target..target + 1).copy_from_slice(set.bytes(index..index + 1));
+                        copy.bytes_mut(target..target + 1)
+                            .copy_from_slice(set.bytes(index..index + 1));
                         chunk.add(copy);
                     });
                 }
@@ -44,12 +47,28 @@ impl Pages {
 impl State {
     /// The area that holds all of `old`, as it would be at `new`.
     fn moved_area(&self, old: &Range<usize>, new: Range<usize>) -> Result<Area> {
-        let area = self.areas.find(old.start).filter(|area| old.end <= area.range.end).ok_or(Errno::EFAULT)?;
-        let mut area = Area { range: new, touched: false, ..area.clone() };
+        let area = self
+            .areas
+            .find(old.start)
+            .filter(|area| old.end <= area.range.end)
+            .ok_or(Errno::EFAULT)?;
+        let mut area = Area {
+            range: new,
+            touched: false,
+            ..area.clone()
+        };
         if let Some(source) = &mut area.source {
-            source.bias = source.bias.wrapping_add(area.range.start).wrapping_sub(old.start);
+            source.bias = source
+                .bias
+                .wrapping_add(area.range.start)
+                .wrapping_sub(old.start);
             // An offset past the end of any file is refused by `mmap` too.
-            area.range.end.wrapping_sub(source.bias).try_into().map(|_: i64| ()).map_err(|_| Errno::EINVAL)?;
+            area.range
+                .end
+                .wrapping_sub(source.bias)
+                .try_into()
+                .map(|_: i64| ())
+                .map_err(|_| Errno::EINVAL)?;
         }
         Ok(area)
     }
@@ -57,11 +76,23 @@ impl State {
 
 impl AddressSpace {
     /// Resizes or moves part of an area, and returns where it is now.
-    pub fn remap(&self, address: usize, old_len: usize, new_len: usize, flags: RemapFlags, target: usize) -> Result<usize> {
-        let (may_move, keep) = (flags.contains(RemapFlags::MAYMOVE), flags.contains(RemapFlags::DONTUNMAP));
+    pub fn remap(
+        &self,
+        address: usize,
+        old_len: usize,
+        new_len: usize,
+        flags: RemapFlags,
+        target: usize,
+    ) -> Result<usize> {
+        let (may_move, keep) = (
+            flags.contains(RemapFlags::MAYMOVE),
+            flags.contains(RemapFlags::DONTUNMAP),
+        );
         let must_move = keep || flags.contains(RemapFlags::FIXED);
         let lens = [old_len, new_len].map(|len| user_range(0, len).map(|range| range.end));
-        let [Some(old_len), Some(new_len @ 1..)] = lens else { return Err(Errno::EINVAL) };
+        let [Some(old_len), Some(new_len @ 1..)] = lens else {
+            return Err(Errno::EINVAL);
+        };
         if !RemapFlags::all().contains(flags)
             || !address.is_multiple_of(PAGE_SIZE)
             || must_move && !(may_move && target.is_multiple_of(PAGE_SIZE))
@@ -70,7 +101,8 @@ impl AddressSpace {
             return Err(Errno::EINVAL);
         }
         let whole = user_range(address, old_len).ok_or(Errno::EFAULT)?;
-        let wanted = user_range(target, new_len).filter(|wanted| overlap(wanted, &whole).is_empty());
+        let wanted =
+            user_range(target, new_len).filter(|wanted| overlap(wanted, &whole).is_empty());
         if must_move && wanted.is_none() {
             return Err(Errno::EINVAL);
         }
@@ -81,7 +113,13 @@ impl AddressSpace {
         let state = &mut *self.state.lock();
         let area = state.areas.find(address).ok_or(Errno::EFAULT)?;
         let (area_end, is_data) = (area.range.end, area.is_data());
-        if old_len == 0 && !area.is_shared() || area.source.as_ref().is_some_and(|source| source.cache.is_fixed_frame()) && new_len > old_len {
+        if old_len == 0 && !area.is_shared()
+            || area
+                .source
+                .as_ref()
+                .is_some_and(|source| source.cache.is_fixed_frame())
+                && new_len > old_len
+        {
             return Err(Errno::EINVAL);
         }
         if (must_move || new_len > old_len) && old.end > area_end {
@@ -95,12 +133,20 @@ impl AddressSpace {
         }
 
         let in_place = user_range(address, new_len).filter(|grown| {
-            !must_move && (new_len <= old_len || old.end == area_end && state.is_vacant(&(old.end..grown.end)))
+            !must_move
+                && (new_len <= old_len
+                    || old.end == area_end && state.is_vacant(&(old.end..grown.end)))
         });
         let start = match wanted {
             _ if in_place.is_some() => address,
-            Some(_) if flags.contains(RemapFlags::FIXED) && target < USER.start => return Err(Errno::EPERM),
-            Some(wanted) if flags.contains(RemapFlags::FIXED) || keep && state.is_vacant(&wanted) => target,
+            Some(_) if flags.contains(RemapFlags::FIXED) && target < USER.start => {
+                return Err(Errno::EPERM);
+            }
+            Some(wanted)
+                if flags.contains(RemapFlags::FIXED) || keep && state.is_vacant(&wanted) =>
+            {
+                target
+            }
             _ if may_move => state.find_room(new_len, Some(address))?,
             _ => return Err(Errno::ENOMEM),
         };
@@ -108,7 +154,10 @@ impl AddressSpace {
         if in_place.is_some() {
             if new_len > old_len {
                 let area = state.moved_area(&old, new.clone())?;
-                state.areas.insert(Area { range: old.end..new.end, ..area });
+                state.areas.insert(Area {
+                    range: old.end..new.end,
+                    ..area
+                });
             }
             removed.extend(self.vacate(state, old.end..whole.end));
             return Ok(address);

@@ -3,7 +3,10 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use linux_abi::general::{BUS_ADRERR, SEGV_ACCERR, SEGV_MAPERR, SEGV_PKUERR, SI_KERNEL, SIGBUS, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, TRAP_TRACE};
+use linux_abi::general::{
+    BUS_ADRERR, SEGV_ACCERR, SEGV_MAPERR, SEGV_PKUERR, SI_KERNEL, SIGBUS, SIGILL, SIGSEGV, SIGSYS,
+    SIGTRAP, TRAP_TRACE,
+};
 use pager::Charge;
 use platform::{Exit, Trap, UserContext};
 use rewriter::Step;
@@ -105,9 +108,16 @@ impl AddressSpace {
             // There are no 32-bit syscalls.
             SIGSYS => {
                 context.regs.rip -= SYSCALL_LEN;
-                trap = Trap { signal: SIGSEGV, code: SI_KERNEL as i32, vector: GENERAL_PROTECTION, ..Trap::default() };
+                trap = Trap {
+                    signal: SIGSEGV,
+                    code: SI_KERNEL as i32,
+                    vector: GENERAL_PROTECTION,
+                    ..Trap::default()
+                };
             }
-            SIGTRAP if trap.code == TRAP_TRACE as i32 && step == Some(Step::Continue) => return None,
+            SIGTRAP if trap.code == TRAP_TRACE as i32 && step == Some(Step::Continue) => {
+                return None;
+            }
             SIGTRAP if trap.code == TRAP_TRACE as i32 && step == Some(Step::Syscall) => {
                 let regs = &mut context.regs;
                 regs.rip += SYSCALL_LEN;
@@ -127,15 +137,34 @@ impl AddressSpace {
             }
             _ => {}
         }
-        let Trap { signal, code, address, vector, error, .. } = trap;
-        let address = if address == ip { context.regs.rip as usize } else { address };
-        Some(Event::Exception(Exception { signal, code, address, trap: vector, error }))
+        let Trap {
+            signal,
+            code,
+            address,
+            vector,
+            error,
+            ..
+        } = trap;
+        let address = if address == ip {
+            context.regs.rip as usize
+        } else {
+            address
+        };
+        Some(Event::Exception(Exception {
+            signal,
+            code,
+            address,
+            trap: vector,
+            error,
+        }))
     }
 
     fn trapped_syscall(&self, context: &mut UserContext) -> Event {
         platform::counters().syscalls_trapped.fetch_add(1, Relaxed);
         let (mut state, next) = (self.state.lock(), context.regs.rip);
-        if state.note_trap(next.wrapping_sub(SYSCALL_LEN) as usize, context.regs.rax).is_some()
+        if state
+            .note_trap(next.wrapping_sub(SYSCALL_LEN) as usize, context.regs.rax)
+            .is_some()
             && let Some(moved) = state.redirect(next as usize)
         {
             context.resume_at(moved as u64);
@@ -149,13 +178,20 @@ impl AddressSpace {
             error if error & WRITE != 0 => Access::Write,
             _ => Access::Read,
         };
-        let (signal, code, error) = match self.fault(trap.address, 1, access, Charge::Within).err()? {
-            Failure::Unmapped => (SIGSEGV, SEGV_MAPERR, trap.error & !PRESENT),
-            Failure::Denied => (SIGSEGV, SEGV_ACCERR, trap.error),
-            Failure::Unbacked => (SIGBUS, BUS_ADRERR, trap.error),
-            Failure::OutOfMemory => return Some(Event::OutOfMemory),
-        };
+        let (signal, code, error) =
+            match self.fault(trap.address, 1, access, Charge::Within).err()? {
+                Failure::Unmapped => (SIGSEGV, SEGV_MAPERR, trap.error & !PRESENT),
+                Failure::Denied => (SIGSEGV, SEGV_ACCERR, trap.error),
+                Failure::Unbacked => (SIGBUS, BUS_ADRERR, trap.error),
+                Failure::OutOfMemory => return Some(Event::OutOfMemory),
+            };
         let (address, code) = (trap.address, code as i32);
-        Some(Event::Exception(Exception { signal, code, address, trap: PAGE_FAULT, error }))
+        Some(Event::Exception(Exception {
+            signal,
+            code,
+            address,
+            trap: PAGE_FAULT,
+            error,
+        }))
     }
 }

@@ -78,15 +78,23 @@ pub(crate) struct Host(Option<Space>);
 
 impl Host {
     /// Makes `pages` show `extent`. From another space, it only drops what they showed.
-    pub fn map(&self, pages: Range<usize>, prot: Prot, extent: Extent<'_>, populate: bool) -> core::result::Result<(), Failure> {
+    pub fn map(
+        &self,
+        pages: Range<usize>,
+        prot: Prot,
+        extent: Extent<'_>,
+        populate: bool,
+    ) -> core::result::Result<(), Failure> {
         let Some(space) = self.0.as_ref().filter(|space| space.is_current()) else {
             self.unmap(addresses_of(&pages));
             return Ok(());
         };
-        space.map(addresses_of(&pages), prot, extent, populate).map_err(|_| {
-            self.unmap(addresses_of(&pages));
-            Failure::Unbacked
-        })
+        space
+            .map(addresses_of(&pages), prot, extent, populate)
+            .map_err(|_| {
+                self.unmap(addresses_of(&pages));
+                Failure::Unbacked
+            })
     }
 
     pub fn exists(&self) -> bool {
@@ -103,7 +111,10 @@ impl Host {
     }
 
     pub fn unmap(&self, range: Range<usize>) {
-        self.0.as_ref().filter(|_| !range.is_empty()).inspect(|space| space.unmap(range));
+        self.0
+            .as_ref()
+            .filter(|_| !range.is_empty())
+            .inspect(|space| space.unmap(range));
     }
 }
 
@@ -116,15 +127,34 @@ impl Layout {
         let draw = random::u64() as usize;
         let stack_top = USER.end - (1 + draw % (1 << 16)) * BLOCK_SIZE - offset;
         let map_top = stack_top - STACK_ROOM - (draw >> 16) % (1 << 22) * BLOCK_SIZE;
-        let limits = Limits { address_space: u64::MAX, data: u64::MAX, stack: 8 << 20 };
-        Self { stack_top, map_top, cursor: map_top, skipped: 0, heap: 0..0, limits, lock_future: false }
+        let limits = Limits {
+            address_space: u64::MAX,
+            data: u64::MAX,
+            stack: 8 << 20,
+        };
+        Self {
+            stack_top,
+            map_top,
+            cursor: map_top,
+            skipped: 0,
+            heap: 0..0,
+            limits,
+            lock_future: false,
+        }
     }
 }
 
 impl State {
     pub fn empty(layout: Layout) -> Self {
         let (areas, pages, images, host) = Default::default();
-        Self { areas, pages, images, layout, host, faults: 0 }
+        Self {
+            areas,
+            pages,
+            images,
+            layout,
+            host,
+            faults: 0,
+        }
     }
 }
 
@@ -136,7 +166,11 @@ impl AddressSpace {
 
     pub(crate) fn with(state: State, text_version: u64) -> Arc<Self> {
         let (state, text_version) = (Lock::new(state), text_version.into());
-        let space = Arc::new_cyclic(|this| Self { this: this.clone(), text_version, state });
+        let space = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            text_version,
+            state,
+        });
         registry::add(&space);
         space
     }
@@ -163,7 +197,9 @@ impl AddressSpace {
     pub fn take_over(&self, old: &Self) {
         let mut old = old.state.lock();
         let space = old.host.0.take();
-        space.as_ref().inspect(|space| space.hand_over(self.this.clone()));
+        space
+            .as_ref()
+            .inspect(|space| space.hand_over(self.this.clone()));
         drop(old);
         self.state.lock().host.0 = space;
     }
@@ -196,22 +232,40 @@ impl AddressSpace {
     /// The key of the futex word at `address`.
     #[inline]
     pub fn futex_key(&self, address: usize, private: bool) -> Result<FutexKey> {
-        let own = FutexKey { object: core::ptr::from_ref(self) as usize, offset: address };
+        let own = FutexKey {
+            object: core::ptr::from_ref(self) as usize,
+            offset: address,
+        };
         if private {
-            return if address < USER.end { Ok(own) } else { Err(Errno::EFAULT) };
+            return if address < USER.end {
+                Ok(own)
+            } else {
+                Err(Errno::EFAULT)
+            };
         }
         let state = self.state.lock();
-        let area = state.areas.find(address).filter(|area| !area.prot.is_empty()).ok_or(Errno::EFAULT)?;
-        Ok(area.source.as_ref().filter(|_| area.is_shared()).map_or(own, |source| FutexKey {
-            object: core::ptr::from_ref(&*source.cache) as usize,
-            offset: address.wrapping_sub(source.bias),
-        }))
+        let area = state
+            .areas
+            .find(address)
+            .filter(|area| !area.prot.is_empty())
+            .ok_or(Errno::EFAULT)?;
+        Ok(area
+            .source
+            .as_ref()
+            .filter(|_| area.is_shared())
+            .map_or(own, |source| FutexKey {
+                object: core::ptr::from_ref(&*source.cache) as usize,
+                offset: address.wrapping_sub(source.bias),
+            }))
     }
 
     /// Its areas, in order; none if there is no memory for the list.
     pub fn regions(&self) -> Vec<Region> {
         let (state, mut regions) = (self.state.lock(), Vec::new());
-        if regions.try_reserve_exact(state.areas.from(0).count()).is_ok() {
+        if regions
+            .try_reserve_exact(state.areas.from(0).count())
+            .is_ok()
+        {
             regions.extend(state.areas.from(0).map(crate::area::Area::region));
         }
         regions

@@ -32,11 +32,21 @@ fn brk(task: &mut Task, Address(end): Address) -> Result<usize> {
     Ok(task.memory().brk(end))
 }
 
-fn mmap(task: &mut Task, Address(address): Address, len: usize, prot: Prot, flags: MapFlags, fd: Fd, offset: u64) -> Result<usize> {
+fn mmap(
+    task: &mut Task,
+    Address(address): Address,
+    len: usize,
+    prot: Prot,
+    flags: MapFlags,
+    fd: Fd,
+    offset: u64,
+) -> Result<usize> {
     if !offset.is_multiple_of(PAGE_SIZE as u64) {
         return Err(Errno::EINVAL);
     }
-    let file = (!flags.contains(MapFlags::ANONYMOUS)).then(|| task.file(fd)).transpose()?;
+    let file = (!flags.contains(MapFlags::ANONYMOUS))
+        .then(|| task.file(fd))
+        .transpose()?;
     let shared = match flags.bits() & raw::MAP_TYPE {
         _ if len == 0 => return Err(Errno::EINVAL),
         raw::MAP_PRIVATE => false,
@@ -54,7 +64,11 @@ fn mmap(task: &mut Task, Address(address): Address, len: usize, prot: Prot, flag
         None => Backing::Anonymous,
     };
     // Like Linux by default, refuse only what could never be had.
-    let commits = if shared { file.is_none() } else { prot.contains(Prot::WRITE) };
+    let commits = if shared {
+        file.is_none()
+    } else {
+        prot.contains(Prot::WRITE)
+    };
     if commits && len > MEMORY_SIZE && !flags.contains(MapFlags::NORESERVE) {
         return Err(Errno::ENOMEM);
     }
@@ -65,11 +79,21 @@ fn mmap(task: &mut Task, Address(address): Address, len: usize, prot: Prot, flag
         _ => Placement::Anywhere { hint: address },
     };
     let memory = task.memory();
-    let start = memory.map(Mapping { placement, len, prot, shared, grows_down, backing, label: None })?;
+    let start = memory.map(Mapping {
+        placement,
+        len,
+        prot,
+        shared,
+        grows_down,
+        backing,
+        label: None,
+    })?;
     if flags.contains(MapFlags::LOCKED) {
         memory.advise(start, len, Advice::Lock(true))?;
     }
-    if flags.contains(MapFlags::LOCKED) || flags & (MapFlags::POPULATE | MapFlags::NONBLOCK) == MapFlags::POPULATE {
+    if flags.contains(MapFlags::LOCKED)
+        || flags & (MapFlags::POPULATE | MapFlags::NONBLOCK) == MapFlags::POPULATE
+    {
         memory.populate(start..start + len);
     }
     Ok(start)
@@ -86,17 +110,42 @@ fn mprotect(task: &mut Task, Address(address): Address, len: usize, prot: Prot) 
     task.memory().protect(address, len, prot)
 }
 
-fn pkey_mprotect(task: &mut Task, address: Address, len: usize, prot: Prot, key: i32) -> Result<()> {
-    if key == -1 { mprotect(task, address, len, prot) } else { Err(Errno::EINVAL) }
+fn pkey_mprotect(
+    task: &mut Task,
+    address: Address,
+    len: usize,
+    prot: Prot,
+    key: i32,
+) -> Result<()> {
+    if key == -1 {
+        mprotect(task, address, len, prot)
+    } else {
+        Err(Errno::EINVAL)
+    }
 }
 
-fn mremap(task: &mut Task, Address(address): Address, old_len: usize, new_len: usize, flags: RemapFlags, Address(target): Address) -> Result<usize> {
-    task.memory().remap(address, old_len, new_len, flags, target)
+fn mremap(
+    task: &mut Task,
+    Address(address): Address,
+    old_len: usize,
+    new_len: usize,
+    flags: RemapFlags,
+    Address(target): Address,
+) -> Result<usize> {
+    task.memory()
+        .remap(address, old_len, new_len, flags, target)
 }
 
 fn madvise(task: &mut Task, Address(address): Address, len: usize, advice: u32) -> Result<()> {
     let advice = match advice {
-        raw::MADV_NORMAL | raw::MADV_RANDOM | raw::MADV_SEQUENTIAL | raw::MADV_WILLNEED | raw::MADV_COLD | raw::MADV_PAGEOUT | raw::MADV_DONTDUMP | raw::MADV_DODUMP => Advice::Hint,
+        raw::MADV_NORMAL
+        | raw::MADV_RANDOM
+        | raw::MADV_SEQUENTIAL
+        | raw::MADV_WILLNEED
+        | raw::MADV_COLD
+        | raw::MADV_PAGEOUT
+        | raw::MADV_DONTDUMP
+        | raw::MADV_DODUMP => Advice::Hint,
         raw::MADV_DONTNEED => Advice::Discard,
         raw::MADV_DONTNEED_LOCKED => Advice::DiscardLocked,
         raw::MADV_FREE => Advice::Free,
@@ -104,27 +153,39 @@ fn madvise(task: &mut Task, Address(address): Address, len: usize, advice: u32) 
         raw::MADV_POPULATE_READ => Advice::PopulateRead,
         raw::MADV_POPULATE_WRITE => Advice::PopulateWrite,
         raw::MADV_DONTFORK | raw::MADV_DOFORK => Advice::DontFork(advice == raw::MADV_DONTFORK),
-        raw::MADV_WIPEONFORK | raw::MADV_KEEPONFORK => Advice::WipeOnFork(advice == raw::MADV_WIPEONFORK),
+        raw::MADV_WIPEONFORK | raw::MADV_KEEPONFORK => {
+            Advice::WipeOnFork(advice == raw::MADV_WIPEONFORK)
+        }
         raw::MADV_NOHUGEPAGE | raw::MADV_HUGEPAGE => Advice::NoHuge(advice == raw::MADV_NOHUGEPAGE),
         _ => return Err(Errno::EINVAL),
     };
     task.memory().advise(address, len, advice)
 }
 
-fn mincore(task: &mut Task, Address(address): Address, len: usize, vector: UserPtr<u8>) -> Result<()> {
+fn mincore(
+    task: &mut Task,
+    Address(address): Address,
+    len: usize,
+    vector: UserPtr<u8>,
+) -> Result<()> {
     if !address.is_multiple_of(PAGE_SIZE) {
         return Err(Errno::EINVAL);
     }
     address.checked_add(len).ok_or(Errno::ENOMEM)?;
     (0..len).step_by(BLOCK_SIZE).try_for_each(|done| {
-        let residency = task.memory().residency(address + done, BLOCK_SIZE.min(len - done))?;
+        let residency = task
+            .memory()
+            .residency(address + done, BLOCK_SIZE.min(len - done))?;
         vector.add(done / PAGE_SIZE).write_slice(&residency)
     })
 }
 
 fn msync(task: &mut Task, Address(address): Address, len: usize, flags: u32) -> Result<()> {
     const BOTH: u32 = raw::MS_ASYNC | raw::MS_SYNC;
-    if flags & !(BOTH | raw::MS_INVALIDATE) != 0 || flags & BOTH == BOTH || !address.is_multiple_of(PAGE_SIZE) {
+    if flags & !(BOTH | raw::MS_INVALIDATE) != 0
+        || flags & BOTH == BOTH
+        || !address.is_multiple_of(PAGE_SIZE)
+    {
         return Err(Errno::EINVAL);
     }
     let end = address.checked_add(len).ok_or(Errno::ENOMEM)?;
@@ -137,7 +198,11 @@ fn msync(task: &mut Task, Address(address): Address, len: usize, flags: u32) -> 
 /// The locking calls take any address, and mean the pages that the range touches.
 fn set_lock(task: &mut Task, address: usize, len: usize, on: bool) -> Result<()> {
     let within = address % PAGE_SIZE;
-    task.memory().advise(address - within, len.checked_add(within).ok_or(Errno::EINVAL)?, Advice::Lock(on))
+    task.memory().advise(
+        address - within,
+        len.checked_add(within).ok_or(Errno::EINVAL)?,
+        Advice::Lock(on),
+    )
 }
 
 fn mlock(task: &mut Task, address: Address, len: usize) -> Result<()> {
@@ -164,7 +229,10 @@ fn mlockall(task: &mut Task, flags: u32) -> Result<()> {
     if flags & WHICH == 0 || flags & !(WHICH | raw::MCL_ONFAULT) != 0 {
         return Err(Errno::EINVAL);
     }
-    task.memory().lock_all((flags & raw::MCL_CURRENT != 0).then_some(true), flags & raw::MCL_FUTURE != 0)
+    task.memory().lock_all(
+        (flags & raw::MCL_CURRENT != 0).then_some(true),
+        flags & raw::MCL_FUTURE != 0,
+    )
 }
 
 fn munlockall(task: &mut Task) -> Result<()> {

@@ -79,14 +79,21 @@ impl PageCache {
     }
 
     pub(crate) fn is_resident(&self, page: usize) -> bool {
-        self.store().map_or(page < self.pages(), |store| store.read().bytes(page).is_some())
+        self.store().map_or(page < self.pages(), |store| {
+            store.read().bytes(page).is_some()
+        })
     }
 
     /// The longest extent that has `page` and lies within `bounds`: its pages, and what to map.
     /// A hole is filled, together with up to `ahead` more pages, or more if the run looks dense.
     ///
     /// The caller has locked its address space, and maps the extent before it unlocks.
-    pub(crate) fn extent(&self, page: usize, bounds: Range<usize>, ahead: usize) -> Result<(Range<usize>, Extent<'_>), Failure> {
+    pub(crate) fn extent(
+        &self,
+        page: usize,
+        bounds: Range<usize>,
+        ahead: usize,
+    ) -> Result<(Range<usize>, Extent<'_>), Failure> {
         let within = |len: usize| Some(bounds.start..bounds.end.min(len)).filter(|_| page < len);
         let store = match &self.content {
             Content::Memory(store) => store,
@@ -95,7 +102,10 @@ impl PageCache {
                 return Ok((pages.clone(), Extent::File(file, pages.start as u64 * PAGE)));
             }
             Content::Frame(physical) => {
-                return Ok((within(1).ok_or(Failure::Unbacked)?, Extent::Frames(*physical)));
+                return Ok((
+                    within(1).ok_or(Failure::Unbacked)?,
+                    Extent::Frames(*physical),
+                ));
             }
         };
         let mut store = store.write();
@@ -104,12 +114,17 @@ impl PageCache {
             let (chunk, index) = chunk_of(page.saturating_sub(1));
             let behind = Some(store.resident(chunk)).filter(|resident| resident.has(index));
             let behind = behind.map_or(0, |resident| resident.run_around(index).len());
-            let end = bounds.end.min(page + crate::anonymous::window(behind).max(ahead));
+            let end = bounds
+                .end
+                .min(page + crate::anonymous::window(behind).max(ahead));
             store.fill(page..end).or_else(|| store.fill(page..page + 1));
         }
         let (run, physical) = store.extent(page).ok_or(Failure::OutOfMemory)?;
         let pages = run.start.max(bounds.start)..run.end.min(bounds.end);
-        Ok((pages.clone(), Extent::Frames(physical + (pages.start - run.start) * PAGE_SIZE)))
+        Ok((
+            pages.clone(),
+            Extent::Frames(physical + (pages.start - run.start) * PAGE_SIZE),
+        ))
     }
 
     /// Fills `buffer` from `offset`, with zeros past the end of the file.

@@ -51,7 +51,13 @@ enum Content {
 impl PageCache {
     fn with(content: Content, len: u64) -> Arc<Self> {
         let (areas, patched, overlays) = Default::default();
-        Arc::new(Self { len: len.into(), content, areas, patched, overlays })
+        Arc::new(Self {
+            len: len.into(),
+            content,
+            areas,
+            patched,
+            overlays,
+        })
     }
 
     /// An empty file in memory.
@@ -78,7 +84,10 @@ impl PageCache {
 
     /// The file's length.
     #[inline]
-    #[expect(clippy::len_without_is_empty, reason = "a file's length isn't a count of items")]
+    #[expect(
+        clippy::len_without_is_empty,
+        reason = "a file's length isn't a count of items"
+    )]
     pub fn len(&self) -> u64 {
         self.len.load(Acquire)
     }
@@ -132,8 +141,15 @@ impl PageCache {
     fn read_host(&self, file: &HostFile, at: &mut u64, sink: &mut Sink<'_>) -> Result<()> {
         let mut buffer = [0; 2 * PAGE_SIZE];
         loop {
-            let len = self.len().saturating_sub(*at).min(sink.len().min(buffer.len()) as u64);
-            let read = if len == 0 { 0 } else { file.read_at(&mut buffer[..len as usize], *at)? };
+            let len = self
+                .len()
+                .saturating_sub(*at)
+                .min(sink.len().min(buffer.len()) as u64);
+            let read = if len == 0 {
+                0
+            } else {
+                file.read_at(&mut buffer[..len as usize], *at)?
+            };
             if read == 0 {
                 return Ok(());
             }
@@ -212,7 +228,12 @@ impl PageCache {
     pub fn set_len(&self, len: u64) -> Result<()> {
         let mut store = self.store()?.write();
         let old = self.len();
-        self.len.store(Some(len).filter(|&len| len <= MAX_LEN).ok_or(Errno::EFBIG)?, Release);
+        self.len.store(
+            Some(len)
+                .filter(|&len| len <= MAX_LEN)
+                .ok_or(Errno::EFBIG)?,
+            Release,
+        );
         let end = len.min(old);
         store.clear(end..end.next_multiple_of(PAGE));
         if len <= old {
@@ -245,7 +266,10 @@ impl PageCache {
         if range.end.saturating_sub(range.start) > room {
             return Err(Errno::ENOSPC);
         }
-        let (mut page, end) = ((range.start / PAGE) as usize, range.end.div_ceil(PAGE) as usize);
+        let (mut page, end) = (
+            (range.start / PAGE) as usize,
+            range.end.div_ceil(PAGE) as usize,
+        );
         while page < end {
             lock.write().fill(page..end).ok_or(Errno::ENOSPC)?;
             page = (page + 1).next_multiple_of(BLOCK_FRAMES);
@@ -275,7 +299,8 @@ impl PageCache {
     #[inline]
     pub fn resident_bytes(&self) -> u64 {
         let resident = |store: &RwLock<Store>| store.read().pages() as u64 * PAGE;
-        self.store().map_or(self.len().next_multiple_of(PAGE), resident)
+        self.store()
+            .map_or(self.len().next_multiple_of(PAGE), resident)
     }
 
     /// Where the first data from `offset` on is.
@@ -290,7 +315,9 @@ impl PageCache {
     /// Where the first hole from `offset` on is. The end of the file counts as one.
     pub fn next_hole(&self, offset: u64) -> u64 {
         let absent = |store: &RwLock<Store>| store.read().next_absent((offset / PAGE) as usize);
-        let found = self.store().map_or(u64::MAX, |store| absent(store) as u64 * PAGE);
+        let found = self
+            .store()
+            .map_or(u64::MAX, |store| absent(store) as u64 * PAGE);
         found.max(offset).min(self.len())
     }
 }
@@ -298,7 +325,11 @@ impl PageCache {
 /// An error counts only if nothing was moved before it.
 #[inline]
 fn progress(outcome: Result<()>, moved: u64) -> Result<usize> {
-    if moved == 0 { outcome.map(|()| 0) } else { Ok(moved as usize) }
+    if moved == 0 {
+        outcome.map(|()| 0)
+    } else {
+        Ok(moved as usize)
+    }
 }
 
 #[cfg(test)]

@@ -43,7 +43,10 @@ impl Store {
             return Some(&frame[..]);
         }
         let (chunk, index) = chunk_of(page);
-        let set = self.chunks.get(&chunk).filter(|set| set.frames().has(index))?;
+        let set = self
+            .chunks
+            .get(&chunk)
+            .filter(|set| set.frames().has(index))?;
         Some(set.bytes(index..set.frames().run_end(index)))
     }
 
@@ -53,7 +56,10 @@ impl Store {
             return Some(&mut frame[..]);
         }
         let (chunk, index) = chunk_of(page);
-        let set = self.chunks.get_mut(&chunk).filter(|set| set.frames().has(index))?;
+        let set = self
+            .chunks
+            .get_mut(&chunk)
+            .filter(|set| set.frames().has(index))?;
         Some(set.bytes_mut(index..set.frames().run_end(index)))
     }
 
@@ -63,7 +69,10 @@ impl Store {
             return Some((page..page + 1, frame.physical()));
         }
         let (chunk, index) = chunk_of(page);
-        let set = self.chunks.get(&chunk).filter(|set| set.frames().has(index))?;
+        let set = self
+            .chunks
+            .get(&chunk)
+            .filter(|set| set.frames().has(index))?;
         let (run, base) = (set.frames().run_around(index), page - index);
         Some((base + run.start..base + run.end, set.physical(run.start)))
     }
@@ -71,7 +80,10 @@ impl Store {
     /// The resident pages of a chunk.
     pub fn resident(&self, chunk: usize) -> Mask {
         let head = (0..self.head.len()).filter(|&page| chunk == 0 && self.head(page).is_some());
-        let set = self.chunks.get(&chunk).map_or(Mask::EMPTY, |set| *set.frames());
+        let set = self
+            .chunks
+            .get(&chunk)
+            .map_or(Mask::EMPTY, |set| *set.frames());
         head.fold(set, |all, page| all | Mask::one(page))
     }
 
@@ -79,9 +91,10 @@ impl Store {
     pub fn next_resident(&self, page: usize) -> Option<usize> {
         let (first, index) = chunk_of(page);
         let later = self.chunks.range(first + 1..).map(|(&chunk, _)| (chunk, 0));
-        [(first, index)].into_iter().chain(later).find_map(|(chunk, from)| {
-            Some(chunk * BLOCK_FRAMES + self.resident(chunk).next(from)?)
-        })
+        [(first, index)]
+            .into_iter()
+            .chain(later)
+            .find_map(|(chunk, from)| Some(chunk * BLOCK_FRAMES + self.resident(chunk).next(from)?))
     }
 
     /// The first page from `page` on that isn't resident.
@@ -100,7 +113,8 @@ impl Store {
         let (chunk, index) = chunk_of(pages.start);
         if pages.end <= HEAD_PAGES && !self.chunks.contains_key(&0) {
             let frame = Frame::zeroed()?;
-            self.head.resize_with(self.head.len().max(index + 1), || None);
+            self.head
+                .resize_with(self.head.len().max(index + 1), || None);
             self.head[index] = Some(frame);
             self.pages += 1;
             return Some(());
@@ -112,7 +126,8 @@ impl Store {
         {
             set.bind_ahead(index, self.pages.min(MAX_AHEAD));
         }
-        self.fill(pages.clone()).or_else(|| self.fill(pages.start..pages.start + 1))
+        self.fill(pages.clone())
+            .or_else(|| self.fill(pages.start..pages.start + 1))
     }
 
     /// Makes `pages` resident, as far as the first one's chunk goes.

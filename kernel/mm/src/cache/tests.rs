@@ -7,7 +7,11 @@ use super::*;
 
 fn position() -> impl Strategy<Value = usize> {
     let near = |base: usize| (0..40_000usize).prop_map(move |offset| base + offset);
-    prop_oneof![near(0), near((2 << 20) - 20_000), (0..1200usize).prop_map(|page| page * PAGE_SIZE)]
+    prop_oneof![
+        near(0),
+        near((2 << 20) - 20_000),
+        (0..1200usize).prop_map(|page| page * PAGE_SIZE)
+    ]
 }
 
 proptest! {

@@ -80,7 +80,11 @@ impl Images {
 
     /// If `ip` is in a trampoline: the address that it stands for, and what a single step there means.
     pub fn original(&self, ip: usize) -> Option<(usize, Step)> {
-        let patched = self.at(ip).filter(|image| ip < image.range.start)?.patches.as_ref()?;
+        let patched = self
+            .at(ip)
+            .filter(|image| ip < image.range.start)?
+            .patches
+            .as_ref()?;
         let (patches, at) = (&patched.overlay.edits.lock().patches, patched.position(ip));
         Some((patched.address(patches.to_original(at)?), patches.step(at)))
     }
@@ -91,7 +95,9 @@ impl State {
     fn patches_at(&self, address: usize) -> Option<&Patched> {
         let patched = self.images.at(address)?.patches.as_ref()?;
         let text = self.areas.find(address)?.text()?;
-        let is_the_files = text.cache.is(&patched.cache) && text.bias == patched.bias && !self.pages.has(address / PAGE_SIZE);
+        let is_the_files = text.cache.is(&patched.cache)
+            && text.bias == patched.bias
+            && !self.pages.has(address / PAGE_SIZE);
         (is_the_files && !patched.overlay.is_retired()).then_some(patched)
     }
 
@@ -105,7 +111,12 @@ impl State {
             let area_start = (image.range.start - AREA_LEN).wrapping_sub(text.bias) as i64;
             image.patches = text.cache.overlay(area_start).map(|overlay| {
                 let shown = overlay.edits.lock().version;
-                Patched { overlay, cache: text.cache.shared(), bias: text.bias, shown }
+                Patched {
+                    overlay,
+                    cache: text.cache.shared(),
+                    bias: text.bias,
+                    shown,
+                }
             });
         }
         self.map_patches(address, pages, 0);
@@ -114,15 +125,24 @@ impl State {
     /// Maps those of `pages` that the image at `address` has patched since version `since`.
     fn map_patches(&self, address: usize, pages: Range<usize>, since: u64) -> Option<u64> {
         let image = self.images.at(address)?;
-        let (patched, pages) = (image.patches.as_ref()?, overlap(&pages, &pages_of(&image.range)));
+        let (patched, pages) = (
+            image.patches.as_ref()?,
+            overlap(&pages, &pages_of(&image.range)),
+        );
         let edits = patched.overlay.edits.lock();
-        let newer = edits.pages.iter().filter(|_| edits.version > since).filter(|(_, (_, version))| *version > since);
+        let newer = edits
+            .pages
+            .iter()
+            .filter(|_| edits.version > since)
+            .filter(|(_, (_, version))| *version > since);
         for (&file_page, (frame, _)) in newer {
             let at = patched.address((file_page * PAGE_SIZE) as i64);
             let page = at / PAGE_SIZE;
             let touched = self.areas.find(at).is_some_and(|area| area.touched);
             if pages.contains(&page) && touched && self.patches_at(at).is_some() {
-                let _ = self.host.map(page..page + 1, TEXT, Extent::Frames(frame.physical()), true);
+                let _ = self
+                    .host
+                    .map(page..page + 1, TEXT, Extent::Frames(frame.physical()), true);
             }
         }
         Some(edits.version)
@@ -130,21 +150,49 @@ impl State {
 
     /// Handles a fault on fetching an instruction outside every area.
     pub fn fault_trampolines(&self, address: usize) -> Outcome {
-        let image = self.images.at(address).filter(|image| address < image.range.start).ok_or(Failure::Unmapped)?;
-        let edits = image.patches.as_ref().ok_or(Failure::Unmapped)?.overlay.edits.lock();
+        let image = self
+            .images
+            .at(address)
+            .filter(|image| address < image.range.start)
+            .ok_or(Failure::Unmapped)?;
+        let edits = image
+            .patches
+            .as_ref()
+            .ok_or(Failure::Unmapped)?
+            .overlay
+            .edits
+            .lock();
         let base = (image.range.start - AREA_LEN) / PAGE_SIZE;
         let index = address / PAGE_SIZE - base;
-        let set = edits.trampolines.as_ref().filter(|set| set.frames().has(index)).ok_or(Failure::Unmapped)?;
+        let set = edits
+            .trampolines
+            .as_ref()
+            .filter(|set| set.frames().has(index))
+            .ok_or(Failure::Unmapped)?;
         let run = set.frames().run_around(index);
         let pages = base + run.start..base + run.end;
-        self.host.map(pages.clone(), TEXT, Extent::Frames(set.physical(run.start)), true)?;
+        self.host.map(
+            pages.clone(),
+            TEXT,
+            Extent::Frames(set.physical(run.start)),
+            true,
+        )?;
         Ok(pages)
     }
 
     /// Where the instruction at `ip` has gone, if a patch overwrote its start.
     pub fn redirect(&self, ip: usize) -> Option<usize> {
         let patched = self.patches_at(ip)?;
-        Some(patched.address(patched.overlay.edits.lock().patches.redirect(patched.position(ip))?))
+        Some(
+            patched.address(
+                patched
+                    .overlay
+                    .edits
+                    .lock()
+                    .patches
+                    .redirect(patched.position(ip))?,
+            ),
+        )
     }
 
     /// Learns from a trap of the `syscall` at `site`, and brings the image's pages up to date.
@@ -152,7 +200,12 @@ impl State {
         let (patched, area) = (self.patches_at(site)?, self.areas.find(site)?);
         let first = patched.position(area.range.start) as usize / PAGE_SIZE;
         let position = patched.position(site) as usize;
-        patched.overlay.note_trap(&patched.cache, first..first + area.pages().len(), position, number);
+        patched.overlay.note_trap(
+            &patched.cache,
+            first..first + area.pages().len(),
+            position,
+            number,
+        );
         let shown = self.map_patches(site, 0..usize::MAX, patched.shown)?;
         self.images.at_mut(site)?.patches.as_mut()?.shown = shown;
         Some(())
@@ -160,8 +213,13 @@ impl State {
 
     /// Forgets the images in `range` of which nothing is mapped any more.
     pub fn forget_images(&mut self, range: &Range<usize>) {
-        let first = self.images.at(range.start).map_or(range.start, |image| image.range.start - AREA_LEN);
-        let gone = self.images.0.extract_if(first..range.end, |_, image| self.areas.is_free(image.range.clone()));
+        let first = self
+            .images
+            .at(range.start)
+            .map_or(range.start, |image| image.range.start - AREA_LEN);
+        let gone = self.images.0.extract_if(first..range.end, |_, image| {
+            self.areas.is_free(image.range.clone())
+        });
         gone.for_each(|(start, image)| self.host.unmap(start..image.range.end));
     }
 }
@@ -178,13 +236,23 @@ impl AddressSpace {
             && state.images.at(start).is_none()
             && state.images.is_clear(&range)
         {
-            state.images.0.insert(start, Image { range, patches: None });
+            state.images.0.insert(
+                start,
+                Image {
+                    range,
+                    patches: None,
+                },
+            );
         }
     }
 
     /// Gives up the patches of images whose trampolines are in the way of a mapping at `range`.
     pub(crate) fn evict_trampolines(&self, state: &mut State, range: &Range<usize>) {
-        while let Some((start, image)) = state.images.in_the_way(range).and_then(|start| state.images.0.remove_entry(&start)) {
+        while let Some((start, image)) = state
+            .images
+            .in_the_way(range)
+            .and_then(|start| state.images.0.remove_entry(&start))
+        {
             self.withdraw_patches();
             state.host.unmap(start..image.range.end);
         }

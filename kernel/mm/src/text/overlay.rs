@@ -27,12 +27,15 @@ pub struct Overlays {
 
 impl Overlays {
     pub fn get(&mut self, area_start: i64) -> Option<Arc<Overlay>> {
-        let current = (!self.banned).then(|| self.current.get_or_insert_with(|| Overlay::new(area_start)))?;
+        let current =
+            (!self.banned).then(|| self.current.get_or_insert_with(|| Overlay::new(area_start)))?;
         (current.area_start == area_start).then(|| current.clone())
     }
 
     pub fn retire(&mut self, for_good: bool) {
-        self.current.take().inspect(|overlay| overlay.retired.store(true, SeqCst));
+        self.current
+            .take()
+            .inspect(|overlay| overlay.retired.store(true, SeqCst));
         self.banned |= for_good;
     }
 }
@@ -60,8 +63,19 @@ pub struct Edits {
 impl Overlay {
     fn new(area_start: i64) -> Arc<Self> {
         let (sites, version, pages, superseded, trampolines) = Default::default();
-        let edits = Edits { patches: Patches::new(area_start), sites, version, pages, superseded, trampolines };
-        Arc::new(Self { area_start, retired: AtomicBool::new(false), edits: Lock::new(edits) })
+        let edits = Edits {
+            patches: Patches::new(area_start),
+            sites,
+            version,
+            pages,
+            superseded,
+            trampolines,
+        };
+        Arc::new(Self {
+            area_start,
+            retired: AtomicBool::new(false),
+            edits: Lock::new(edits),
+        })
     }
 
     pub fn is_retired(&self) -> bool {
@@ -82,8 +96,15 @@ impl Overlay {
         let start = page.saturating_sub(CONTEXT).max(pages.start * PAGE_SIZE);
         let mut text = vec![0; (page + PAGE_SIZE + CONTEXT).min(pages.end * PAGE_SIZE) - start];
         if cache.copy_out(start as u64, &mut text).is_ok() {
-            let site = Site { text: &text, base: start as i64, syscall: site as i64, number };
-            self.edits.lock().rewrite(site, &text[page - start..][..PAGE_SIZE]);
+            let site = Site {
+                text: &text,
+                base: start as i64,
+                syscall: site as i64,
+                number,
+            };
+            self.edits
+                .lock()
+                .rewrite(site, &text[page - start..][..PAGE_SIZE]);
         }
     }
 }
@@ -100,14 +121,25 @@ impl Edits {
         let at = (edit.trampoline_at - self.patches.area_start()) as usize;
         let index = at / PAGE_SIZE;
         // The patch is on record now, so its trampoline has to exist.
-        trampolines.claim(Mask::one(index), Mask::EMPTY, Charge::Overdraw).expect("no memory for a trampoline");
-        trampolines.bytes_mut(index..index + 1)[at % PAGE_SIZE..][..edit.trampoline.len()].copy_from_slice(&edit.trampoline);
+        trampolines
+            .claim(Mask::one(index), Mask::EMPTY, Charge::Overdraw)
+            .expect("no memory for a trampoline");
+        trampolines.bytes_mut(index..index + 1)[at % PAGE_SIZE..][..edit.trampoline.len()]
+            .copy_from_slice(&edit.trampoline);
 
         let page = edit.at as usize / PAGE_SIZE;
-        copy.copy_from_slice(self.pages.get(&page).map_or(original, |(newest, _)| &newest[..]));
+        copy.copy_from_slice(
+            self.pages
+                .get(&page)
+                .map_or(original, |(newest, _)| &newest[..]),
+        );
         copy[edit.at as usize % PAGE_SIZE..][..edit.bytes.len()].copy_from_slice(&edit.bytes);
         self.version += 1;
-        self.superseded.extend(self.pages.insert(page, (copy, self.version)).map(|(older, _)| older));
+        self.superseded.extend(
+            self.pages
+                .insert(page, (copy, self.version))
+                .map(|(older, _)| older),
+        );
         platform::counters().sites_rewritten.fetch_add(1, Relaxed);
         Some(())
     }

@@ -33,7 +33,11 @@ struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     #[inline]
     fn single(base: usize, len: usize) -> Self {
-        Self { current: IoVec { base, len }, rest: &[], len }
+        Self {
+            current: IoVec { base, len },
+            rest: &[],
+            len,
+        }
     }
 
     #[inline]
@@ -43,13 +47,20 @@ impl<'a> Cursor<'a> {
     }
 
     fn vectored(buffers: &'a [IoVec]) -> Result<Self> {
-        if buffers.iter().any(|buffer| buffer.len > isize::MAX as usize) {
+        if buffers
+            .iter()
+            .any(|buffer| buffer.len > isize::MAX as usize)
+        {
             return Err(Errno::EINVAL);
         }
         let len = buffers.iter().try_fold(0, |len, buffer| {
             check(buffer.base, buffer.len).map(|()| MAX_LEN.min(len + buffer.len))
         })?;
-        Ok(Self { current: IoVec::default(), rest: buffers, len })
+        Ok(Self {
+            current: IoVec::default(),
+            rest: buffers,
+            len,
+        })
     }
 
     /// The next stretch, of at most `max` bytes.
@@ -60,7 +71,10 @@ impl<'a> Cursor<'a> {
         {
             (self.current, self.rest) = (*next, rest);
         }
-        IoVec { len: self.current.len.min(self.len).min(max), ..self.current }
+        IoVec {
+            len: self.current.len.min(self.len).min(max),
+            ..self.current
+        }
     }
 
     #[inline(always)]
@@ -87,7 +101,15 @@ impl<'a> Cursor<'a> {
             let IoVec { base, len } = self.peek(wanted - done);
             let kernel = kernel.cast::<u8>().wrapping_add(done);
             // SAFETY: the caller's promise, and the cursor's.
-            let copied = unsafe { Transfer { user: base, kernel, len, access }.run(faults) };
+            let copied = unsafe {
+                Transfer {
+                    user: base,
+                    kernel,
+                    len,
+                    access,
+                }
+                .run(faults)
+            };
             self.advance(copied);
             done += copied;
             if copied < len {
@@ -99,7 +121,11 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     fn outcome(&self, done: usize, room: usize) -> Result<usize> {
-        if done == 0 && room != 0 && self.len != 0 { Err(Errno::EFAULT) } else { Ok(done) }
+        if done == 0 && room != 0 && self.len != 0 {
+            Err(Errno::EFAULT)
+        } else {
+            Ok(done)
+        }
     }
 
     fn fault_in(&mut self, max: usize, access: Access) -> Result<()> {
@@ -207,7 +233,10 @@ impl Sink<'_> {
     #[inline]
     pub(crate) fn give(&mut self, bytes: &[u8], faults: Faults) -> usize {
         // SAFETY: the bytes are only read, and a sink may be written.
-        unsafe { self.0.transfer(core::ptr::from_ref(bytes).cast_mut(), Access::Write, faults) }
+        unsafe {
+            self.0
+                .transfer(core::ptr::from_ref(bytes).cast_mut(), Access::Write, faults)
+        }
     }
 
     pub(crate) fn give_zeros(&mut self, count: usize, faults: Faults) -> usize {

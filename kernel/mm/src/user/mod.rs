@@ -24,18 +24,28 @@ use crate::{AddressSpace, page_floor};
 /// `EFAULT` unless the range lies below the kernel.
 #[inline(always)]
 fn check(address: usize, len: usize) -> Result<()> {
-    if len <= USER.end && address <= USER.end - len { Ok(()) } else { Err(Errno::EFAULT) }
+    if len <= USER.end && address <= USER.end - len {
+        Ok(())
+    } else {
+        Err(Errno::EFAULT)
+    }
 }
 
 /// Faults in the page at `address`, of `len` bytes that the kernel is about to use.
 #[cold]
 fn fault_in(address: usize, len: usize, access: Access) -> Result<()> {
-    AddressSpace::current().ok_or(Errno::EFAULT)?.fault_for_kernel(address, len, access)
+    AddressSpace::current()
+        .ok_or(Errno::EFAULT)?
+        .fault_for_kernel(address, len, access)
 }
 
 /// Runs `attempt`, an access within one page at `address`, until it works or can't.
 #[inline(always)]
-fn retry<T>(address: usize, access: Access, mut attempt: impl FnMut() -> core::result::Result<T, Fault>) -> Result<T> {
+fn retry<T>(
+    address: usize,
+    access: Access,
+    mut attempt: impl FnMut() -> core::result::Result<T, Fault>,
+) -> Result<T> {
     loop {
         match attempt() {
             Ok(value) => return Ok(value),
@@ -71,13 +81,23 @@ impl Transfer {
     #[inline(always)]
     unsafe fn run(self, faults: Faults) -> usize {
         // SAFETY: the caller's promise.
-        unsafe { self.part(0, self.len).map_or_else(|fault| self.recover(fault, faults), |()| self.len) }
+        unsafe {
+            self.part(0, self.len)
+                .map_or_else(|fault| self.recover(fault, faults), |()| self.len)
+        }
     }
 
     #[inline(always)]
     unsafe fn part(self, start: usize, end: usize) -> core::result::Result<(), Fault> {
-        let (user, kernel) = ((self.user + start) as *mut u8, self.kernel.wrapping_add(start));
-        let (to, from) = if self.access == Access::Write { (user, kernel) } else { (kernel, user) };
+        let (user, kernel) = (
+            (self.user + start) as *mut u8,
+            self.kernel.wrapping_add(start),
+        );
+        let (to, from) = if self.access == Access::Write {
+            (user, kernel)
+        } else {
+            (kernel, user)
+        };
         // SAFETY: the promise made to `run`.
         unsafe { access::copy(to, from, end - start) }
     }
@@ -86,14 +106,18 @@ impl Transfer {
     unsafe fn recover(self, mut fault: Fault, faults: Faults) -> usize {
         let mut done = 0;
         while let Fault::Unmapped(address) = fault {
-            let stop = page_floor(address).saturating_sub(self.user).clamp(done, self.len);
+            let stop = page_floor(address)
+                .saturating_sub(self.user)
+                .clamp(done, self.len);
             // SAFETY: the promise made to `run`.
             if let Err(earlier) = unsafe { self.part(done, stop) } {
                 fault = earlier;
                 continue;
             }
             done = stop;
-            if faults == Faults::Stop || fault_in(self.user + done, self.len - done, self.access).is_err() {
+            if faults == Faults::Stop
+                || fault_in(self.user + done, self.len - done, self.access).is_err()
+            {
                 break;
             }
             // SAFETY: as above.
@@ -115,6 +139,18 @@ unsafe fn copy_all(address: usize, bytes: *mut [u8], access: Access) -> Result<(
     let len = bytes.len();
     check(address, len)?;
     // SAFETY: the caller's promise, and the check.
-    let done = unsafe { Transfer { user: address, kernel: bytes.cast(), len, access }.run(Faults::Resolve) };
-    if done == len { Ok(()) } else { Err(Errno::EFAULT) }
+    let done = unsafe {
+        Transfer {
+            user: address,
+            kernel: bytes.cast(),
+            len,
+            access,
+        }
+        .run(Faults::Resolve)
+    };
+    if done == len {
+        Ok(())
+    } else {
+        Err(Errno::EFAULT)
+    }
 }

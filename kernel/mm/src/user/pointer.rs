@@ -84,7 +84,8 @@ impl<T: FromBytes> UserPtr<T> {
     /// Reads as many values as `values` holds.
     #[inline]
     pub fn read_slice(self, values: &mut [T]) -> Result<()> {
-        let bytes = core::ptr::slice_from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values));
+        let bytes =
+            core::ptr::slice_from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values));
         // SAFETY: the slice is ours, and any bytes are a `T`.
         unsafe { copy_all(self.0, bytes, Access::Read) }
     }
@@ -100,14 +101,24 @@ impl<T: IntoBytes + Immutable> UserPtr<T> {
     /// Writes a value, unless the pointer is null.
     #[inline]
     pub fn write_optional(self, value: &T) -> Result<()> {
-        if self.is_null() { Ok(()) } else { self.write(value) }
+        if self.is_null() {
+            Ok(())
+        } else {
+            self.write(value)
+        }
     }
 
     /// Writes values, one after another.
     #[inline]
     pub fn write_slice(self, values: &[T]) -> Result<()> {
         // SAFETY: the bytes are only read.
-        unsafe { copy_all(self.0, core::ptr::from_ref(values.as_bytes()).cast_mut(), Access::Write) }
+        unsafe {
+            copy_all(
+                self.0,
+                core::ptr::from_ref(values.as_bytes()).cast_mut(),
+                Access::Write,
+            )
+        }
     }
 }
 
@@ -115,7 +126,9 @@ impl UserPtr<u32> {
     #[inline]
     fn word(self) -> Result<*mut u32> {
         check(self.0, 4)?;
-        Some(self.0 as *mut u32).filter(|word| word.is_aligned()).ok_or(Errno::EFAULT)
+        Some(self.0 as *mut u32)
+            .filter(|word| word.is_aligned())
+            .ok_or(Errno::EFAULT)
     }
 
     /// Reads an aligned word atomically.
@@ -131,6 +144,8 @@ impl UserPtr<u32> {
     pub fn compare_exchange(self, old: u32, new: u32) -> Result<u32> {
         let word = self.word()?;
         // SAFETY: the word has been checked.
-        retry(self.0, Access::Write, || unsafe { access::compare_exchange(word, old, new) })
+        retry(self.0, Access::Write, || unsafe {
+            access::compare_exchange(word, old, new)
+        })
     }
 }

@@ -47,7 +47,8 @@ impl UserStr {
             let piece = (PAGE_SIZE - from % PAGE_SIZE).min(len - done);
             check(from, piece)?;
             // SAFETY: the piece has been checked, and fits in what is left of the buffer.
-            let attempt = || unsafe { access::copy_string(buffer.add(done), from as *const u8, piece) };
+            let attempt =
+                || unsafe { access::copy_string(buffer.add(done), from as *const u8, piece) };
             let copied = retry(from, Access::Read, attempt)?;
             done += copied;
             if copied < piece {

@@ -6,8 +6,8 @@
 
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
-use core::any::Any;
 use alloc::vec::Vec;
+use core::any::Any;
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
@@ -136,7 +136,11 @@ impl Space {
     pub fn current_owner() -> Option<Arc<dyn Any + Send + Sync>> {
         let crew = super::boot::in_cell().then(|| Carrier::current().space.load(Relaxed))?;
         // SAFETY: a carrier keeps its crew alive, and the first carrier has none.
-        unsafe { (crew as *const Crew).as_ref() }?.lock().owner.as_ref()?.upgrade()
+        unsafe { (crew as *const Crew).as_ref() }?
+            .lock()
+            .owner
+            .as_ref()?
+            .upgrade()
     }
 
     /// How many jobs are running in it.
