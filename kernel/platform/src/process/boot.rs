@@ -31,9 +31,9 @@ impl gate::interrupt::Host for Process {
     fn text() -> Range<usize> {
         unsafe extern "C" {
             static __executable_start: u8;
-            static __etext: u8;
+            static _etext: u8;
         }
-        &raw const __executable_start as usize..&raw const __etext as usize
+        &raw const __executable_start as usize..&raw const _etext as usize
     }
 
     fn kicked() {
