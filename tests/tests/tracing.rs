@@ -20,7 +20,7 @@ fn calls_are_decoded_on_standard_error() {
     assert_line(&out, r#"[1] write(1, "hello\n", 6)"#, " = 6");
     assert_line(
         &out,
-        r#"[1] openat(AT_FDCWD, "/missing", O_RDONLY"#,
+        r#"[1] openat(AT_FDCWD, "/missing", O_RDONLY)"#,
         " = -1 ENOENT",
     );
     assert_line(&out, "[1] exit_group(0)", " = ?");
@@ -29,6 +29,7 @@ fn calls_are_decoded_on_standard_error() {
 #[test]
 fn children_and_signals_are_traced() {
     let out = trace("trap true USR1; kill -USR1 $$; (exec -a true /proc/self/exe x); true");
+    assert_line(&out, "[1] clone(CLONE_", " = 2");
     assert_line(&out, "[1] kill(1, SIGUSR1)", " = 0");
     assert_line(&out, "[1] --- SIGUSR1", " ---");
     assert_line(

@@ -72,7 +72,7 @@ macro_rules! syscalls {
         $crate::table::Row {
             call: ::linux_abi::Syscall::$name,
             run: |_| Err(::linux_abi::Errno::$errno),
-            shows: &[],
+            shows: &[|_, out| out.push_str("...")],
             support: $crate::table::Support::Refused(::linux_abi::Errno::$errno),
             caveat: $why,
         }

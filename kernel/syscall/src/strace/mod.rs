@@ -5,6 +5,7 @@
 //! it writes is decoded afterwards. A call that blocks would go unseen, so the service task reports
 //! it as unfinished once it has taken a while.
 
+mod names;
 mod shape;
 mod text;
 
@@ -126,7 +127,10 @@ impl Call {
             }
             out
         });
-        let args = args.collect();
+        let mut args: Vec<_> = args.collect();
+        if syscall.is_some_and(|syscall| shape::ignores_mode(syscall, &raw)) {
+            args.pop();
+        }
         Self {
             syscall,
             name,

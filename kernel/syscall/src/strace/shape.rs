@@ -3,46 +3,18 @@
 use alloc::string::String;
 use core::fmt::Write;
 
-use linux_abi::task::Signal;
+use linux_abi::fs::{OpenFlags, Stat};
+use linux_abi::task::{CloneFlags, SigSet, Signal};
 use linux_abi::time::Timespec;
-use linux_abi::{Syscall, general as raw, ioctl};
+use linux_abi::{Syscall, general as raw};
 use mm::{IoVec, UserPtr};
 
+use super::names::{self, Names};
 use super::text::{show_bytes, show_string, show_strings};
-use crate::args::{Arg, show_address};
+use crate::args::{Arg, show_address, show_flags};
 
 /// The most parts that are shown of a gathered write.
 const PARTS_SHOWN: u64 = 4;
-
-type Names = &'static [(u32, &'static str)];
-
-macro_rules! names {
-    ($module:ident: $($name:ident)*) => { &[$(($module::$name, stringify!($name))),*] };
-}
-
-const WHENCE: Names = names!(raw: SEEK_SET SEEK_CUR SEEK_END SEEK_DATA SEEK_HOLE);
-const MASKING: Names = names!(raw: SIG_BLOCK SIG_UNBLOCK SIG_SETMASK);
-const EPOLL: Names = names!(raw: EPOLL_CTL_ADD EPOLL_CTL_DEL EPOLL_CTL_MOD);
-const IOCTL: Names = names!(ioctl:
-    TCGETS TCSETS TCSETSW TIOCGWINSZ TIOCGPGRP TIOCSPGRP FIONREAD FIONBIO FIOCLEX FIONCLEX);
-const FCNTL: Names = names!(raw:
-    F_DUPFD F_DUPFD_CLOEXEC F_GETFD F_SETFD F_GETFL F_SETFL F_GETLK F_SETLK F_SETLKW F_OFD_GETLK
-    F_OFD_SETLK F_OFD_SETLKW F_GETPIPE_SZ F_SETPIPE_SZ F_ADD_SEALS F_GET_SEALS);
-const FUTEX: Names = names!(raw:
-    FUTEX_WAIT FUTEX_WAKE FUTEX_REQUEUE FUTEX_CMP_REQUEUE FUTEX_WAKE_OP FUTEX_LOCK_PI
-    FUTEX_UNLOCK_PI FUTEX_WAIT_BITSET FUTEX_WAKE_BITSET FUTEX_WAIT_PRIVATE FUTEX_WAKE_PRIVATE
-    FUTEX_REQUEUE_PRIVATE FUTEX_CMP_REQUEUE_PRIVATE FUTEX_WAKE_OP_PRIVATE FUTEX_LOCK_PI_PRIVATE
-    FUTEX_UNLOCK_PI_PRIVATE FUTEX_WAIT_BITSET_PRIVATE FUTEX_WAKE_BITSET_PRIVATE);
-const ADVICE: Names = names!(raw:
-    MADV_NORMAL MADV_RANDOM MADV_SEQUENTIAL MADV_WILLNEED MADV_DONTNEED MADV_FREE MADV_REMOVE
-    MADV_DONTFORK MADV_DOFORK MADV_HUGEPAGE MADV_NOHUGEPAGE MADV_WIPEONFORK MADV_POPULATE_READ
-    MADV_POPULATE_WRITE);
-const CLOCKS: Names = names!(raw:
-    CLOCK_REALTIME CLOCK_MONOTONIC CLOCK_PROCESS_CPUTIME_ID CLOCK_THREAD_CPUTIME_ID
-    CLOCK_MONOTONIC_RAW CLOCK_REALTIME_COARSE CLOCK_MONOTONIC_COARSE CLOCK_BOOTTIME CLOCK_TAI);
-const RESOURCES: Names = names!(raw:
-    RLIMIT_CPU RLIMIT_FSIZE RLIMIT_DATA RLIMIT_STACK RLIMIT_CORE RLIMIT_RSS RLIMIT_NPROC
-    RLIMIT_NOFILE RLIMIT_MEMLOCK RLIMIT_AS RLIMIT_SIGPENDING RLIMIT_NICE RLIMIT_RTPRIO);
 
 /// What an argument is.
 #[derive(Clone, Copy)]
@@ -61,6 +33,16 @@ pub(super) enum Shape {
     PairOut,
     /// A length of time, or a deadline.
     Time,
+    /// A file's status, which the call writes.
+    StatOut,
+    /// A child's status, which the call writes if it finds one.
+    StatusOut,
+    /// A set of signals that the call reads.
+    Signals,
+    /// An access mode, and flags.
+    Open,
+    /// Flags, and the signal to send at exit.
+    Clone,
     /// Permission bits.
     Mode,
     /// A signal's number.
@@ -85,16 +67,23 @@ impl Shape {
             (open | mkdirat | fchmodat | fchmodat2 | mknodat, 2) | (openat, 3) => Self::Mode,
             (rt_sigaction, 0) | (tgkill | rt_tgsigqueueinfo, 2) => Self::Signal,
             (kill | tkill | rt_sigqueueinfo | pidfd_send_signal, 1) => Self::Signal,
-            (lseek, 2) => Self::Named(WHENCE),
-            (rt_sigprocmask, 0) => Self::Named(MASKING),
-            (epoll_ctl, 1) => Self::Named(EPOLL),
-            (ioctl, 1) => Self::Named(IOCTL),
-            (fcntl, 1) => Self::Named(FCNTL),
-            (futex, 1) => Self::Named(FUTEX),
-            (madvise, 2) => Self::Named(ADVICE),
-            (clock_gettime | clock_getres | clock_nanosleep, 0) => Self::Named(CLOCKS),
-            (timer_create | timerfd_create, 0) => Self::Named(CLOCKS),
-            (getrlimit | setrlimit, 0) | (prlimit64, 1) => Self::Named(RESOURCES),
+            (lseek, 2) => Self::Named(names::WHENCE),
+            (rt_sigprocmask, 0) => Self::Named(names::MASKING),
+            (epoll_ctl, 1) => Self::Named(names::EPOLL),
+            (ioctl, 1) => Self::Named(names::IOCTL),
+            (fcntl, 1) => Self::Named(names::FCNTL),
+            (futex, 1) => Self::Named(names::FUTEX),
+            (madvise, 2) => Self::Named(names::ADVICE),
+            (clock_gettime | clock_getres | clock_nanosleep, 0) => Self::Named(names::CLOCKS),
+            (timer_create | timerfd_create, 0) => Self::Named(names::CLOCKS),
+            (getrlimit | setrlimit, 0) | (prlimit64, 1) => Self::Named(names::RESOURCES),
+            (prctl, 0) => Self::Named(names::PRCTL),
+            (arch_prctl, 0) => Self::Named(names::ARCH_PRCTL),
+            (stat | lstat | fstat, 1) | (newfstatat, 2) => Self::StatOut,
+            (wait4, 1) => Self::StatusOut,
+            (rt_sigprocmask, 1) | (rt_sigsuspend | rt_sigtimedwait, 0) => Self::Signals,
+            (open, 1) | (openat, 2) => Self::Open,
+            (clone, 0) => Self::Clone,
             _ => return None,
         })
     }
@@ -106,7 +95,12 @@ impl Shape {
             Self::BytesIn => show_bytes(raw, args[1] as usize, out),
             Self::PartsIn => show_parts(raw, args[1], out),
             Self::Strings => show_strings(raw, out),
-            Self::BytesOut | Self::StringOut | Self::PairOut => show_address(raw, out),
+            Self::BytesOut | Self::StringOut | Self::PairOut | Self::StatOut | Self::StatusOut => {
+                show_address(raw, out)
+            }
+            Self::Signals => show_signals(raw, out),
+            Self::Open => show_open_flags(raw, out),
+            Self::Clone => show_clone_flags(raw, out),
             Self::Time => match UserPtr::<Timespec>::new(raw as usize).read() {
                 Ok(time) => _ = write!(out, "{{tv_sec={}, tv_nsec={}}}", time.sec, time.nsec),
                 Err(_) => show_address(raw, out),
@@ -128,6 +122,16 @@ impl Shape {
             Self::StringOut => show_string(raw, &mut out),
             Self::PairOut => match UserPtr::<[i32; 2]>::new(raw as usize).read() {
                 Ok(pair) => _ = write!(out, "{pair:?}"),
+                Err(_) => return,
+            },
+            Self::StatOut => match UserPtr::<Stat>::new(raw as usize).read() {
+                Ok(Stat { mode, size, .. }) => {
+                    _ = write!(out, "{{st_mode=0{mode:o}, st_size={size}}}")
+                }
+                Err(_) => return,
+            },
+            Self::StatusOut if result > 0 => match UserPtr::<u32>::new(raw as usize).read() {
+                Ok(status) => _ = write!(out, "[{status:#x}]"),
                 Err(_) => return,
             },
             _ => return,
@@ -158,4 +162,56 @@ fn show_parts(address: u64, count: u64, out: &mut String) {
         }
     }
     out.push(']');
+}
+
+/// A set that has most signals is shown as `~` and those that it lacks.
+fn show_signals(address: u64, out: &mut String) {
+    let Ok(mut set) = UserPtr::<SigSet>::new(address as usize).read() else {
+        return show_address(address, out);
+    };
+    if set.0.count_ones() > u64::BITS / 2 {
+        out.push('~');
+        set.0 = !set.0;
+    }
+    out.push('[');
+    for (index, signal) in set.iter().enumerate() {
+        if index > 0 {
+            out.push(' ');
+        }
+        show_signal(signal.number().into(), out);
+    }
+    out.push(']');
+}
+
+fn show_open_flags(raw: u64, out: &mut String) {
+    let flags = OpenFlags::from_bits_retain(raw as u32);
+    match flags.intersects(OpenFlags::WRONLY | OpenFlags::RDWR) {
+        false if flags.is_empty() => return out.push_str("O_RDONLY"),
+        false => out.push_str("O_RDONLY|"),
+        true => {}
+    }
+    show_flags(&flags, "O_", out);
+}
+
+fn show_clone_flags(raw: u64, out: &mut String) {
+    let signal = raw & u64::from(raw::CSIGNAL);
+    let flags = CloneFlags::from_bits_retain(raw - signal);
+    if !flags.is_empty() {
+        show_flags(&flags, "CLONE_", out);
+        if signal == 0 {
+            return;
+        }
+        out.push('|');
+    }
+    show_signal(signal, out);
+}
+
+/// Whether this is an `open` that makes no file, and so ignores its last argument.
+pub(super) fn ignores_mode(syscall: Syscall, args: &[u64; 6]) -> bool {
+    let flags = match syscall {
+        Syscall::open => args[1],
+        Syscall::openat => args[2],
+        _ => return false,
+    };
+    !OpenFlags::from_bits_retain(flags as u32).intersects(OpenFlags::CREAT | OpenFlags::TMPFILE)
 }
