@@ -15,7 +15,7 @@ use hypercall::process::{BOOT_PIDFD, FIRST_DYNAMIC_FD, LIFELINE_FD, MEMORY_FD};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, PidfdFlags, pidfd_open, setsid};
-use rustix::thread::{CpuSet, UnshareFlags, sched_setaffinity, unshare_unsafe};
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::backing::{Tmpfs, memfd};
 use super::carriers::Group;
@@ -172,8 +172,10 @@ impl Child<'_> {
 
     /// Takes a descriptor table of its own, and lays it out. Returns where the loader now is.
     fn own_descriptors(&mut self, pid: Pid) -> rustix::io::Result<RawFd> {
-        // SAFETY: from here on this process closes nothing that the monitor's objects own.
-        unsafe { unshare_unsafe(UnshareFlags::FILES) }?;
+        // Not by `unshare`, which containers deny whatever its flags.
+        let (none, flags) = (u32::MAX, libc::CLOSE_RANGE_UNSHARE);
+        // SAFETY: no descriptor has that number.
+        checked(unsafe { libc::syscall(libc::SYS_close_range, none, none, flags) })?;
         self.descriptors[BOOT_PIDFD as usize] = pidfd_open(pid, PidfdFlags::empty())?.into_raw_fd();
         // All move out of the way first, as one may be where another is going.
         let above = self.descriptors.len() as RawFd;

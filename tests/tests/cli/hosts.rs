@@ -7,11 +7,11 @@ use paracell_tests::{Libc, Run, guest, paracell, scratch};
 use crate::{assert_fails, assert_prints, busybox, command, write};
 
 const NOBODY: &str = "-u65534";
+const NO_MADVISE: &str = "-d28";
 const NO_UNSHARE: &str = "-d272";
 const NO_SECCOMP: &str = "-d317";
 const NO_PKEY_ALLOC: &str = "-d330";
 const NO_FSOPEN: &str = "-d430";
-const NO_CLOSE_RANGE: &str = "-d436";
 const NO_LANDLOCK: &str = "-d444";
 
 /// `paracell`, with some things taken away.
@@ -70,8 +70,8 @@ fn a_cell_that_cannot_be_confined_does_not_run() {
             "cannot listen to seccomp: Operation not permitted",
         ),
         (
-            NO_CLOSE_RANGE,
-            "cannot close descriptors: Operation not permitted",
+            NO_MADVISE,
+            "cannot keep guest memory out of dumps: Operation not permitted",
         ),
     ] {
         let run = poorer(&[restriction]).args(["run", "-q", &busybox(), "echo", "ran"]);
