@@ -1,7 +1,7 @@
 //! Memory.
 
-use linux_abi::fs::Fd;
 use hypercall::layout::{BLOCK_SIZE, MEMORY_SIZE};
+use linux_abi::fs::Fd;
 use linux_abi::mm::{MapFlags, PAGE_SIZE, Prot, RemapFlags};
 use linux_abi::{Errno, Result, general as raw};
 use mm::{Advice, Backing, Mapping, Placement, UserPtr};
