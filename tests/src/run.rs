@@ -146,6 +146,13 @@ impl Run {
             .chain(command.get_args());
         let words = words
             .map(OsStr::to_string_lossy)
+            .map(|word| {
+                if word.contains('\n') {
+                    "SCRIPT".into()
+                } else {
+                    word
+                }
+            })
             .filter(|word| !word.starts_with("--stats="));
         let line = words.collect::<Vec<_>>().join(" ");
 
@@ -176,6 +183,7 @@ impl Run {
             return command;
         };
         let mut command = Command::new(paracell());
+        command.env("PARACELL_QUIET", "1");
         command.args(["run", "--gate", gate.name()]);
         command.arg(format!(
             "--stats={}",

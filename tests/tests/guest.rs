@@ -129,12 +129,7 @@ fn compare_script(script: &Path) -> Result<(), Failed> {
                 .chain(["(the end)"])
                 .zip(native.stdout.lines());
             let difference = lines.find(|(cell, native)| cell != native);
-            let report = cell
-                .to_string()
-                .replace(&text, &format!("\"$(cat {})\"", script.display()));
-            return Err(
-                format!("{report}\nfirst difference (cell, native): {difference:?}").into(),
-            );
+            return Err(format!("{cell}\nfirst difference (cell, native): {difference:?}").into());
         }
     }
     Ok(())

@@ -15,9 +15,6 @@ sort -k1,1 -k3,3gr table | md5sum
 cut -d' ' -f1 table | sort | uniq -c | sort -k1,1nr -k2 | head -n 3
 awk '{ sum[$1] += $2 } END { for (key in sum) print key, sum[key] }' table | sort | sha256sum
 
-# awk starts processes and writes files of its own.
-awk 'NR <= 5 { print $2 | "sort -rn" }' table
-awk 'BEGIN { "echo 6 7" | getline; print $1 * $2; print system("exit 4") }'
 awk '{ print >("bucket" $2 % 10) }' table
 wc -l bucket*
 

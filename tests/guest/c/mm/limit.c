@@ -38,6 +38,14 @@ CELL_TEST(reading_and_scattered_writes_cost_only_their_pages, "--memory 64m") {
     STAMPED_EVERY(start, GIB, 256 * KIB, 1);
 }
 
+CELL_TEST(reading_between_scattered_writes_does_not_count, "--memory 64m") {
+    char *start = map(GIB);
+    stamp_every(start, GIB, 256 * KIB, 1);
+    for (long at = 0; at < GIB; at += PAGE)
+        CHECK_EQ(*(long *)(start + at), at % (256 * KIB) ? 0 : stamp_of(at, 1));
+    use(32 * MIB);
+}
+
 CELL_TEST(freed_pages_do_not_count, "--memory 64m") {
     for (int round = 0; round < 8; round++) {
         char *start = map(16 * MIB);
