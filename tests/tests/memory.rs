@@ -96,12 +96,13 @@ fn reading_untouched_memory_costs_nothing() {
     Puppet::start().holds(&["map 1024", "read 1024"], 0);
 }
 
+/// The host binds a hole of an open block even for a read, and only reconciling gives it back.
 #[test]
 fn scattered_writes_cost_their_own_pages() {
     Puppet::start()
-        .holds(&["map 1024", "scatter 1024"], 16)
-        .holds(&["read 1024"], 16)
-        .holds(&["unmap 1024"], 0);
+        .holds(&["map 512", "scatter 512"], 8)
+        .holds(&["read 512", "fork 0", "kill 0"], 8)
+        .holds(&["unmap 512"], 0);
 }
 
 #[test]

@@ -172,7 +172,7 @@ impl Chunk {
             .sum();
     }
 
-    /// Gives up the open frames that were never touched. They must not be mapped.
+    /// Gives up the open frames that hold only zeros. They must not be mapped.
     pub fn reconcile(&mut self) {
         self.layers.iter_mut().for_each(FrameSet::reconcile);
         self.layers.retain(|layer| !layer.frames().is_empty());

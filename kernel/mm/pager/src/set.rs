@@ -100,13 +100,22 @@ impl FrameSet {
         claimed
     }
 
-    /// Gives up the open frames that were never touched. They must not be mapped.
+    /// Gives up the open frames that hold only zeros: those that were never touched, and those that
+    /// the host bound for a read. They must not be mapped.
     pub fn reconcile(&mut self) {
         let mut held = self.block.lock();
         let open = held.open() & self.frames;
-        if !open.is_empty() {
-            self.frames -= held.reconcile(open);
+        if open.is_empty() {
+            return;
         }
+        self.frames -= held.reconcile(open);
+        drop(held);
+        let is_blank = |&index: &usize| {
+            let (words, _) = self.bytes(index..index + 1).as_chunks();
+            words.iter().all(|&word| u128::from_ne_bytes(word) == 0)
+        };
+        let blank = (open & self.frames).runs().flatten().filter(is_blank);
+        self.release(blank.fold(Mask::EMPTY, |all, index| all | Mask::one(index)));
     }
 
     /// Gives up `frames`, as far as it has them.
