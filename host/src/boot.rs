@@ -89,7 +89,7 @@ pub fn boot(config: &Config, boot_config: BootConfig, files: Vec<HostFile>) -> R
         ..BootInfo::default()
     };
     fill(&spawned.memory, info, &image, &encoded).context("fill guest memory")?;
-    let memory = Arc::new(Memory::new(spawned.memory).context("map guest memory")?);
+    let memory = Arc::new(Memory::new(spawned.memory).context(loader::MAP_MEMORY)?);
     timekeeper.start(memory.clock());
 
     // SAFETY: it is an atomic.

@@ -16,6 +16,7 @@ use hypercall::device::Registers;
 use hypercall::layout::{BELLS, CLOCK, DEVICES, FRAME_SIZE, MEMORY_SIZE, STATUS};
 use hypercall::shared::{Bells, Clock, Status};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use vm_memory::mmap::{FromRangesError, MmapRegionError};
 use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryMmap};
 
 /// The addresses of the mappings that exist. One may outlive its cell while a thread lets go.
@@ -35,7 +36,11 @@ impl Memory {
         let file = Arc::new(file);
         let whole = FileOffset::from_arc(file.clone(), 0);
         let ranges = [(GuestAddress(0), MEMORY_SIZE, Some(whole))];
-        let mapping = GuestMemoryMmap::from_ranges_with_files(ranges).map_err(io::Error::other)?;
+        let mapping = GuestMemoryMmap::from_ranges_with_files(ranges);
+        let mapping = mapping.map_err(|error| match error {
+            FromRangesError::MmapRegion(MmapRegionError::Mmap(cause)) => cause,
+            error => io::Error::other(error),
+        })?;
         let base = mapping.get_host_address(GuestAddress(0));
         let base = base.map_err(io::Error::other)?.expose_provenance();
         // SAFETY: the advice changes no contents. A dump of the monitor would bind every frame.

@@ -2,11 +2,12 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
@@ -99,7 +100,7 @@ fn run(args: Args) -> Result<End, Error> {
         let path = printable(args.stats.as_ref().expect("there is a file"));
         Error::Config(format!("cannot write {path}: {}", describe(&error)))
     };
-    let stats = args.stats.as_ref().map(File::create).transpose();
+    let stats = args.stats.as_deref().map(create).transpose();
     let stats = stats.map_err(stats_error)?;
     if !args.quiet && !paracell::host::has_keys() {
         say(
@@ -154,6 +155,19 @@ fn variable(text: &OsStr) -> Result<Option<(OsString, OsString)>, Error> {
     })?;
     let value = parts.next().or_else(|| env::var_os(&name));
     Ok(value.map(|value| (name, value)))
+}
+
+/// Makes an empty file. If that is where output or errors go, as `/dev/stdout` is, it shares their
+/// position instead, and overwrites nothing.
+fn create(path: &Path) -> io::Result<File> {
+    let identity = |file: io::Result<Metadata>| file.map(|it| (it.dev(), it.ino())).ok();
+    for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {
+        let stream = File::from(stream.try_clone_to_owned()?);
+        if identity(path.metadata()).is_some_and(|it| Some(it) == identity(stream.metadata())) {
+            return Ok(stream);
+        }
+    }
+    File::create(path)
 }
 
 /// Moves standard input and output out of this process's hands, so that when the cell closes one,

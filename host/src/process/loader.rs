@@ -23,6 +23,8 @@ pub const READY: usize = BOOT_INFO + FRAME_SIZE - 8;
 pub const FAILED_STEP: usize = READY - 8;
 /// The kernel's protection key: the first that a new process allocates.
 pub const KEY: u32 = 1;
+/// What `ulimit -v` prevents, in the monitor as in the loader.
+pub const MAP_MEMORY: &str = "map guest memory, which takes 1 TiB of addresses";
 
 /// Where the loader lives.
 const HOME: Range<usize> = 0x40_0000..0x41_0000;
@@ -135,7 +137,7 @@ impl Loader {
         let (data, shared) = (PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED);
         let (prot, flags, fd) = (data as usize, shared as usize, MEMORY_FD as usize);
         let args = [DIRECT_MAP, MEMORY_SIZE, prot, flags, fd];
-        self.step("map guest memory", SYS_mmap, &args, DIRECT_MAP);
+        self.step(MAP_MEMORY, SYS_mmap, &args, DIRECT_MAP);
         // A core dump would bind all of it.
         let args = [DIRECT_MAP, MEMORY_SIZE, MADV_DONTDUMP as usize];
         self.step("keep guest memory out of dumps", SYS_madvise, &args, 0);

@@ -137,6 +137,15 @@ fn gate_and_stats() {
 }
 
 #[test]
+fn stats_can_follow_the_output() {
+    let run = command(["run", "-q", "--stats=/dev/stdout", &busybox(), "echo", "hi"]);
+    let outcome = run.output().success();
+    let json = outcome.stdout.strip_prefix("hi\n").expect("the output");
+    let stats: serde_json::Value = serde_json::from_str(json).unwrap();
+    assert_eq!(stats["exit_status"], 0);
+}
+
+#[test]
 fn strace() {
     let outcome = shell("echo hello").options(["--strace"]).output().success();
     assert_eq!(outcome.stdout, "hello\n");
