@@ -29,6 +29,10 @@ impl Slot<'_> {
         if Tree::read().is_removed(&self.directory.dentry) {
             return Err(Errno::ENOENT);
         }
+        // In `/proc`, Linux gives up at the lookup.
+        if !self.directory.inode().volume().resident {
+            return Err(Errno::ENOENT);
+        }
         self.check_changeable(who)
     }
 

@@ -13,7 +13,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use fs::{Attributes, Caller, DirEntry, FileOps, Inode, Link, Location, NewFile, Node, Volume};
+use fs::{Attributes, Caller, DirEntry, FileOps, Inode, Link, Location, Node, Volume};
 use linux_abi::fs::{FileType, MountFlags, OpenFlags};
 use linux_abi::general::PROC_SUPER_MAGIC;
 use linux_abi::task::Pid;
@@ -234,10 +234,6 @@ impl Node for ProcNode {
             Kind::Link(read) => read(&self.subject, caller),
             _ => Err(Errno::EINVAL),
         }
-    }
-
-    fn create(&self, _: &'static Volume, _: Attributes, _: NewFile) -> Result<Arc<Inode>> {
-        Err(Errno::ENOENT)
     }
 
     fn open(&self, caller: &dyn Caller, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
