@@ -52,6 +52,17 @@ pub fn memfd(who: &Credentials, name: &[u8], mode: u32, seals: Seals) -> Arc<Fil
     )
 }
 
+/// Fails with `ENOSPC` if files have taken all the memory that they may.
+pub(crate) fn check_room() -> Result<()> {
+    if pager::room_for_files() == 0 {
+        mm::reclaim();
+    }
+    match pager::room_for_files() {
+        0 => Err(Errno::ENOSPC),
+        _ => Ok(()),
+    }
+}
+
 struct Directory;
 
 impl Node for Directory {
@@ -66,9 +77,7 @@ impl Node for Directory {
         attributes: Attributes,
         new: NewFile,
     ) -> Result<Arc<Inode>> {
-        if pager::overdrawn() {
-            return Err(Errno::ENOSPC);
-        }
+        check_room()?;
         Ok(match new {
             NewFile::Regular => Inode::new(volume, attributes, Contents::new(None)),
             NewFile::Directory => Inode::new(volume, attributes, Directory),

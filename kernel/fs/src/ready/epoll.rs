@@ -229,6 +229,6 @@ impl FileOps for Epoll {
 impl Drop for Epoll {
     fn drop(&mut self) {
         let interests = core::mem::take(&mut *self.core.interests.lock());
-        interests.values().for_each(Interest::remove);
+        interests.values().rev().for_each(Interest::remove);
     }
 }

@@ -141,10 +141,11 @@ impl Interest {
     pub fn remove(self: &Arc<Self>) {
         match self.file.upgrade() {
             Some(file) => {
-                file.watchers
-                    .0
-                    .lock()
-                    .retain(|other| !Arc::ptr_eq(other, self));
+                let mut watchers = file.watchers.0.lock();
+                if let Some(index) = watchers.iter().rposition(|other| Arc::ptr_eq(other, self)) {
+                    watchers.swap_remove(index);
+                }
+                drop(watchers);
                 self.retire(file.ops().queue());
             }
             // The file is closing, and unsubscribes it.

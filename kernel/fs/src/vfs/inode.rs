@@ -27,7 +27,7 @@ pub(crate) struct Timestamp(AtomicI64);
 impl Timestamp {
     #[inline]
     pub fn now() -> i64 {
-        clock::realtime() as i64
+        clock::timestamp() as i64
     }
 
     /// The nearest time that can be stored.

@@ -160,9 +160,7 @@ pub fn link(caller: &dyn Caller, old: &Location, new: Path) -> Result<()> {
         full if full == LINKABLE - 1 => return Err(Errno::EMLINK),
         links => links + 1,
     };
-    if pager::overdrawn() {
-        return Err(Errno::ENOSPC);
-    }
+    crate::tmpfs::check_room()?;
     slot.add(inode.clone())?;
     inode.links.store(links, Relaxed);
     inode.note_change();

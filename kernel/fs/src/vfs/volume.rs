@@ -126,10 +126,9 @@ impl Location {
     pub fn statfs(&self) -> Statfs {
         let volume = self.inode().volume();
         let (blocks, free) = if volume.resident {
-            let usage = pager::usage();
             (
-                usage.limit / BLOCK_SIZE,
-                usage.limit.saturating_sub(usage.used) / BLOCK_SIZE,
+                pager::usage().limit / BLOCK_SIZE,
+                pager::room_for_files() as u64,
             )
         } else {
             (0, 0)

@@ -70,6 +70,13 @@ pub fn is_tight(frames: usize) -> bool {
     committed() + frames > limit() / 4 * 3
 }
 
+/// How many more frames files may take. They leave a little, so that a program that has filled the
+/// cell lives to see `ENOSPC`, and another can start and remove them.
+pub fn room_for_files() -> usize {
+    const MOST_LEFT: usize = (4 << 20) / FRAME_SIZE;
+    (limit() - MOST_LEFT.min(limit() / 16)).saturating_sub(committed())
+}
+
 /// Whether open frames will soon be in the way. An interrupt tells the service task when they are.
 pub fn wants_reconciling() -> bool {
     OPEN.load(Relaxed) != 0 && committed() > limit() / 8 * 7

@@ -28,7 +28,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use account::{Charge, Usage, is_tight, overdrawn, publish_counters, usage, wants_reconciling};
+pub use account::{
+    Charge, Usage, is_tight, overdrawn, publish_counters, room_for_files, usage, wants_reconciling,
+};
 pub use frame::{Frame, Run};
 pub use heap::Heap;
 pub use mask::Mask;

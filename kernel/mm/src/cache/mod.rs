@@ -261,9 +261,12 @@ impl PageCache {
     /// Makes `range` resident, and leaves the length alone. It gives `ENOSPC` at once for a range
     /// that could never fit.
     pub fn allocate(&self, range: Range<u64>) -> Result<()> {
-        let (lock, usage) = (self.store()?, pager::usage());
-        let room = usage.limit.saturating_sub(usage.used) + self.resident_bytes();
-        if range.end.saturating_sub(range.start) > room {
+        let (lock, len) = (self.store()?, range.end.saturating_sub(range.start));
+        let fits = || len <= pager::room_for_files() as u64 * PAGE + self.resident_bytes();
+        if !fits() {
+            reclaim();
+        }
+        if !fits() {
             return Err(Errno::ENOSPC);
         }
         let (mut page, end) = (

@@ -110,6 +110,10 @@ impl Store {
 
     /// Readies at least the first of `pages`, which is absent, for a write.
     pub fn fill_for_write(&mut self, pages: Range<usize>) -> Option<()> {
+        let pages = pages.start..pages.end.min(pages.start + pager::room_for_files());
+        if pages.is_empty() {
+            return None;
+        }
         let (chunk, index) = chunk_of(pages.start);
         if pages.end <= HEAD_PAGES && !self.chunks.contains_key(&0) {
             let frame = Frame::zeroed()?;

@@ -193,3 +193,18 @@ TEST(a_name_that_is_replaced_is_never_missing) {
     for (int i = 0; i < 2; i++)
         CHECK_EQ(pthread_join(threads[i], NULL), 0);
 }
+
+CELL_TEST(names_run_out_of_space, "-m 16m") {
+    char name[16];
+    int count = 0;
+    do
+        snprintf(name, sizeof name, "%d", count++);
+    while (mkdir(name, 0755) == 0);
+    CHECK_EQ(errno, ENOSPC);
+    CHECK(count > 10000);
+    for (count -= 2; count >= 0; count--) {
+        snprintf(name, sizeof name, "%d", count);
+        OK(rmdir(name));
+    }
+    write_file("f", "there is room again");
+}
