@@ -96,6 +96,7 @@ pub fn boot(config: &Config, boot_config: BootConfig, files: Vec<HostFile>) -> R
     let ready = unsafe { memory.shared::<AtomicU32>(loader::READY) };
     ready.store(1, SeqCst);
     futex::wake(ready, futex::Flags::empty(), 1).context("wake the loader")?;
+    image::release_embedded();
     Ok(Booted {
         carriers: Carriers::new(spawned.group, spawned.listener, carrier_cap),
         memory,

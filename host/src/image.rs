@@ -19,6 +19,15 @@ use crate::executable::{self, Headers};
 /// The kernel that was built with this library.
 pub static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernel"));
 
+/// Drops this process's pages of [`EMBEDDED`], which it has no more use for.
+pub fn release_embedded() {
+    let skip = EMBEDDED.as_ptr().align_offset(FRAME_SIZE);
+    let pages = &EMBEDDED[skip..];
+    let len = pages.len() / FRAME_SIZE * FRAME_SIZE;
+    // SAFETY: they are unmodified pages of the executable, which would be read in again.
+    unsafe { libc::madvise(pages.as_ptr().cast_mut().cast(), len, libc::MADV_DONTNEED) };
+}
+
 /// A parsed and relocated image. Addresses count from its start.
 pub struct Image<'a> {
     pub entry: usize,

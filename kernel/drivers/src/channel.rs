@@ -90,7 +90,7 @@ impl<const N: usize> Channel<N> {
         unsafe { slice::from_raw_parts_mut(self.address(range.start), range.len()) }
     }
 
-    /// Lends the start of a [`room`](Self::room) to the monitor.
+    /// Lends the start of a [`room`](Self::room) to the monitor, or any range if it is idle.
     pub fn lend(&mut self, range: Range<usize>) {
         let buffer = self.bytes(range.clone()) as *mut [u8];
         // SAFETY: the memory outlives the queue, and `bytes` refuses the range until `reclaim`.

@@ -1,16 +1,21 @@
 //! A stream from the monitor.
 //!
-//! It has one buffer, which is lent only when someone wants input. So a program that never reads
+//! One buffer at most is lent, and only when someone wants input. So a program that never reads
 //! takes nothing from the host's standard input, and a slow reader holds back the host's writer.
+//! While input comes in bulk, the monitor fills one half of the memory as the cell reads the other.
 
 use core::ops::Range;
 
 use hypercall::device::Stream;
+use hypercall::layout::FRAME_SIZE;
 use linux_abi::fs::PollEvents;
 use linux_abi::{Errno, Result};
 use platform::{Lock, WaitQueue};
 
 use crate::channel::{self, Channel};
+
+/// So much at once suggests that more is waiting.
+const BULK: usize = 16 << 10;
 
 /// A stream that the cell reads.
 pub struct Input {
@@ -22,19 +27,32 @@ pub struct Input {
 
 struct State {
     channel: Option<Channel<1>>,
+    /// Where the buffer that is lent, or was last, starts.
+    lent: usize,
     unread: Range<usize>,
+    /// The last buffer came back with [`BULK`].
+    flowing: bool,
+    /// Someone has polled. One who waits for edges may stop at a short read, and not ask again.
+    polled: bool,
     /// The monitor found end-of-file, and no read has returned that yet. As on a terminal, a later
     /// read may find more.
     ended: bool,
 }
 
 impl State {
-    /// Takes the buffer back if the monitor has filled it.
-    fn collect(&mut self) {
-        if let Some(len) = self.channel.as_mut().and_then(Channel::reclaim) {
-            self.unread = 0..len;
-            self.ended = len == 0;
+    /// Takes the buffer back if the monitor has filled it and the one before has been read.
+    /// Returns whether there is anything for a reader.
+    fn collect(&mut self) -> bool {
+        if !self.unread.is_empty() || self.ended {
+            return true;
         }
+        let Some(len) = self.channel.as_mut().and_then(Channel::reclaim) else {
+            return false;
+        };
+        self.unread = self.lent..self.lent + len;
+        self.flowing = len >= BULK;
+        self.ended = len == 0;
+        true
     }
 
     fn events(&self, stream: Stream) -> PollEvents {
@@ -57,7 +75,10 @@ impl Input {
             frames,
             state: Lock::new(State {
                 channel: None,
+                lent: 0,
                 unread: 0..0,
+                flowing: false,
+                polled: false,
                 ended: false,
             }),
             waiters: WaitQueue::new(),
@@ -67,12 +88,24 @@ impl Input {
     /// Offers what has arrived to `take`, which says how much it took. Returns 0 at end-of-file.
     pub fn read(&self, take: impl FnOnce(&[u8]) -> Result<usize>) -> Result<usize> {
         let state = &mut *self.state.lock();
-        state.collect();
+        if !state.collect() && state.flowing {
+            platform::poll_briefly(|| state.collect());
+        }
+        if state.flowing {
+            self.request(state)?;
+        }
         if let Some(channel) = &mut state.channel
             && !state.unread.is_empty()
         {
             let taken = take(channel.bytes(state.unread.clone()))?;
             state.unread.start += taken;
+            if state.polled && state.unread.is_empty() {
+                self.request(state)?;
+            }
+            // The next buffer's interrupt may have come and gone while this one was being read.
+            if state.unread.is_empty() && state.collect() {
+                self.waiters.notify(state.events(self.stream).bits());
+            }
             return Ok(taken);
         }
         channel::check(self.stream)?;
@@ -88,6 +121,7 @@ impl Input {
     /// Its `POLL*` bits. Asking counts as wanting input.
     pub fn poll(&self) -> u32 {
         let state = &mut *self.state.lock();
+        state.polled = true;
         state.collect();
         let events = state.events(self.stream);
         if events.is_empty() && self.request(state).is_err() {
@@ -115,8 +149,10 @@ impl Input {
 
     fn request(&self, state: &mut State) -> Result<()> {
         let channel = Channel::open(&mut state.channel, self.stream, self.frames)?;
-        if let Some(buffer) = channel.room(1) {
-            channel.lend(buffer);
+        if channel.is_idle() {
+            let half = self.frames * FRAME_SIZE / 2;
+            state.lent = half - state.lent;
+            channel.lend(state.lent..state.lent + half);
             channel::notify(self.stream);
         }
         Ok(())

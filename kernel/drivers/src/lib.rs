@@ -18,7 +18,7 @@ use hypercall::device::Stream;
 pub use input::Input;
 pub use output::Output;
 
-static STDIN: Input = Input::new(Stream::Stdin, 16);
+static STDIN: Input = Input::new(Stream::Stdin, 32);
 static STDOUT: Output = Output::new(Stream::Stdout, 32);
 static STDERR: Output = Output::new(Stream::Stderr, 8);
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use paracell_tests::Running;
+use paracell_tests::{Libc, Run, Running, guest};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{assert_fails, assert_prints, host_shell, shell};
@@ -72,6 +72,17 @@ fn a_conversation_needs_no_flush() {
     for word in ["a", "bc", "def"] {
         cell.send(&format!("{word}\n"));
         assert_eq!(cell.read_line(), word.repeat(2));
+    }
+    cell.wait().success();
+}
+
+#[test]
+fn each_arrival_is_an_edge() {
+    let program = guest::c("host/edges", Libc::Musl);
+    let mut cell = Run::cell(program).piped().spawn();
+    for line in ["a", &"b".repeat(50_000), "c", "d"] {
+        cell.send(&format!("{line}\n"));
+        assert_eq!(cell.read_line(), line);
     }
     cell.wait().success();
 }
