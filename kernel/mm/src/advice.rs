@@ -89,7 +89,7 @@ impl AddressSpace {
                     if area.touched {
                         state.host.unmap(range.clone());
                     }
-                    state.pages.free(pages_of(&range));
+                    state.free(pages_of(&range));
                 }
                 Advice::Remove => {
                     let source = area.source.as_ref().ok_or(Errno::EINVAL)?;

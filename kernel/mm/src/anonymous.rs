@@ -4,11 +4,15 @@
 //! that grows with the run, up to a whole huge block. Writes that keep landing far from any run
 //! *open* their chunks, so that the host binds the rest on touch. A read binds nothing.
 
+use core::ops::Range;
+
 use linux_abi::mm::{PAGE_SIZE, Prot};
 use pager::{BLOCK_FRAMES, Mask};
 use platform::Extent;
+use smallvec::SmallVec;
 
 use crate::area::Flags;
+use crate::chunk::Chunk;
 use crate::fault::{Failure, Fault, Outcome};
 use crate::space::State;
 use crate::{chunk_of, overlap, window_of};
@@ -21,6 +25,8 @@ const WARM: usize = 32;
 const DENSE: usize = BLOCK_FRAMES / 2;
 /// After this many more isolated writes than others, an area opens its chunks.
 const SCATTERED: u8 = 16;
+/// Such an area opens this many chunks at a time.
+const GROUP: usize = 16;
 /// A chunk with this many runs is opened to save host mappings.
 pub const RAGGED: usize = 12;
 
@@ -92,6 +98,9 @@ impl State {
         let downwards = behind == 0 && (ahead != 0 || area.flags.contains(Flags::GROWS_DOWN));
 
         let tight = pager::is_tight(BLOCK_FRAMES);
+        if scattered && let Some(outcome) = self.open_group(fault) {
+            return outcome;
+        }
         if !tight && (scattered || present.runs().nth(RAGGED).is_some()) && self.open(fault) {
             return self.map_private(fault, false);
         }
@@ -136,6 +145,47 @@ impl State {
         self.map_fresh(number, wanted.run_around(index), prot)
     }
 
+    /// Opens the empty chunks in the faulting page's group, if its own is one of them. Their blocks
+    /// tend to be neighbours, so that few host mappings do.
+    fn open_group(&mut self, fault: &Fault) -> Option<Outcome> {
+        let own = fault.page / BLOCK_FRAMES;
+        let whole = fault.bounds.start.div_ceil(BLOCK_FRAMES)..fault.bounds.end / BLOCK_FRAMES;
+        let group = overlap(&(own - own % GROUP..own - own % GROUP + GROUP), &whole);
+        if !group.contains(&own)
+            || self.pages.get(own).is_some()
+            || pager::is_tight(GROUP * BLOCK_FRAMES)
+        {
+            return None;
+        }
+        let mut extents = SmallVec::<[(Range<usize>, usize); 4]>::new();
+        for number in group {
+            let open = |chunk: &mut Chunk| {
+                chunk.is_empty().then(|| chunk.open(0, Mask::FULL))??;
+                Some(chunk.layer(0)?.physical(0))
+            };
+            let Some(physical) = self.pages.change(number, open) else {
+                continue;
+            };
+            let first = number * BLOCK_FRAMES;
+            match extents.last_mut() {
+                Some((pages, start))
+                    if (pages.end, *start + pages.len() * PAGE_SIZE) == (first, physical) =>
+                {
+                    pages.end += BLOCK_FRAMES
+                }
+                _ => extents.push((first..first + BLOCK_FRAMES, physical)),
+            }
+        }
+        let map = |(pages, start)| {
+            self.host
+                .map(pages, fault.prot, Extent::Frames(start), false)
+        };
+        let mapped = extents.into_iter().try_for_each(map);
+        self.pages
+            .has(fault.page)
+            .then(|| mapped.map(|()| fault.page..fault.page + 1))
+    }
+
     /// Opens the faulting page's chunk, as far as it is in the area. Returns whether it could.
     pub fn open(&mut self, fault: &Fault) -> bool {
         let (number, index) = chunk_of(fault.page);
@@ -148,7 +198,6 @@ impl State {
             (chunk.layers().len() <= 1 && chunk.shared().is_empty())
                 .then(|| chunk.open(first, allowed))?
         });
-        // All of it is now one run, so the caller's mapping will replace any zeros.
         opened.is_some()
     }
 }

@@ -5,6 +5,7 @@
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
+use hypercall::boot::BootInfo;
 use hypercall::layout::USER;
 use linux_abi::mm::{PAGE_SIZE, Prot};
 use linux_abi::{Errno, Result};
@@ -158,6 +159,19 @@ impl State {
             ..stack.clone()
         });
         Some(())
+    }
+
+    /// Frees `pages`, which aren't mapped.
+    pub fn free(&mut self, pages: Range<usize>) {
+        self.count_open_frames(pages.clone());
+        self.pages.free(pages);
+    }
+
+    /// Open frames that are about to be freed are reconciled only if someone reads the counters.
+    pub fn count_open_frames(&mut self, pages: Range<usize>) {
+        if platform::boot_info().flags & BootInfo::STATS_FLAG != 0 {
+            self.reconcile(pages);
+        }
     }
 
     /// Unmaps and reconciles the open frames among `pages`.

@@ -154,7 +154,7 @@ impl AddressSpace {
     /// Removes all that is in `range`.
     pub(crate) fn vacate(&self, state: &mut State, range: Range<usize>) -> Removed {
         let removed = self.detach(state, range.clone());
-        state.pages.free(pages_of(&range));
+        state.free(pages_of(&range));
         removed
     }
 

@@ -145,6 +145,24 @@ impl Layout {
 }
 
 impl State {
+    /// Its first step in a space that another address space may have used.
+    fn move_in(&mut self) {
+        if let Some(keepsake) = self
+            .host
+            .0
+            .as_ref()
+            .and_then(|space| space.swap_keepsake(None))
+        {
+            self.inherit(keepsake);
+        }
+    }
+
+    fn move_out(&mut self) -> Option<Space> {
+        let space = self.host.0.take()?;
+        space.swap_keepsake(self.keepsake());
+        Some(space)
+    }
+
     pub fn empty(layout: Layout) -> Self {
         let (areas, pages, images, host) = Default::default();
         Self {
@@ -186,7 +204,15 @@ impl AddressSpace {
         let mut state = self.state.lock();
         let started = match &state.host.0 {
             Some(space) => space.spawn(job),
-            None => Space::start(self.this.clone(), job).map(|space| state.host.0 = Some(space)),
+            None => {
+                let this = self.this.clone();
+                let first = Box::new(move || {
+                    this.upgrade().inspect(|this| this.state.lock().move_in());
+                    drop(this);
+                    job();
+                });
+                Space::start(self.this.clone(), first).map(|space| state.host.0 = Some(space))
+            }
         };
         // The job may own this address space, so it is dropped only after the unlock.
         drop(state);
@@ -195,18 +221,20 @@ impl AddressSpace {
 
     /// For `execve` by `old`'s only task: the calling carrier goes on in this address space.
     pub fn take_over(&self, old: &Self) {
-        let mut old = old.state.lock();
-        let space = old.host.0.take();
+        let space = old.state.lock().move_out();
+        let mut state = self.state.lock();
         space
             .as_ref()
             .inspect(|space| space.hand_over(self.this.clone()));
-        drop(old);
-        self.state.lock().host.0 = space;
+        state.host.0 = space;
+        state.move_in();
     }
 
     /// Frees the memory and the space now. No task will run in it again.
     pub fn clear(&self) {
         let mut state = self.state.lock();
+        drop(state.move_out());
+        state.count_open_frames(crate::pages_of(&USER));
         let mut empty = State::empty(state.layout.clone());
         (empty.faults, empty.pages.peak) = (state.faults, state.pages.peak);
         let old = core::mem::replace(&mut *state, empty);

@@ -26,7 +26,7 @@ pub use process::carrier::{count_gated_syscall, shard};
 pub use process::file::HostFile;
 pub use process::memory::{self, direct, physical};
 pub use process::slots::{carrier_bytes, publish_counters, sweep_carriers};
-pub use process::space::{Extent, Job, Space};
+pub use process::space::{Extent, Job, Keepsake, Space};
 pub use spin::poll_briefly;
 pub use wait::{Listener, WaitQueue};
 

@@ -10,7 +10,6 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hypercall::boot::BootInfo;
 use hypercall::layout::FRAME_SIZE;
 use platform::{Lock, LockGuard, memory};
 
@@ -204,11 +203,8 @@ impl Held {
 
     /// Takes an owner from each of `frames`. Those that are left with none become spare, or are
     /// unbound if there are too many to keep.
-    pub fn release(mut self, mut frames: Mask) {
-        let mut open = frames & self.state.open;
-        if !open.is_empty() && platform::boot_info().flags & BootInfo::STATS_FLAG != 0 {
-            frames -= self.reconcile(core::mem::take(&mut open));
-        }
+    pub fn release(mut self, frames: Mask) {
+        let open = frames & self.state.open;
         self.remove_owner(frames);
         let owned = self.owned();
         account::refund((frames - owned - open).count());

@@ -5,6 +5,7 @@
 //! patches. A page shows its patches while it is the file's own, private, executable and not
 //! writable. The original page is always right too, only slower.
 
+mod kept;
 mod overlay;
 
 use alloc::collections::BTreeMap;

@@ -44,6 +44,14 @@ pub enum Extent<'a> {
     File(&'a HostFile, u64),
 }
 
+/// Mappings that a space keeps when it is emptied, in case its next owner wants the same.
+pub struct Keepsake {
+    /// Where they are, in order.
+    pub ranges: Vec<Range<usize>>,
+    /// What they show. It must keep any frames alive.
+    pub contents: Box<dyn Any + Send>,
+}
+
 pub(super) enum Order {
     Run(Job),
     Recycle,
@@ -58,6 +66,7 @@ type Crew = Lock<Roster>;
 #[derive(Default)]
 struct Roster {
     owner: Option<Owner>,
+    keepsake: Option<Keepsake>,
     all: Vec<&'static Carrier>,
     idle: Vec<&'static Carrier>,
     /// Orders that have been given and not finished.
@@ -126,10 +135,18 @@ impl Space {
         })
     }
 
-    /// Empties the caller's space, and makes it stand for another address space.
+    /// Empties the caller's space, but for its keepsake, and makes it stand for another address space.
     pub fn hand_over(&self, owner: Owner) {
-        self.0.lock().owner = Some(owner);
-        self.unmap(USER);
+        assert!(self.is_current());
+        let mut roster = self.0.lock();
+        roster.owner = Some(owner);
+        empty(roster.keepsake.as_ref());
+    }
+
+    /// Says what to keep when the space is next emptied, and returns what was kept the last time.
+    /// A new owner must take that, and unmap what it doesn't want, before its application runs.
+    pub fn swap_keepsake(&self, keepsake: Option<Keepsake>) -> Option<Keepsake> {
+        core::mem::replace(&mut self.0.lock().keepsake, keepsake)
     }
 
     /// The address space in which the caller runs.
@@ -246,6 +263,16 @@ pub(super) fn unmap_here(range: Range<usize>) {
     }
 }
 
+/// Unmaps all the user range of the caller's space, but for `keepsake`.
+fn empty(keepsake: Option<&Keepsake>) {
+    let kept = keepsake.iter().flat_map(|keepsake| &keepsake.ranges);
+    let rest = kept.fold(0, |start, range| {
+        unmap_here(start..range.start);
+        range.end
+    });
+    unmap_here(rest..USER.end);
+}
+
 /// What a new carrier needs to know.
 struct Recruit {
     crew: Arc<Crew>,
@@ -289,9 +316,9 @@ fn stand_down(carrier: &'static Carrier, crew: &Arc<Crew>) {
     roster.abandoned &= !recycle;
     roster.idle.push(carrier);
     IDLE.fetch_add(1, Relaxed);
-    drop(roster);
     if recycle {
-        unmap_here(0..USER.end);
+        empty(roster.keepsake.as_ref());
+        drop(roster);
         POOL.lock().push(crew.clone());
     }
 }
