@@ -48,6 +48,19 @@ impl WaitQueue {
             .for_each(|listener| listener.notify(events));
     }
 
+    /// As [`subscribe`](Self::subscribe), where an application decides how many listeners there are.
+    /// It keeps room for as many again, so that the tasks that come to wait find some.
+    pub fn try_subscribe(&self, listener: Arc<dyn Listener>) -> linux_abi::Result<()> {
+        let mut listeners = self.listeners.lock();
+        let room = listeners.len() + 1;
+        listeners
+            .try_reserve(room)
+            .or(Err(linux_abi::Errno::ENOMEM))?;
+        drop(listeners);
+        self.subscribe(listener);
+        Ok(())
+    }
+
     /// Adds a listener.
     pub fn subscribe(&self, listener: Arc<dyn Listener>) {
         let mut listeners = self.listeners.lock();

@@ -110,7 +110,9 @@ impl Interest {
                 .insert(Arc::as_ptr(&interest).addr(), interest.clone());
         }
         epoll.interests.lock().insert(key, interest.clone());
-        queue.subscribe(interest.clone());
+        queue
+            .try_subscribe(interest.clone())
+            .inspect_err(|_| interest.remove())?;
         Ok(interest)
     }
 

@@ -58,7 +58,7 @@ impl Poller {
         match (&self.listener, file.ops().queue()) {
             (Some(listener), Some(queue)) if self.subscribing => {
                 self.subscribed.try_reserve(1).or(Err(Errno::ENOMEM))?;
-                queue.subscribe(listener.clone());
+                queue.try_subscribe(listener.clone())?;
                 let events = file.poll();
                 self.subscribed.push(file);
                 Ok(events)
