@@ -30,6 +30,8 @@ pub struct Parker {
     state: AtomicU32,
     interrupted: AtomicBool,
     patience: Patience,
+    /// How often the task has begun to wait.
+    waits: AtomicU32,
     ride: Lock<Ride>,
 }
 
@@ -39,6 +41,8 @@ struct Ride {
     carrier: Option<&'static Carrier>,
     /// The task's CPU time less its carrier's, wrapping; without a carrier, just the task's.
     cpu_offset: u64,
+    /// The wait in which it was last found asleep, and its CPU time then.
+    slept_at: Option<(u32, u64)>,
 }
 
 impl Parker {
@@ -119,15 +123,24 @@ impl Parker {
         matches!(self.state.load(Relaxed), SPINNING | ASLEEP)
     }
 
-    /// The task's CPU time, in nanoseconds.
+    /// The task's CPU time, in nanoseconds. A sleeping task is woken for it only once.
     pub fn cpu_time(&self) -> u64 {
-        let ride = self.ride.lock();
-        ride.cpu_offset
-            .wrapping_add(ride.carrier.map_or(0, Carrier::cpu_time))
+        let mut ride = self.ride.lock();
+        let wait = (self.state.load(Acquire) == ASLEEP).then(|| self.waits.load(Relaxed));
+        let time = match ride.slept_at {
+            Some((known, time)) if Some(known) == wait => time,
+            _ => ride
+                .cpu_offset
+                .wrapping_add(ride.carrier.map_or(0, Carrier::cpu_time)),
+        };
+        ride.slept_at = wait.map(|wait| (wait, time));
+        time
     }
 
     /// Waits for a token, or until `deadline`. Returns whether it took one.
     pub(crate) fn wait(&self, deadline: Option<u64>) -> bool {
+        self.waits
+            .store(self.waits.load(Relaxed).wrapping_add(1), Relaxed);
         let left = deadline.map_or(u64::MAX, |end| end.saturating_sub(clock::monotonic()));
         if left > 0
             && self

@@ -51,7 +51,7 @@ impl Task {
             && core::mem::replace(&mut self.oom_kills_seen, oom_kills()) == oom_kills()
         {
             *slot = largest_process();
-            if let Some(victim) = &*slot {
+            if let Some(victim) = slot.as_ref().filter(|victim| !victim.is_ending()) {
                 KILLS.fetch_add(1, Relaxed);
                 victim.kill(Signal::SIGKILL);
             }

@@ -17,16 +17,7 @@ pub const FIRST_PID: Pid = 1;
 /// Linux's `kernel.pid_max`.
 pub const PID_MAX: Pid = 1 << 22;
 
-pub(crate) static TREE: Lock<Tree> = Lock::new(Tree {
-    threads: BTreeMap::new(),
-    nodes: BTreeMap::new(),
-    children: Relation::new(),
-    zombies: Relation::new(),
-    groups: Relation::new(),
-    sessions: Relation::new(),
-    last_pid: FIRST_PID,
-    task_limit: 0,
-});
+pub(crate) static TREE: Lock<Tree> = Lock::new(Tree::new());
 
 /// For each id, a set of processes.
 pub(crate) struct Relation(BTreeSet<(Pid, Pid)>);
@@ -85,6 +76,19 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
+    const fn new() -> Self {
+        Self {
+            threads: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            children: Relation::new(),
+            zombies: Relation::new(),
+            groups: Relation::new(),
+            sessions: Relation::new(),
+            last_pid: FIRST_PID,
+            task_limit: 0,
+        }
+    }
+
     /// An unused id, unless the cell has all the tasks that it may.
     pub fn allocate(&mut self) -> Option<Pid> {
         if self.threads.len() >= self.task_limit {
@@ -168,4 +172,23 @@ pub fn for_each_thread(visit: impl FnMut(&Arc<Thread>)) {
 /// How many tasks there are, zombies included.
 pub fn task_count() -> usize {
     TREE.lock().threads.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_wrap_around_those_of_groups_and_sessions() {
+        let mut tree = Tree {
+            last_pid: PID_MAX - 2,
+            task_limit: 1,
+            ..Tree::new()
+        };
+        tree.sessions.insert(1, 9);
+        tree.groups.insert(2, 9);
+        tree.groups.insert(4, 9);
+        let ids = [(); 3].map(|()| tree.allocate());
+        assert_eq!(ids, [PID_MAX - 1, 3, 5].map(Some));
+    }
 }

@@ -1,8 +1,6 @@
 //! Entering a signal handler, and returning from one. The frame is Linux's, byte for byte, since
 //! runtimes read it and write it.
 
-use alloc::boxed::Box;
-
 use linux_abi::task::{
     ActionFlags, SigAction, SigContext, SigInfo, SigSet, Signal, SignalFrame, UContext,
 };
@@ -50,10 +48,7 @@ impl Task {
             return Err(Errno::EFAULT);
         }
 
-        let fpu = self
-            .signals
-            .fpu
-            .get_or_insert_with(|| Box::new(FpuState::new()));
+        let fpu = self.signals.fpu.get_or_insert_default();
         self.context.save_fpu(fpu);
         UserPtr::new(fpu_address as usize).write_slice(fpu.frame())?;
         let machine = SigContext {
@@ -120,10 +115,7 @@ impl Task {
             self.context.reset_fpu();
             return Ok(());
         }
-        let fpu = self
-            .signals
-            .fpu
-            .get_or_insert_with(|| Box::new(FpuState::new()));
+        let fpu = self.signals.fpu.get_or_insert_default();
         UserPtr::new(context.machine.fpu_state as usize).read_slice(fpu.frame_mut())?;
         self.context.restore_fpu(fpu)
     }

@@ -37,7 +37,7 @@ pub(crate) struct Private {
     saved_mask: Option<SigSet>,
     remainder: Option<Remainder>,
     /// Made when the first handler runs.
-    fpu: Option<Box<FpuState>>,
+    fpu: Option<FpuState>,
     last_exception: Trap,
 }
 
