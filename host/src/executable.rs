@@ -95,3 +95,35 @@ fn file_header(bytes: &[u8]) -> Result<FileHeader<LittleEndian>, String> {
 fn malformed(why: &str) -> String {
     format!("malformed ELF file: {why}")
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::image::{EMBEDDED, Image};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn what_passes_lies_within_the_file(
+            changes in proptest::collection::vec((0usize..512, any::<u8>()), 0..4),
+            cut in prop_oneof![Just(0), 0..EMBEDDED.len()],
+        ) {
+            let mut file = EMBEDDED.to_vec();
+            changes.iter().for_each(|&(at, byte)| file[at] = byte);
+            file.truncate(file.len() - cut);
+            let read = |at: Range<u64>| Ok(file[at.start as usize..at.end as usize].to_vec());
+            let checked = headers(file.len() as u64, read);
+            prop_assert!(checked.is_ok() || Image::new(&file).is_err());
+            prop_assert!(Image::new(&file).is_ok() || cut > 0 || !changes.is_empty());
+            for segment in checked.iter().flat_map(|headers| &headers.segments) {
+                if segment.p_type == PT_LOAD && segment.p_filesz > 0 {
+                    prop_assert!(segment.p_offset + segment.p_filesz <= file.len() as u64);
+                }
+            }
+        }
+    }
+}

@@ -60,10 +60,12 @@ impl<'a> Image<'a> {
             } else if range.start < previous_end.next_multiple_of(FRAME_SIZE) {
                 return Err("two of its segments share a page".into());
             }
+            // The offset of a segment with nothing in the file is unchecked.
+            let tail = file.get(segment.p_offset as usize..).unwrap_or_default();
             image.segments.push(Segment {
                 range,
                 flags: segment.p_flags,
-                bytes: file[segment.p_offset as usize..][..segment.p_filesz as usize].into(),
+                bytes: tail[..segment.p_filesz as usize].into(),
             });
         }
         if let Some(dynamic) = segments.iter().find(|segment| segment.p_type == PT_DYNAMIC) {
