@@ -1,7 +1,7 @@
 //! Files: the VFS, tmpfs, pipes, devices, and waiting for readiness.
 //!
-//! A path [`resolve`]s to a [`Location`], which is a name of an [`Inode`] on a mount. To [`open`] it
-//! gives a [`File`], and an [`FdTable`] gives that a descriptor. A new filesystem implements
+//! A path [`resolve`]s to a [`Location`], which is a name of an [`Inode`] on a mount. To [`open`]
+//! it gives a [`File`], and an [`FdTable`] gives that a descriptor. A new filesystem implements
 //! [`Node`], and a new kind of descriptor implements [`FileOps`].
 //!
 //! Locks are taken in this order: a file's or a volume's turn; an epoll's scan; the tree, a table,

@@ -1,7 +1,8 @@
 //! The loop behind `poll` and `select`.
 //!
 //! A first scan only looks, since something is often ready already. The second subscribes the task
-//! to each file before it looks, so that no event is missed, and the task then sleeps between scans.
+//! to each file before it looks, so that no event is missed, and the task then sleeps between
+//! scans.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

@@ -194,9 +194,10 @@ fn paths() -> impl Strategy<Value = String> {
 
 fn models() -> impl Strategy<Value = Model> {
     let directory = (prop::bool::weighted(0.9), prop::bool::weighted(0.3));
+    let target = paths().prop_filter("a link has a target", |path| !path.is_empty());
     let kind = prop_oneof![
         1 => Just(Kind::File),
-        3 => paths().prop_filter("a link has a target", |path| !path.is_empty()).prop_map(Kind::Symlink),
+        3 => target.prop_map(Kind::Symlink),
         5 => directory.prop_map(|(searchable, mounted)| Kind::Directory { searchable, mounted }),
     ];
     prop::collection::vec((any::<Index>(), select(&["a", "b"][..]), kind), 0..40)

@@ -33,10 +33,13 @@ crate::table::syscalls! {
     eventfd => descriptors::eventfd;
     eventfd2 => descriptors::eventfd2;
     memfd_create => descriptors::memfd_create, partial "No `MFD_HUGETLB`.";
-    unshare => descriptors::unshare, partial "Only `CLONE_FILES`, `CLONE_FS` and `CLONE_SYSVSEM`; the rest give `EPERM`.";
-    fcntl => control::fcntl, partial "No leases, `F_NOTIFY`, or `SIGIO` and its owner. `O_ASYNC` has no effect.";
+    unshare => descriptors::unshare,
+        partial "Only `CLONE_FILES`, `CLONE_FS` and `CLONE_SYSVSEM`; the rest give `EPERM`.";
+    fcntl => control::fcntl,
+        partial "No leases, `F_NOTIFY`, or `SIGIO` and its owner. `O_ASYNC` has no effect.";
     flock => control::flock;
-    ioctl => control::ioctl, partial "`FIONREAD`, `FIONBIO`, `FIOCLEX` and `FIONCLEX`. There are no terminals.";
+    ioctl => control::ioctl,
+        partial "`FIONREAD`, `FIONBIO`, `FIOCLEX` and `FIONCLEX`. There are no terminals.";
 
     read => io::read;
     write => io::write;
@@ -156,7 +159,13 @@ fn unsigned(value: i64) -> Result<u64> {
     value.try_into().or(Err(Errno::EINVAL))
 }
 
-flags_arg!(OpenFlags => "O_", AtFlags => "AT_", RenameFlags => "RENAME_", AllocateFlags => "FALLOC_FL_", RwFlags => "RWF_");
+flags_arg!(
+    OpenFlags => "O_",
+    AtFlags => "AT_",
+    RenameFlags => "RENAME_",
+    AllocateFlags => "FALLOC_FL_",
+    RwFlags => "RWF_",
+);
 
 impl Arg for Fd {
     #[inline]

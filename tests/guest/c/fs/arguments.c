@@ -29,7 +29,8 @@ static const long NUMBERS[] = {
     -1, -PAGE, INT64_MAX, INT64_MAX - 1, INT64_MAX - PAGE, INT64_MIN,
 };
 static const long COMMANDS[] = {
-    0, 1, 2, 3, 4, 5, 6, 7, 8, O_CREAT | O_RDWR, F_OFD_GETLK, F_OFD_SETLK, F_SETPIPE_SZ, F_ADD_SEALS,
+    0, 1, 2, 3, 4, 5, 6, 7, 8, O_CREAT | O_RDWR,
+    F_OFD_GETLK, F_OFD_SETLK, F_SETPIPE_SZ, F_ADD_SEALS,
 };
 
 enum { FIRST_FD = 3, FDS = 12, BUFFER = 3 * PAGE };
@@ -68,7 +69,8 @@ static void open_one_of_each(int top) {
 CELL_TEST(every_call_answers, "-m 64m") {
     // What the calls read into ends at a page that isn't there, and what they rename is in a root
     // of its own.
-    buffer = (long *)OK(mmap(NULL, BUFFER + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0));
+    buffer = (long *)OK(mmap(NULL, BUFFER + PAGE, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANON, -1, 0));
     OK(mprotect((char *)buffer + BUFFER, PAGE, PROT_NONE));
     OK(mkdir("dev", 0755));
     OK(mknod("dev/zero", S_IFCHR | 0666, 0x105));
@@ -90,7 +92,8 @@ CELL_TEST(every_call_answers, "-m 64m") {
                 args[i] = argument(CALLS[call].shape[i]);
             for (int i = 0; i < 8; i++)
                 buffer[i] = argument("nnnnndb"[next_random(&seed) % 7]);
-            long result = syscall(CALLS[call].number, args[0], args[1], args[2], args[3], args[4], args[5]);
+            long result =
+                syscall(CALLS[call].number, args[0], args[1], args[2], args[3], args[4], args[5]);
             // A code for restarting must never reach the application.
             CHECK(result != -1 || errno <= EHWPOISON);
             succeeded += result != -1;

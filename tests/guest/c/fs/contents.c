@@ -49,7 +49,8 @@ TEST(vectors) {
 }
 
 TEST(a_fault_cuts_a_transfer_short) {
-    char *page = (char *)OK(mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0));
+    char *page =
+        (char *)OK(mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0));
     OK(mprotect(page + PAGE, PAGE, PROT_NONE));
     int fd = memory_file();
     CHECK_EQ(write(fd, page, 2 * PAGE), PAGE);

@@ -24,7 +24,8 @@ TEST(ranges_split_and_merge_as_in_a_model) {
     for (int turn = 0; turn < 300; turn++) {
         int start = next_random(&seed) % BYTES, len = 1 + next_random(&seed) % (BYTES - start);
         short type = types[next_random(&seed) % 3];
-        OK(turn % 2 ? lock(fd, F_SETLK, type, start, len) : lock(fd, F_SETLK, type, start + len, -len));
+        OK(turn % 2 ? lock(fd, F_SETLK, type, start, len)
+                    : lock(fd, F_SETLK, type, start + len, -len));
         for (int i = start; i < start + len; i++)
             model[i] = type;
         for (int first = 0, end = 0; first < BYTES; first = end) {
@@ -33,7 +34,8 @@ TEST(ranges_split_and_merge_as_in_a_model) {
             struct flock found = lock_at(fd, end - 1);
             CHECK_EQ(found.l_type, model[first]);
             if (found.l_type != F_UNLCK)
-                CHECK(found.l_start == first && found.l_len == end - first && found.l_pid == getpid());
+                CHECK(found.l_start == first && found.l_len == end - first &&
+                      found.l_pid == getpid());
         }
     }
 }
