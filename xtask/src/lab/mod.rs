@@ -88,11 +88,12 @@ fn boot(folder: &Path, kernel: &Path, initramfs: &Path, timeout: u32) -> Result<
     fs::write(&report, "")?;
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", &timeout.to_string(), "qemu-system-x86_64"]);
+    // QEMU 7.2 reads the frame of an `iretq` in ring 3 as the supervisor, which SMAP forbids.
     qemu.args([
         "-accel",
         "tcg",
         "-cpu",
-        "max,la57=off",
+        "max,la57=off,smap=off",
         "-smp",
         "2",
         "-m",
