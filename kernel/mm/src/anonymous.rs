@@ -19,6 +19,8 @@ use crate::{chunk_of, overlap, window_of};
 
 /// In an area of at most this many pages, a read is taken as a write that is yet to come.
 const SMALL_AREA: usize = 64;
+/// So is one in a gap of at most this many, in an area of at most a chunk.
+const SMALL_GAP: usize = 16;
 /// The most frames that a fault takes only because they are bound already.
 const WARM: usize = 32;
 /// A run this long earns a huge block.
@@ -59,7 +61,13 @@ impl State {
         let present = self.pages.present(number);
         let allowed = window_of(number, &fault.bounds);
         let gap = (allowed - present).run_around(index);
-        if !fault.write && (!prot.contains(Prot::WRITE) || fault.bounds.len() > SMALL_AREA) {
+        let is_small = fault.bounds.len()
+            <= if gap.len() <= SMALL_GAP {
+                BLOCK_FRAMES
+            } else {
+                SMALL_AREA
+            };
+        if !(fault.write || is_small && prot.contains(Prot::WRITE)) {
             let (pages, prot) = (
                 base + gap.start..base + gap.end,
                 (prot - Prot::WRITE) | Prot::READ,

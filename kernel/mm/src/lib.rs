@@ -39,7 +39,7 @@ pub use area::{Backing, MappedFile, MappedName, Mapping, Placement, Region};
 pub use cache::PageCache;
 pub use housekeeping::{housekeep, publish_counters, reclaim};
 pub use run::{Event, Exception};
-pub use space::{AddressSpace, FutexKey, Limits};
+pub use space::{AddressSpace, FutexKey, Limits, random_address};
 pub use user::{IoVec, Sink, Source, UserPtr, UserStr};
 
 use linux_abi::mm::PAGE_SIZE;

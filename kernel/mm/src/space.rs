@@ -20,6 +20,9 @@ use crate::{addresses_of, registry};
 
 /// The room between the stack's top and the first mapping, which the stack may grow into.
 const STACK_ROOM: usize = 256 << 30;
+/// How widely the stack's top and the first mapping vary.
+const STACK_SPREAD: usize = 128 << 30;
+const MAP_SPREAD: usize = 8 << 40;
 
 /// The rlimits that bear on memory, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,15 +121,22 @@ impl Host {
     }
 }
 
+/// A random page boundary from `start` on, within about `spread` bytes.
+///
+/// Each draw has its own chunk, but the offset within the chunk is the cell's. So the frames that
+/// one process leaves bound are where the next one wants them.
+pub fn random_address(start: usize, spread: usize) -> usize {
+    static OFFSET: Once<usize> = Once::new();
+    // It stays clear of a chunk's edges, so that a small stack or heap needs only one.
+    let offset = OFFSET.get_or_init(|| (128 + random::u64() as usize % 256) * PAGE_SIZE);
+    let chunks = random::u64() as usize % spread.div_ceil(BLOCK_SIZE);
+    start.next_multiple_of(BLOCK_SIZE) + chunks * BLOCK_SIZE + offset
+}
+
 impl Layout {
-    /// Each address space has its own random chunks, but the offset within a chunk is the cell's.
-    /// So the frames that one process leaves bound are where the next one wants them.
     fn random() -> Self {
-        static OFFSET: Once<usize> = Once::new();
-        let offset = OFFSET.get_or_init(|| (random::u64() as usize % 256) * PAGE_SIZE);
-        let draw = random::u64() as usize;
-        let stack_top = USER.end - (1 + draw % (1 << 16)) * BLOCK_SIZE - offset;
-        let map_top = stack_top - STACK_ROOM - (draw >> 16) % (1 << 22) * BLOCK_SIZE;
+        let stack_top = random_address(USER.end - STACK_SPREAD, STACK_SPREAD);
+        let map_top = random_address(stack_top - STACK_ROOM - MAP_SPREAD, MAP_SPREAD);
         let limits = Limits {
             address_space: u64::MAX,
             data: u64::MAX,

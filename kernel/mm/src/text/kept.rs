@@ -15,7 +15,7 @@ use rewriter::AREA_LEN;
 use super::{Image, Patched};
 use crate::area::Area;
 use crate::space::State;
-use crate::{PageCache, pages_of};
+use crate::{PageCache, addresses_of, pages_of};
 
 /// The start of one image, and its trampolines. It keeps their frames alive.
 struct Kept {
@@ -26,7 +26,7 @@ struct Kept {
 }
 
 impl State {
-    /// The areas at the start of `image` that show nothing but `cache`'s own pages and patches.
+    /// The parts of areas at the start of `image` that show nothing but `cache`'s own pages and patches.
     fn constant_areas(
         &self,
         image: &Image,
@@ -39,12 +39,15 @@ impl State {
                 .as_ref()
                 .filter(|source| source.cache.is(cache))?;
             let pages = pages_of(&area.range);
-            let is_constant = !area.is_shared()
-                && !area.prot.contains(Prot::WRITE)
-                && self.pages.gap_around(pages.start, pages.clone()) == pages;
-            let follows = core::mem::replace(&mut at, area.range.end) == area.range.start;
-            (is_constant && follows && at <= image.range.end)
-                .then(|| (area.range.clone(), area.prot, source.bias))
+            let range = addresses_of(&self.pages.gap_around(pages.start, pages));
+            let is_constant =
+                !area.is_shared() && !area.prot.contains(Prot::WRITE) && !range.is_empty();
+            let follows = core::mem::replace(&mut at, range.end) == range.start;
+            (is_constant && follows && at <= image.range.end).then_some((
+                range,
+                area.prot,
+                source.bias,
+            ))
         };
         self.areas.within(image.range.clone()).map_while(describe)
     }

@@ -7,8 +7,8 @@ use core::ops::Range;
 use fs::File;
 use linux_abi::Result;
 use linux_abi::mm::{PAGE_SIZE, Prot};
-use mm::{AddressSpace, Backing, Mapping, PageCache, Placement};
-use platform::{Once, random};
+use mm::{AddressSpace, Backing, Mapping, PageCache, Placement, random_address};
+use platform::Once;
 
 use super::elf::{Elf, Segment};
 
@@ -17,7 +17,7 @@ const PROGRAM_BASE: usize = 0x5555_5555_4000;
 /// How far above that it may be.
 const PROGRAM_SPREAD: usize = 1 << 40;
 /// How far above a program its heap may start.
-const HEAP_SPREAD: usize = 32 << 20;
+const HEAP_SPREAD: usize = 1 << 30;
 
 /// The clock's page and the vDSO, which are mapped side by side.
 static VDSO: Once<[Arc<PageCache>; 2]> = Once::new();
@@ -30,11 +30,11 @@ pub fn set_vdso(image: &'static [u8; PAGE_SIZE]) {
 /// Maps the main program and places its heap. Gives what to add, wrapping, to its addresses.
 pub(super) fn program(memory: &AddressSpace, file: &Arc<File>, elf: &Elf) -> Result<usize> {
     let start = match elf.relocatable {
-        true => aligned(PROGRAM_BASE + random_pages(PROGRAM_SPREAD), elf),
+        true => aligned(random_address(PROGRAM_BASE, PROGRAM_SPREAD), elf),
         false => elf.span.start,
     };
     let bias = map_image(memory, file, elf, start)?;
-    memory.set_brk_start(start + elf.span.len() + PAGE_SIZE + random_pages(HEAP_SPREAD));
+    memory.set_brk_start(random_address(start + elf.span.len(), HEAP_SPREAD));
     Ok(bias)
 }
 
@@ -135,10 +135,6 @@ fn find_room(memory: &AddressSpace, len: usize) -> Result<usize> {
 /// The first address from `lowest` on at which `elf` may start.
 fn aligned(lowest: usize, elf: &Elf) -> usize {
     lowest + (elf.span.start.wrapping_sub(lowest) & (elf.align - 1))
-}
-
-fn random_pages(spread: usize) -> usize {
-    (random::u64() as usize % spread) & !(PAGE_SIZE - 1)
 }
 
 fn fixed(range: Range<usize>, prot: Prot, backing: Backing) -> Mapping {
