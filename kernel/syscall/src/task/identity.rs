@@ -34,7 +34,8 @@ fn write_ids(
 
 /// The calls that are the same for users and for groups.
 macro_rules! id_calls {
-    ($ids:ident, $change:ident: $get:ident $gete:ident $getres:ident $set:ident $setre:ident $setres:ident $setfs:ident) => {
+    ($ids:ident, $change:ident: $get:ident $gete:ident $getres:ident
+        $set:ident $setre:ident $setres:ident $setfs:ident) => {
         pub fn $get(task: &mut Task) -> Result<u32> {
             Ok(task.credentials().$ids.real)
         }

@@ -1,8 +1,8 @@
 //! Futexes: queues of threads, each named by a word of user memory.
 //!
 //! The queues are spread over shards. A waiter reads the word and joins its queue under the shard's
-//! lock, so a waker that has changed the word can't miss it. A thread's [`Place`] changes only under
-//! the lock of the shard that it names, and a thread has been woken once it has no place.
+//! lock, so a waker that has changed the word can't miss it. A thread's [`Place`] changes only
+//! under the lock of the shard that it names, and a thread has been woken once it has no place.
 
 mod owned;
 

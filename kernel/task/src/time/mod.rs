@@ -1,6 +1,7 @@
 //! Clocks, sleeping and timers. All times are in nanoseconds.
 
 mod queue;
+mod timer;
 mod timers;
 
 use alloc::sync::Arc;
@@ -10,8 +11,8 @@ use linux_abi::{Errno, Result};
 use platform::{WaitError, clock};
 
 pub use self::queue::fire_timers;
+pub use self::timer::{Notice, Setting, TimerId};
 pub(crate) use self::timers::Timers;
-pub use self::timers::{Notice, Setting, TimerId};
 use crate::{Process, Task, Thread, find_process, find_thread};
 
 /// The shortest wait for a CPU clock, which has to be polled.

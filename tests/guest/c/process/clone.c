@@ -61,9 +61,7 @@ TEST(vfork_parent_can_be_killed) {
     give(done);
 }
 
-HELPER(await) {
-    return read(atoi(argv[1]), &(char){0}, 1) == 1 ? 8 : 1;
-}
+HELPER(await) { return read(atoi(argv[1]), &(char){0}, 1) == 1 ? 8 : 1; }
 
 TEST(exec_releases_a_vfork_parent) {
     struct cue cue = new_cue();
@@ -161,7 +159,7 @@ CELL_TEST(pids_limit_counts_zombies_and_threads, "--pids-limit 3") {
 CELL_TEST(oom_killer_takes_the_largest, "--memory 64m") {
     pid_t small = CHILD(hang());
     for (int i = 0; i < 3; i++)
-        DIES(SIGKILL, memset((void *)OK(mmap(NULL, GIB, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)), 1, GIB));
+        DIES(SIGKILL, fill(GIB));
     OK(kill(small, SIGTERM));
     KILLED(small, SIGTERM);
 }

@@ -120,7 +120,8 @@ TEST(limits) {
     FAILS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){25, 20}), EINVAL);
     FAILS(setrlimit(RLIMIT_NOFILE, &(struct rlimit){20, 31}), EPERM);
     FAILS(getrlimit(99, &limit), EINVAL);
-    IN_CHILD(OK(getrlimit(RLIMIT_NOFILE, &limit)); CHECK(limit.rlim_cur == 20 && limit.rlim_max == 30));
+    IN_CHILD(OK(getrlimit(RLIMIT_NOFILE, &limit));
+             CHECK(limit.rlim_cur == 20 && limit.rlim_max == 30));
     FAILS(dup2(2, 20), EBADF);
     OK(setrlimit(RLIMIT_NPROC, &(struct rlimit){1, 1}));
     FAILS(fork(), EAGAIN);

@@ -42,6 +42,11 @@ static inline void *shared_page(void) {
     return (void *)OK(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
 }
 
+// Takes this much more memory.
+static inline void fill(size_t len) {
+    memset((void *)OK(mmap(NULL, len, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)), 1, len);
+}
+
 static inline pthread_t start(void *(*body)(void *), void *argument) {
     pthread_t thread;
     CHECK_EQ(pthread_create(&thread, NULL, body, argument), 0);

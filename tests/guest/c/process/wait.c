@@ -126,7 +126,7 @@ TEST(parent_death_signal) {
 TEST(usage_includes_grandchildren) {
     struct rusage usage, children;
     pid_t child = CHILD(IN_CHILD({
-        memset((void *)OK(mmap(NULL, 16 * MIB, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)), 1, 16 * MIB);
+        fill(16 * MIB);
         burn_ms(60);
     }));
     CHECK_EQ(wait4(child, NULL, 0, &usage), child);

@@ -13,7 +13,8 @@ TEST(default_actions) {
     for (int number = 1; number <= SIGRTMAX; number++) {
         if ((number >= SIGSTOP && number <= SIGTTOU) || (number > SIGSYS && number < SIGRTMIN))
             continue;
-        bool ignored = number == SIGCHLD || number == SIGCONT || number == SIGURG || number == SIGWINCH;
+        bool ignored =
+            number == SIGCHLD || number == SIGCONT || number == SIGURG || number == SIGWINCH;
         pid_t child = CHILD(signal(number, SIG_DFL); OK(kill(getpid(), number)));
         KILLED(child, ignored ? 0 : number);
     }
@@ -35,7 +36,8 @@ TEST(invalid_arguments) {
 TEST(siginfo_names_the_sender) {
     handle(SIGUSR1, note, 0);
     OK(kill(getpid(), SIGUSR1));
-    CHECK(notes == 1 && noted.si_code == SI_USER && noted.si_pid == getpid() && noted.si_uid == getuid());
+    CHECK(notes == 1 && noted.si_code == SI_USER && noted.si_pid == getpid() &&
+          noted.si_uid == getuid());
     OK(syscall(SYS_tgkill, getpid(), thread_id(), SIGUSR1));
     CHECK(notes == 2 && noted.si_code == SI_TKILL);
     pid_t child = CHILD({
@@ -84,7 +86,9 @@ TEST(queue_is_limited) {
     OK(kill(getpid(), SIGRTMIN));
 }
 
-static void note_mask(int signal, siginfo_t *info, void *context) { order[ordered++] = is_blocked(signal); }
+static void note_mask(int signal, siginfo_t *info, void *context) {
+    order[ordered++] = is_blocked(signal);
+}
 
 TEST(nodefer_and_resethand) {
     handle(SIGUSR1, note_mask, 0);

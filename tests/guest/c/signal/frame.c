@@ -41,7 +41,9 @@ TEST(faults) {
     RAISES(SIGSEGV, SI_KERNEL, 13, __asm__ volatile("hlt"));
     RAISES(SIGILL, ILL_ILLOPN, 6, __asm__ volatile("ud2"));
     RAISES(SIGTRAP, SI_KERNEL, 3, __asm__ volatile("int3"));
-    RAISES(SIGFPE, FPE_INTDIV, 0, __asm__ volatile("xor %%ecx, %%ecx; div %%ecx" ::: "rax", "rcx", "rdx"));
+    RAISES(SIGFPE, FPE_INTDIV, 0,
+           __asm__ volatile("xor %%ecx, %%ecx; div %%ecx" ::
+                                : "rax", "rcx", "rdx"));
 }
 
 TEST(a_fault_cannot_be_blocked_or_ignored) {
@@ -71,7 +73,8 @@ TEST(a_handler_can_edit_the_frame) {
         long rax = 5, rcx, r11, vector;
         bool carry;
         __asm__ volatile("movq %0, %%xmm3; clc; std; ud2; cld; mov %%r11, %2; movq %%xmm3, %3"
-                         : "+a"(rax), "=c"(rcx), "=d"(r11), "=S"(vector), "=@ccc"(carry)::"r11", "xmm3", "memory");
+                         : "+a"(rax), "=c"(rcx), "=d"(r11), "=S"(vector), "=@ccc"(carry)::"r11",
+                           "xmm3", "memory");
         CHECK(rax == -512 && rcx == 1 && r11 == 2 && vector == 6 && carry && is_blocked(SIGHUP));
     }
 }
@@ -94,9 +97,11 @@ TEST(fpu_state_and_red_zone_survive) {
         uint64_t in[4], out[4], zone, x87;
         for (int i = 0; i < 4; i++)
             in[i] = next_random(&seed);
-        __asm__ volatile("vmovdqu (%2), %%ymm9; fildq (%2); mov (%2), %0; sub $256, %%rsp; mov %0, -128(%%rsp)\n"
+        __asm__ volatile("vmovdqu (%2), %%ymm9; fildq (%2); mov (%2), %0\n"
+                         "sub $256, %%rsp; mov %0, -128(%%rsp)\n"
                          "mov $1000, %%edx; 1: mov $110, %%eax; syscall; dec %%edx; jnz 1b\n"
-                         "mov -128(%%rsp), %0; fistpq (%%rsp); mov (%%rsp), %1; add $256, %%rsp; vmovdqu %%ymm9, (%3)"
+                         "mov -128(%%rsp), %0; fistpq (%%rsp); mov (%%rsp), %1\n"
+                         "add $256, %%rsp; vmovdqu %%ymm9, (%3)"
                          : "=&r"(zone), "=&r"(x87)
                          : "r"(in), "r"(out)
                          : "rax", "rcx", "rdx", "r11", "xmm9", "memory");
@@ -113,14 +118,17 @@ static void spoil_pointer(int signal, siginfo_t *info, void *context) {
     ((ucontext_t *)context)->uc_mcontext.fpregs = (void *)64;
 }
 
-static void spoil_rip(int signal, siginfo_t *info, void *context) { REGISTERS(context)[REG_RIP] = 1UL << 63; }
+static void spoil_rip(int signal, siginfo_t *info, void *context) {
+    REGISTERS(context)[REG_RIP] = 1UL << 63;
+}
 
 TEST(a_bad_frame_is_fatal) {
     DIES(SIGSEGV, handle(SIGUSR1, spoil_mxcsr, 0); raise(SIGUSR1));
     DIES(SIGSEGV, handle(SIGUSR1, spoil_pointer, 0); raise(SIGUSR1));
     DIES(SIGSEGV, handle(SIGUSR1, spoil_rip, 0); raise(SIGUSR1));
     DIES(SIGSEGV, __asm__ volatile("xor %esp, %esp; mov $15, %eax; syscall"));
-    DIES(SIGSEGV, handle(SIGILL, note, 0); handle(SIGSEGV, note, 0); __asm__ volatile("xor %esp, %esp; ud2"));
+    DIES(SIGSEGV, handle(SIGILL, note, 0); handle(SIGSEGV, note, 0);
+         __asm__ volatile("xor %esp, %esp; ud2"));
 }
 
 static void inspect_stack(int signal, siginfo_t *info, void *context) {

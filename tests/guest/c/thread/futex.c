@@ -1,7 +1,18 @@
 // Futexes, directly and under libc's locks.
 #include "../process/tasks.h"
 
-enum { WAIT, WAKE, REQUEUE = 3, CMP_REQUEUE, WAKE_OP, LOCK_PI, UNLOCK_PI, TRYLOCK_PI, WAIT_BITSET, WAKE_BITSET };
+enum {
+    WAIT,
+    WAKE,
+    REQUEUE = 3,
+    CMP_REQUEUE,
+    WAKE_OP,
+    LOCK_PI,
+    UNLOCK_PI,
+    TRYLOCK_PI,
+    WAIT_BITSET,
+    WAKE_BITSET
+};
 enum { PRIVATE = 128, REALTIME = 256 };
 
 static int first, second;
@@ -11,9 +22,13 @@ static long futex(int *word, int operation, int value, long timeout, int *other,
 }
 
 // Requeueing onto the same word counts its waiters.
-static void await_waiters(int *word, int count) { EVENTUALLY(futex(word, REQUEUE, 0, INT_MAX, word, 0) == count); }
+static void await_waiters(int *word, int count) {
+    EVENTUALLY(futex(word, REQUEUE, 0, INT_MAX, word, 0) == count);
+}
 
-static void *wait_on_first(void *bits) { return (void *)OK(futex(&first, WAIT_BITSET, 0, 0, NULL, (long)bits)); }
+static void *wait_on_first(void *bits) {
+    return (void *)OK(futex(&first, WAIT_BITSET, 0, 0, NULL, (long)bits));
+}
 
 TEST(errors) {
     FAILS(futex(&first, WAIT, 1, 0, NULL, 0), EAGAIN);
@@ -114,7 +129,8 @@ static void *add_many(void *mutex) {
 TEST(mutexes_exclude) {
     for (int kind = 0; kind < 4; kind++) {
         pthread_mutex_t *mutex = new_mutex(kind & 1, kind >> 1);
-        pthread_t threads[] = {start(add_many, mutex), start(add_many, mutex), start(add_many, mutex)};
+        pthread_t threads[] = {start(add_many, mutex), start(add_many, mutex),
+                               start(add_many, mutex)};
         for (size_t i = 0; i < COUNT(threads); i++)
             join(threads[i]);
         CHECK_EQ(first, 15000 * (kind + 1));

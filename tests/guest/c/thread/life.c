@@ -36,7 +36,9 @@ static void *exit_with_nine(void *unused) { _exit(9); }
 static void *fault(void *unused) { __builtin_trap(); }
 
 TEST(one_thread_ends_them_all) {
-    EXITS(CHILD(start(spin, NULL); start(sleep_for_good, NULL); start(exit_with_nine, NULL); hang()), 9);
+    EXITS(
+        CHILD(start(spin, NULL); start(sleep_for_good, NULL); start(exit_with_nine, NULL); hang()),
+        9);
     DIES(SIGILL, start(spin, NULL); start(fault, NULL); hang());
 }
 
@@ -98,11 +100,15 @@ TEST(kill_races_with_new_threads) {
     }
 }
 
-static void *fork_one(void *unused) { return (void *)(long)CHILD(CHECK_EQ(thread_id(), getpid()); _exit(2)); }
+static void *fork_one(void *unused) {
+    return (void *)(long)CHILD(CHECK_EQ(thread_id(), getpid()); _exit(2));
+}
 
 TEST(children_belong_to_the_process) { EXITS(join(start(fork_one, NULL)), 2); }
 
-static void note_thread(int signal, siginfo_t *info, void *context) { handler_thread = thread_id(); }
+static void note_thread(int signal, siginfo_t *info, void *context) {
+    handler_thread = thread_id();
+}
 
 static void *spin_unblocked(void *id) {
     mask(SIG_UNBLOCK, SIGUSR1);

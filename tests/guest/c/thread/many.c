@@ -86,7 +86,7 @@ CELL_TEST(kernel_memory_counts_against_the_limit, "--memory 32m") {
     bool *mapped = shared_page();
     DIES(SIGKILL, {
         // This makes it the largest process, and leaves less room than its timers will take.
-        memset((void *)OK(mmap(NULL, 26 * MIB, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)), 1, 26 * MIB);
+        fill(26 * MIB);
         *mapped = true;
         mask(SIG_BLOCK, SIGRTMIN);
         while (sigqueue(getpid(), SIGRTMIN, (union sigval){0}) == 0) {}

@@ -20,7 +20,8 @@ TEST(syscall_and_vdso_agree) {
     struct timeval now;
     long seconds = syscall(SYS_time, NULL);
     OK(syscall(SYS_gettimeofday, &now, NULL));
-    CHECK(seconds > 1600000000 && seconds <= now.tv_sec && now.tv_sec <= by_syscall(CLOCK_REALTIME) / 1000000000);
+    CHECK(seconds > 1600000000 && seconds <= now.tv_sec &&
+          now.tv_sec <= by_syscall(CLOCK_REALTIME) / 1000000000);
 }
 
 TEST(errors) {
@@ -61,7 +62,8 @@ static void *burn(void *ms) {
 }
 
 TEST(cpu_clocks_count_work_only) {
-    int64_t thread = read_clock(CLOCK_THREAD_CPUTIME_ID), process = read_clock(CLOCK_PROCESS_CPUTIME_ID);
+    int64_t thread = read_clock(CLOCK_THREAD_CPUTIME_ID),
+            process = read_clock(CLOCK_PROCESS_CPUTIME_ID);
     join(start(burn, (void *)100));
     CHECK(read_clock(CLOCK_THREAD_CPUTIME_ID) - thread < 50000000);
     CHECK(read_clock(CLOCK_PROCESS_CPUTIME_ID) - process >= 100000000);
@@ -74,7 +76,8 @@ TEST(cpu_clocks_of_others) {
     CHECK_EQ(pthread_getcpuclockid(thread, &clock), 0);
     EVENTUALLY(read_clock(clock) > 20000000);
     int64_t before = read_clock(CLOCK_PROCESS_CPUTIME_ID);
-    CHECK_EQ(clock_nanosleep(CLOCK_PROCESS_CPUTIME_ID, 0, &(struct timespec){0, 20000000}, NULL), 0);
+    CHECK_EQ(clock_nanosleep(CLOCK_PROCESS_CPUTIME_ID, 0, &(struct timespec){0, 20000000}, NULL),
+             0);
     CHECK(read_clock(CLOCK_PROCESS_CPUTIME_ID) - before >= 20000000);
 
     pid_t child = CHILD(for (;;){});

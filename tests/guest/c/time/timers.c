@@ -4,13 +4,16 @@
 #define MS 1000000L
 
 static timer_t new_timer(clockid_t clock, int notify) {
-    struct sigevent event = {.sigev_notify = notify, .sigev_signo = SIGUSR1, .sigev_value.sival_int = 77};
+    struct sigevent event = {
+        .sigev_notify = notify, .sigev_signo = SIGUSR1, .sigev_value.sival_int = 77};
     timer_t timer;
     OK(timer_create(clock, &event, &timer));
     return timer;
 }
 
-static struct timespec span(int64_t nanos) { return (struct timespec){nanos / 1000000000, nanos % 1000000000}; }
+static struct timespec span(int64_t nanos) {
+    return (struct timespec){nanos / 1000000000, nanos % 1000000000};
+}
 
 static void arm(timer_t timer, int flags, int64_t value, int64_t interval) {
     OK(timer_settime(timer, flags, &(struct itimerspec){span(interval), span(value)}, NULL));
@@ -86,7 +89,8 @@ TEST(an_earlier_timer_overtakes_a_later) {
 }
 
 TEST(disarmed_timers_stay_quiet) {
-    timer_t stopped = new_timer(CLOCK_MONOTONIC, SIGEV_SIGNAL), deleted = new_timer(CLOCK_MONOTONIC, SIGEV_SIGNAL);
+    timer_t stopped = new_timer(CLOCK_MONOTONIC, SIGEV_SIGNAL),
+            deleted = new_timer(CLOCK_MONOTONIC, SIGEV_SIGNAL);
     timer_t silent = new_timer(CLOCK_MONOTONIC, SIGEV_NONE);
     arm(stopped, 0, 300 * MS, 0);
     arm(stopped, 0, 0, 0);
@@ -136,6 +140,7 @@ TEST(errors) {
     int id;
     FAILS(syscall(SYS_timer_create, 99, NULL, &id), EINVAL);
     FAILS(syscall(SYS_timer_create, CLOCK_MONOTONIC, NULL, 8), EFAULT);
-    FAILS(syscall(SYS_timer_create, CLOCK_MONOTONIC, &(struct sigevent){.sigev_signo = 65}, &id), EINVAL);
+    FAILS(syscall(SYS_timer_create, CLOCK_MONOTONIC, &(struct sigevent){.sigev_signo = 65}, &id),
+          EINVAL);
     FAILS(syscall(SYS_timer_delete, 5), EINVAL);
 }
