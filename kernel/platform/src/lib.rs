@@ -18,7 +18,7 @@ mod wait;
 
 pub use gate::{Exit, FpuState, Registers, Trap, UserContext};
 pub use lock::{Lock, LockGuard, Once, ReadGuard, RwLock, WriteGuard};
-pub use parker::{Parker, WaitError, interrupted, park, park_uninterruptible};
+pub use parker::{Parker, WaitError, Wakeups, interrupted, park, park_uninterruptible};
 pub use process::bells::{raise_interrupt, ring_doorbell, wait_interrupt};
 pub use process::boot::{boot_info, counters, cpus, die, take_boot_config};
 pub use process::call::yield_now;

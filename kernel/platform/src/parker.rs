@@ -4,6 +4,8 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
+use smallvec::SmallVec;
+
 use crate::process::carrier::Carrier;
 use crate::process::{boot, call};
 use crate::spin::{self, Patience};
@@ -168,8 +170,27 @@ impl Parker {
 }
 
 impl Listener for Parker {
-    fn notify(&self, _events: u32) {
-        self.unpark();
+    fn notify(self: Arc<Self>, _events: u32, wakeups: &mut Wakeups) {
+        if self.state.swap(NOTIFIED, SeqCst) == ASLEEP {
+            if wakeups.0.len() == wakeups.0.inline_size() {
+                *wakeups = Wakeups::default();
+            }
+            wakeups.0.push(self);
+        }
+    }
+}
+
+/// Sleepers that have been notified, and whose carriers are woken when this is dropped. The host
+/// often runs a woken carrier at once, in the waker's place, so the waker lets go of its locks
+/// first.
+#[derive(Default)]
+pub struct Wakeups(SmallVec<[Arc<Parker>; 8]>);
+
+impl Drop for Wakeups {
+    fn drop(&mut self) {
+        for parker in &self.0 {
+            call::futex_wake(&parker.state, 1);
+        }
     }
 }
 

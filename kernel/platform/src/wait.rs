@@ -6,12 +6,12 @@ use core::sync::atomic::{AtomicBool, fence};
 
 use smallvec::SmallVec;
 
-use crate::{Lock, Parker, WaitError, park};
+use crate::{Lock, Parker, WaitError, Wakeups, park};
 
 /// One who hears a [`WaitQueue`].
 pub trait Listener: Send + Sync {
     /// Something has changed. This runs under the queue's lock.
-    fn notify(&self, events: u32);
+    fn notify(self: Arc<Self>, events: u32, wakeups: &mut Wakeups);
 }
 
 /// The listeners to one thing.
@@ -37,19 +37,20 @@ impl WaitQueue {
     #[inline]
     pub fn notify(&self, events: u32) {
         if self.occupied.load(SeqCst) {
-            self.notify_all(events);
+            self.notify_with(events, &mut Wakeups::default());
         }
     }
 
-    fn notify_all(&self, events: u32) {
-        self.listeners
-            .lock()
-            .iter()
-            .for_each(|listener| listener.notify(events));
+    /// The same, for a caller that holds a lock: sleepers wake when `wakeups` is dropped.
+    #[inline(never)]
+    pub fn notify_with(&self, events: u32, wakeups: &mut Wakeups) {
+        for listener in self.listeners.lock().iter() {
+            listener.clone().notify(events, wakeups);
+        }
     }
 
-    /// As [`subscribe`](Self::subscribe), where an application decides how many listeners there are.
-    /// It keeps room for as many again, so that the tasks that come to wait find some.
+    /// As [`subscribe`](Self::subscribe), where an application decides how many listen. It keeps
+    /// room for as many again, so that the tasks that come to wait find some.
     pub fn try_subscribe(&self, listener: Arc<dyn Listener>) -> linux_abi::Result<()> {
         let mut listeners = self.listeners.lock();
         let room = listeners.len() + 1;

@@ -9,7 +9,7 @@ use alloc::sync::Arc;
 
 use linux_abi::fs::{EpollEvent, Fd, OpenFlags, PollEvents};
 use linux_abi::{Errno, Result};
-use platform::{Lock, WaitError, WaitQueue};
+use platform::{Lock, WaitError, WaitQueue, Wakeups};
 
 use super::interest::{Core, Interest, Key, ReadyList};
 use crate::{File, FileOps, Seek};
@@ -76,6 +76,7 @@ impl Epoll {
         {
             return Err(Errno::EINVAL);
         }
+        let wakeups = &mut Wakeups::default();
         let _nesting = inner.map(|_| NESTING.lock());
         if let Some(inner) = inner {
             check_nesting(&self.core, &inner.core)?;
@@ -85,18 +86,19 @@ impl Epoll {
             return Err(Errno::EEXIST);
         }
         let inner = inner.map(|inner| inner.core.clone());
-        Interest::add(&self.core, key(fd, file), file, queue, inner)?.arm(file, event);
+        Interest::add(&self.core, key(fd, file), file, queue, inner)?.arm(file, event, wakeups);
         Ok(())
     }
 
     /// `EPOLL_CTL_MOD`.
     pub fn modify(&self, fd: Fd, file: &Arc<File>, event: EpollEvent) -> Result<()> {
+        let wakeups = &mut Wakeups::default();
         let _scanning = self.scanning.lock();
         let interest = self.find(fd, file)?;
         if (interest.events().bits() | event.events) & PollEvents::EXCLUSIVE.bits() != 0 {
             return Err(Errno::EINVAL);
         }
-        interest.arm(file, event);
+        interest.arm(file, event, wakeups);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use linux_abi::fs::{EpollEvent, Fd, PollEvents};
 use linux_abi::{Errno, Result};
-use platform::{Listener, Lock, WaitQueue};
+use platform::{Listener, Lock, WaitQueue, Wakeups};
 
 use crate::{File, FileOps};
 
@@ -67,7 +67,6 @@ impl ReadyList {
 }
 
 pub(super) struct Interest {
-    this: Weak<Self>,
     key: Key,
     pub epoll: Arc<Core>,
     pub file: Weak<File>,
@@ -89,8 +88,7 @@ impl Interest {
         queue: &WaitQueue,
         inner: Option<Arc<Core>>,
     ) -> Result<Arc<Self>> {
-        let interest = Arc::new_cyclic(|this| Self {
-            this: this.clone(),
+        let interest = Arc::new(Self {
             key,
             epoll: epoll.clone(),
             file: Arc::downgrade(file),
@@ -125,14 +123,14 @@ impl Interest {
     }
 
     /// Changes what it wants, and queues it if the file has that already.
-    pub fn arm(&self, file: &File, event: EpollEvent) {
+    pub fn arm(self: Arc<Self>, file: &File, event: EpollEvent, wakeups: &mut Wakeups) {
         self.data.store(event.data, Relaxed);
         // The lock orders this before the look at the file, and after or before any notification.
         let ready = self.epoll.ready.lock();
         self.events
             .store(event.events | PollEvents::ALWAYS.bits(), Relaxed);
         drop(ready);
-        self.notify(file.poll().bits());
+        self.notify(file.poll().bits(), wakeups);
     }
 
     pub fn disarm(&self) {
@@ -169,14 +167,14 @@ impl Interest {
 }
 
 impl Listener for Interest {
-    fn notify(&self, events: u32) {
+    fn notify(self: Arc<Self>, events: u32, wakeups: &mut Wakeups) {
         let mut ready = self.epoll.ready.lock();
-        if self.events.load(Relaxed) & events != 0
-            && let Some(this) = self.this.upgrade()
-        {
-            ready.push(this);
+        if self.events.load(Relaxed) & events != 0 {
+            ready.push(self.clone());
             drop(ready);
-            self.epoll.queue.notify(PollEvents::READABLE.bits());
+            self.epoll
+                .queue
+                .notify_with(PollEvents::READABLE.bits(), wakeups);
         }
     }
 }
