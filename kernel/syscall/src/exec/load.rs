@@ -71,6 +71,8 @@ pub(super) fn vdso(memory: &AddressSpace) -> Result<usize> {
         })
     };
     map(start, clock, Prot::READ, true, "[vvar]")?;
+    // What the vDSO can't answer, it asks by a syscall.
+    memory.reserve_trampolines(start..start + 2 * PAGE_SIZE);
     map(
         start + PAGE_SIZE,
         image,

@@ -64,3 +64,11 @@ TEST(children_return_from_hot_sites) {
         EXITS(CHILD(_exit(i)), i);
     }
 }
+
+// Makes as many syscalls as its argument says from the vDSO, which can't read a CPU clock itself.
+HELPER(cpu_clock) {
+    struct timespec now;
+    for (int i = atoi(argv[1]); i > 0; i--)
+        OK(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now));
+    return 0;
+}
