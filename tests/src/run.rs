@@ -239,14 +239,14 @@ impl Running {
         Footprint::of(self.pid())
     }
 
-    /// The footprint once it has stood still for half a second.
+    /// The footprint once it has stood still for a second.
     pub fn footprint_at_rest(&self) -> Footprint {
         let mut last = (self.footprint(), Instant::now());
         self.settle(|now| {
             if *now != last.0 {
                 last = (*now, Instant::now());
             }
-            last.1.elapsed() > Duration::from_millis(500)
+            last.1.elapsed() > Duration::from_secs(1)
         })
     }
 

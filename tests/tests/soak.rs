@@ -4,17 +4,17 @@
 //! It lasts a few seconds, or `PARACELL_SOAK_SECONDS`, which `cargo xtask soak` sets.
 
 use std::env;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use paracell_tests::{Footprint, Gate, Libc, Run, Running, guest};
 
 /// What an idle cell may keep beyond what it had after the first round, however long it has run:
 /// its pools and caches needn't have been full then.
 const SLACK: Footprint = Footprint {
-    memory_bytes: 4 << 20,
+    memory_bytes: 2 << 20,
     monitor_bytes: 1 << 20,
-    tasks: 16,
-    descriptors: 32,
+    tasks: 4,
+    descriptors: 8,
 };
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -50,14 +50,14 @@ fn soak(gate: Gate) {
     let limits = ["--memory", "1g", "--pids-limit", "256"];
     let mut run = program().gate(gate).options(limits).piped().spawn();
 
-    let start = Instant::now();
     let mut operations = round(&mut run, seed, length);
     let first = run.footprint_at_rest();
-    while start.elapsed() < total {
+    println!("at rest after the first round: {first}");
+    for rounds in 2..=total.as_millis().div_ceil(length.as_millis()) as u32 {
         seed += 1;
         operations += round(&mut run, seed, length);
         let now = run.settle(|now| within(now, &first));
-        let seconds = start.elapsed().as_secs();
+        let seconds = (length * rounds).as_secs();
         println!("{seconds:4} s, seed {seed}, {operations} operations; idle: {now}");
         assert!(within(&now, &first), "a leak: it began with {first}");
     }
