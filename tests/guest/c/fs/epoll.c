@@ -117,9 +117,10 @@ TEST(five_can_be_nested) {
         OK(control(chain[i], EPOLL_CTL_ADD, chain[i - 1], EPOLLIN));
     FAILS(control(chain[5], EPOLL_CTL_ADD, chain[4], EPOLLIN), ELOOP);
     FAILS(control(chain[0], EPOLL_CTL_ADD, chain[1], EPOLLIN), ELOOP);
-    CHILD(sleep_ms(10), PUT(ends[1], "x"));
+    pid_t writer = CHILD(sleep_ms(10), PUT(ends[1], "x"));
     CHECK_EQ(epoll_wait(chain[4], got, 1, -1), 1);
     CHECK_EQ(got[0].data.fd, chain[3]);
+    EXITS(writer, 0); // It holds the chain open too.
     OK(close(chain[2]));
     CHECK_EQ(pending(chain[4]), 0);
     OK(control(chain[5], EPOLL_CTL_ADD, chain[4], EPOLLIN));
