@@ -4,10 +4,11 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use pager::{BLOCK_FRAMES, Mask};
+use hypercall::layout::USER;
+use pager::{BLOCK_FRAMES, Batch, Mask};
 
 use crate::chunk::Chunk;
-use crate::{chunk_of, window_of};
+use crate::{chunk_of, pages_of, window_of};
 
 #[derive(Default)]
 pub struct Pages {
@@ -91,9 +92,17 @@ impl Pages {
     /// Frees `pages`, which aren't mapped.
     pub fn free(&mut self, pages: Range<usize>) {
         let Range { mut start, end } = chunks_of(&pages);
+        let mut batch = Batch::default();
         while let Some((&number, _)) = self.chunks.range(start..end).next() {
-            self.change(number, |chunk| drop(chunk.take(window_of(number, &pages))));
+            let freed = self.change(number, |chunk| chunk.take(window_of(number, &pages)));
+            freed.into_iter().for_each(|set| batch.free(set));
             start = number + 1;
         }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        self.free(pages_of(&USER));
     }
 }

@@ -220,6 +220,27 @@ impl Held {
         spare::enforce_budget();
     }
 
+    /// If the only holder gives up `frames` and none would be kept as spare, puts the whole block on
+    /// the books as free and unbound, and returns true. The holder must then unbind it.
+    pub fn write_off(&mut self, frames: Mask) -> bool {
+        let State {
+            holders,
+            open,
+            bound,
+            ..
+        } = *self.state;
+        if holders != 1 || open.is_empty() && spare::is_worth_keeping(bound) {
+            return false;
+        }
+        self.remove_owner(frames);
+        account::refund((frames - open).count());
+        OPEN.fetch_sub(open.count(), Relaxed);
+        account::note_unbound(bound.count());
+        (self.state.open, self.state.bound, self.state.huge) = (Mask::EMPTY, Mask::EMPTY, false);
+        self.recount_spares();
+        true
+    }
+
     pub fn unbind_spare(&mut self) {
         self.unbind(self.spare());
     }

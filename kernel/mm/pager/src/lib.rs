@@ -17,6 +17,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
 mod account;
+mod batch;
 mod block;
 mod buddy;
 mod frame;
@@ -31,6 +32,7 @@ mod tests;
 pub use account::{
     Charge, Usage, is_tight, overdrawn, publish_counters, room_for_files, usage, wants_reconciling,
 };
+pub use batch::Batch;
 pub use frame::{Frame, Run};
 pub use heap::Heap;
 pub use mask::Mask;

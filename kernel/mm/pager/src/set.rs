@@ -146,6 +146,13 @@ impl FrameSet {
         None
     }
 
+    /// Drops the set. If its whole block must be unbound, it leaves that and its hold to the caller.
+    pub(crate) fn write_off(self) -> Option<&'static Block> {
+        let block = self.block;
+        let written_off = block.lock().write_off(self.frames);
+        written_off.then(|| core::mem::forget(self)).map(|()| block)
+    }
+
     /// Another owner for each of `frames` that it has. None of them may be open.
     pub fn share(&self, frames: Mask) -> Self {
         let (frames, mut held) = (frames & self.frames, self.block.lock());
