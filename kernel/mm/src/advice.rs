@@ -6,10 +6,9 @@ use core::ops::Range;
 use hypercall::layout::USER;
 use linux_abi::mm::{PAGE_SIZE, Prot};
 use linux_abi::{Errno, Result};
-use pager::Charge;
 
 use crate::area::{Area, Flags};
-use crate::fault::{Access, Failure};
+use crate::fault::Access;
 use crate::map::user_range;
 use crate::{AddressSpace, overlap, pages_of};
 
@@ -106,15 +105,8 @@ impl AddressSpace {
                     } else {
                         Access::Write
                     };
-                    let pages = state.resolve(range.start, range.len(), access, Charge::Within);
-                    let error = |failure| {
-                        if failure == Failure::Unbacked {
-                            Errno::EFAULT
-                        } else {
-                            Errno::ENOMEM
-                        }
-                    };
-                    at = pages.map_err(error)?.end * PAGE_SIZE;
+                    drop(state);
+                    at = self.populate_some(range, access)?;
                 }
                 _ => {
                     if let Some((flag, on)) = advice.flag() {

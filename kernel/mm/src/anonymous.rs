@@ -57,7 +57,6 @@ impl State {
             page, prot, charge, ..
         } = fault;
         let (number, index) = chunk_of(page);
-        let base = page - index;
         let present = self.pages.present(number);
         let allowed = window_of(number, &fault.bounds);
         let gap = (allowed - present).run_around(index);
@@ -68,10 +67,8 @@ impl State {
                 SMALL_AREA
             };
         if !(fault.write || is_small && prot.contains(Prot::WRITE)) {
-            let (pages, prot) = (
-                base + gap.start..base + gap.end,
-                (prot - Prot::WRITE) | Prot::READ,
-            );
+            let pages = self.pages.gap_around(page, fault.bounds.clone());
+            let prot = (prot - Prot::WRITE) | Prot::READ;
             return self
                 .host
                 .map(pages.clone(), prot, Extent::Zeros, false)
@@ -194,7 +191,8 @@ impl State {
             .then(|| mapped.map(|()| fault.page..fault.page + 1))
     }
 
-    /// Opens the faulting page's chunk, as far as it is in the area. Returns whether it could.
+    /// Opens the faulting page's chunk, as far as it is in the area. Returns whether the page has
+    /// a frame now.
     pub fn open(&mut self, fault: &Fault) -> bool {
         let (number, index) = chunk_of(fault.page);
         let allowed = window_of(number, &fault.bounds);
@@ -206,6 +204,6 @@ impl State {
             (chunk.layers().len() <= 1 && chunk.shared().is_empty())
                 .then(|| chunk.open(first, allowed))?
         });
-        opened.is_some()
+        opened.is_some() && self.pages.has(fault.page)
     }
 }

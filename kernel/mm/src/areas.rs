@@ -1,19 +1,19 @@
 //! The areas of one address space, in order. Neighbours that could be one area are.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, LinkedList};
+use alloc::sync::Arc;
 use core::ops::{Bound, Range};
 
 use linux_abi::{Errno, Result};
-use smallvec::SmallVec;
 
-use crate::area::Area;
+use crate::area::{Area, MappedFile};
 use crate::overlap;
 
 /// The most areas, as Linux's `vm.max_map_count` has it.
 const MAX_AREAS: usize = 65530;
 
-/// Areas that have been taken out. Dropping one may close a file, so unlock the address space first.
-pub type Removed = SmallVec<[Area; 2]>;
+/// The files of areas that have gone. Dropping one may close it, so unlock the address space first.
+pub type Removed = LinkedList<Arc<dyn MappedFile>>;
 
 #[derive(Clone, Default)]
 pub struct Areas {
@@ -139,33 +139,40 @@ impl Areas {
         self.put(area);
     }
 
-    /// Takes out whatever is in `range`.
-    pub fn remove(&mut self, range: Range<usize>) -> Removed {
-        let mut removed = Removed::new();
-        loop {
-            let next = self.within(range.clone()).next().map(|area| area.range.end);
-            let Some(area) = next.and_then(|end| self.take(end)) else {
-                return removed;
-            };
-            for rest in [area.range.start..range.start, range.end..area.range.end] {
-                if !rest.is_empty() {
-                    self.put(Area {
-                        range: rest,
-                        ..area.clone()
-                    });
-                }
+    /// Takes out the first piece of an area that is in `range`.
+    fn cut(&mut self, range: Range<usize>) -> Option<Area> {
+        let end = self.within(range.clone()).next()?.range.end;
+        let area = self.take(end)?;
+        for rest in [area.range.start..range.start, range.end..area.range.end] {
+            if !rest.is_empty() {
+                self.put(Area {
+                    range: rest,
+                    ..area.clone()
+                });
             }
-            removed.push(Area {
-                range: overlap(&area.range, &range),
-                ..area
-            });
         }
+        Some(Area {
+            range: overlap(&area.range, &range),
+            ..area
+        })
+    }
+
+    /// Drops whatever is in `range`, which isn't mapped.
+    pub fn remove(&mut self, range: Range<usize>) -> Removed {
+        core::iter::from_fn(|| self.cut(range.clone()))
+            .filter_map(|area| area.source?.file)
+            .collect()
     }
 
     /// Changes whatever is in `range`.
-    pub fn change(&mut self, range: Range<usize>, mut change: impl FnMut(&mut Area)) -> Result<()> {
+    pub fn change(
+        &mut self,
+        mut range: Range<usize>,
+        mut change: impl FnMut(&mut Area),
+    ) -> Result<()> {
         self.check_room(&range, self.within(range.clone()).count())?;
-        for mut area in self.remove(range) {
+        while let Some(mut area) = self.cut(range.clone()) {
+            range.start = area.range.end;
             change(&mut area);
             self.insert(area);
         }

@@ -117,7 +117,7 @@ impl State {
         let (in_file, extent) = source.cache.extent(
             source.file_page(fault.page),
             first..first + bounds.len(),
-            fault.wanted,
+            fault,
         )?;
         let pages = source.own_page(in_file.start)..source.own_page(in_file.end);
         let prot = if prot.is_empty() { Prot::READ } else { prot };
@@ -175,11 +175,11 @@ impl State {
     }
 
     /// Unmaps and reconciles the open frames among `pages`.
-    pub fn reconcile(&mut self, pages: Range<usize>) {
+    pub fn reconcile(&mut self, mut pages: Range<usize>) {
         if self.pages.open_chunks == 0 {
             return;
         }
-        for number in self.pages.numbers(pages) {
+        while let Some(number) = self.pages.next_chunk(&mut pages) {
             if self
                 .pages
                 .get(number)
@@ -237,25 +237,36 @@ impl AddressSpace {
             .map_err(|_| Errno::EFAULT)
     }
 
-    /// Faults `range` in, for writing where that is private and allowed.
-    pub fn populate(&self, range: Range<usize>) {
+    /// Faults in the start of `range`, unless the task has a signal to take. Returns how far it got.
+    pub(crate) fn populate_some(&self, range: Range<usize>, access: Access) -> Result<usize> {
+        if platform::interrupted() {
+            return Err(Errno::ERESTARTNOINTR);
+        }
+        match self.fault(range.start, range.len(), access, Charge::Within) {
+            Ok(pages) => Ok(pages.end * PAGE_SIZE),
+            Err(Failure::OutOfMemory | Failure::Unmapped) => Err(Errno::ENOMEM),
+            Err(Failure::Denied | Failure::Unbacked) => Err(Errno::EFAULT),
+        }
+    }
+
+    /// Faults in all of `range` that can be, for writing where that is private and allowed.
+    pub fn populate(&self, range: Range<usize>) -> Result<()> {
         let mut at = range.start;
-        while at < range.end && !platform::interrupted() {
-            let mut state = self.state.lock();
-            let Some(area) = state.areas.find(at) else {
-                return;
-            };
+        while at < range.end {
+            let state = self.state.lock();
+            let area = state.areas.find(at).ok_or(Errno::ENOMEM)?;
             let writes = area.prot.contains(Prot::WRITE) && !area.is_shared();
             let (end, access) = (
                 area.range.end,
                 if writes { Access::Write } else { Access::Read },
             );
-            at = match state.resolve(at, range.end - at, access, Charge::Within) {
-                Ok(pages) => pages.end * PAGE_SIZE,
-                Err(Failure::OutOfMemory) => return,
-                Err(_) => end,
+            drop(state);
+            at = match self.populate_some(at..range.end, access) {
+                Err(Errno::EFAULT) => end,
+                outcome => outcome?,
             };
         }
+        Ok(())
     }
 
     /// Drops its mappings of what has gone from `cache`.

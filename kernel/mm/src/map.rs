@@ -10,7 +10,7 @@ use crate::area::{Area, Backing, Flags, Mapping, Placement, Source};
 use crate::areas::Removed;
 use crate::cache::MappedCache;
 use crate::fault::STACK_GAP;
-use crate::space::State;
+use crate::space::{Cursor, State};
 use crate::{AddressSpace, PageCache, page_floor, pages_of};
 
 /// Where `MAP_32BIT` looks.
@@ -85,14 +85,22 @@ impl State {
     pub fn find_room(&mut self, len: usize, offset: Option<usize>) -> Result<usize> {
         let (align, offset) =
             offset.map_or((PAGE_SIZE, 0), |offset| (BLOCK_SIZE, offset % BLOCK_SIZE));
-        if len <= self.layout.skipped {
-            (self.layout.cursor, self.layout.skipped) = (self.layout.map_top, 0);
-        }
+        let (kind, map_top) = (usize::from(align > PAGE_SIZE), self.layout.map_top);
+        // Start again from the top only for a hole that is sure to do.
+        let cursor = Some(self.layout.cursors[kind])
+            .filter(|cursor| cursor.skipped < len + align - PAGE_SIZE);
+        let cursor = cursor.unwrap_or(Cursor {
+            top: map_top,
+            skipped: 0,
+        });
         let search = |top| self.search(USER.start..top, len, align, offset);
-        let found = search(self.layout.cursor).or_else(|| search(self.layout.map_top));
-        let (start, skipped) = found.ok_or(Errno::ENOMEM)?;
-        // The room that an alignment leaves is found when something next to it is unmapped.
-        (self.layout.cursor, self.layout.skipped) = (start, self.layout.skipped.max(skipped));
+        let (start, skipped) = search(cursor.top)
+            .or_else(|| search(map_top))
+            .ok_or(Errno::ENOMEM)?;
+        self.layout.cursors[kind] = Cursor {
+            top: start,
+            skipped: cursor.skipped.max(skipped),
+        };
         Ok(start)
     }
 
@@ -132,21 +140,28 @@ impl State {
 impl AddressSpace {
     /// Removes the areas of `range` and their host mappings, and leaves their pages.
     pub(crate) fn detach(&self, state: &mut State, range: Range<usize>) -> Removed {
-        let removed = state.areas.remove(range.clone());
-        if removed.iter().any(|area| area.touched) {
+        if state.areas.is_free(range.clone()) {
+            return Removed::new();
+        }
+        if state.areas.within(range.clone()).any(|area| area.touched) {
             state.host.unmap(range.clone());
         }
-        if removed.iter().any(|area| area.text().is_some()) {
+        if state
+            .areas
+            .within(range.clone())
+            .any(|area| area.text().is_some())
+        {
             self.withdraw_patches();
         }
-        if !removed.is_empty() {
-            state.forget_images(&range);
-            let above = state
-                .areas
-                .from(range.end)
-                .next()
-                .map_or(USER.end, |area| area.range.start);
-            state.layout.cursor = state.layout.cursor.max(above.min(state.layout.map_top));
+        let removed = state.areas.remove(range.clone());
+        state.forget_images(&range);
+        let above = state
+            .areas
+            .from(range.end)
+            .next()
+            .map_or(USER.end, |area| area.range.start);
+        for cursor in &mut state.layout.cursors {
+            cursor.top = cursor.top.max(above.min(state.layout.map_top));
         }
         removed
     }

@@ -1,7 +1,6 @@
 //! The private pages of one address space, by chunk.
 
 use alloc::collections::BTreeMap;
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use hypercall::layout::USER;
@@ -49,9 +48,14 @@ impl Pages {
         chunks.map(move |(&number, chunk)| (number, chunk, window_of(number, &pages)))
     }
 
-    /// The numbers of those chunks.
-    pub fn numbers(&self, pages: Range<usize>) -> Vec<usize> {
-        self.within(pages).map(|(number, ..)| number).collect()
+    /// The number of the first of those chunks. It moves `pages` on past that.
+    pub fn next_chunk(&self, pages: &mut Range<usize>) -> Option<usize> {
+        let (number, ..) = self
+            .within(pages.clone())
+            .next()
+            .filter(|_| pages.start < pages.end)?;
+        pages.start = (number + 1) * BLOCK_FRAMES;
+        Some(number)
     }
 
     /// The longest run within `bounds` that has `page`, and no private page.
@@ -91,12 +95,10 @@ impl Pages {
 
     /// Frees `pages`, which aren't mapped.
     pub fn free(&mut self, pages: Range<usize>) {
-        let Range { mut start, end } = chunks_of(&pages);
-        let mut batch = Batch::default();
-        while let Some((&number, _)) = self.chunks.range(start..end).next() {
+        let (mut left, mut batch) = (pages.clone(), Batch::default());
+        while let Some(number) = self.next_chunk(&mut left) {
             let freed = self.change(number, |chunk| chunk.take(window_of(number, &pages)));
             freed.into_iter().for_each(|set| batch.free(set));
-            start = number + 1;
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use core::ops::Range;
 
-use hypercall::layout::{MEMORY_SIZE, USER};
+use hypercall::layout::{BLOCK_SIZE, MEMORY_SIZE, USER};
 use linux_abi::mm::{PAGE_SIZE, RemapFlags};
 use linux_abi::{Errno, Result};
 use pager::{BLOCK_FRAMES, Charge, Mask};
@@ -16,9 +16,29 @@ use crate::space::State;
 use crate::{AddressSpace, chunk_of, overlap, pages_of, window_of};
 
 impl Pages {
+    /// Gives each of `pages`, which aren't mapped, a frame that no other process owns.
+    fn unshare(&mut self, pages: Range<usize>) -> Option<()> {
+        let mut left = pages.clone();
+        while let Some(number) = self.next_chunk(&mut left) {
+            self.change(number, |chunk| {
+                loop {
+                    let shared = chunk.shared() & window_of(number, &pages);
+                    let Some(first) = shared.next(0) else {
+                        return Some(());
+                    };
+                    let mut copies = chunk.obtain(first, shared, true, Charge::Within)?;
+                    chunk.copy_into(&mut copies);
+                    chunk.replace(copies);
+                }
+            })?;
+        }
+        Some(())
+    }
+
     /// Moves `pages`, which aren't mapped or open, to start at `to`, where there are none.
     fn relocate(&mut self, pages: Range<usize>, to: usize) {
-        for number in self.numbers(pages.clone()) {
+        let mut left = pages.clone();
+        while let Some(number) = self.next_chunk(&mut left) {
             let moved = |index: usize| chunk_of(number * BLOCK_FRAMES + index - pages.start + to);
             for set in self.change(number, |chunk| chunk.take(window_of(number, &pages))) {
                 let Some(first) = set.frames().next(0) else {
@@ -28,7 +48,8 @@ impl Pages {
                     self.change(moved(first).0, |chunk| chunk.add(set));
                     continue;
                 }
-                // Each chunk is freed as soon as it is copied, so this overdraws by one at most.
+                // These aren't shared, and each chunk is freed once it is copied, so this overdraws
+                // by one at most.
                 for index in set.frames().runs().flatten() {
                     let (number, target) = moved(index);
                     self.change(number, |chunk| {
@@ -164,6 +185,10 @@ impl AddressSpace {
         }
 
         let area = state.moved_area(&old, new.clone())?;
+        if !start.abs_diff(address).is_multiple_of(BLOCK_SIZE) {
+            state.host.unmap(old.clone());
+            state.pages.unshare(pages_of(&old)).ok_or(Errno::ENOMEM)?;
+        }
         removed.extend(self.vacate(state, old.end..whole.end));
         removed.extend(self.vacate(state, new.clone()));
         self.evict_trampolines(state, &new);

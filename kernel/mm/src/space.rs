@@ -50,15 +50,21 @@ pub struct AddressSpace {
     pub(crate) state: Lock<State>,
 }
 
+/// A search for room starts below `top`, and has passed no hole longer than `skipped`.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursor {
+    pub top: usize,
+    pub skipped: usize,
+}
+
 /// Where things go.
 #[derive(Clone)]
 pub(crate) struct Layout {
     pub stack_top: usize,
     /// Mappings go below this.
     pub map_top: usize,
-    /// The search for room starts here, and has passed no hole longer than `skipped`.
-    pub cursor: usize,
-    pub skipped: usize,
+    /// For mappings that are aligned to a page, and to a chunk.
+    pub cursors: [Cursor; 2],
     /// From the start of the heap to the program break.
     pub heap: Range<usize>,
     pub limits: Limits,
@@ -145,8 +151,10 @@ impl Layout {
         Self {
             stack_top,
             map_top,
-            cursor: map_top,
-            skipped: 0,
+            cursors: [Cursor {
+                top: map_top,
+                skipped: 0,
+            }; 2],
             heap: 0..0,
             limits,
             lock_future: false,

@@ -94,7 +94,8 @@ fn mmap(
     if flags.contains(MapFlags::LOCKED)
         || flags & (MapFlags::POPULATE | MapFlags::NONBLOCK) == MapFlags::POPULATE
     {
-        memory.populate(start..start + len);
+        // As in Linux, the mapping stands even if this fails.
+        let _ = memory.populate(start..start + len);
     }
     Ok(start)
 }
@@ -215,7 +216,7 @@ fn mlock2(task: &mut Task, Address(address): Address, len: usize, flags: u32) ->
     }
     set_lock(task, address, len, true)?;
     if flags == 0 {
-        task.memory().populate(address..address + len);
+        task.memory().populate(address..address + len)?;
     }
     Ok(())
 }

@@ -5,10 +5,11 @@ use core::ops::{Deref, Range};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use linux_abi::mm::PAGE_SIZE;
+use pager::Charge;
 use platform::Extent;
 
 use super::{Content, PAGE, PageCache};
-use crate::fault::Failure;
+use crate::fault::{Failure, Fault};
 use crate::text::Overlay;
 use crate::{chunk_of, registry};
 
@@ -85,14 +86,14 @@ impl PageCache {
     }
 
     /// The longest extent that has `page` and lies within `bounds`: its pages, and what to map.
-    /// A hole is filled, together with up to `ahead` more pages, or more if the run looks dense.
+    /// A hole is filled, together with the pages that the fault wants, or more if the run looks dense.
     ///
     /// The caller has locked its address space, and maps the extent before it unlocks.
     pub(crate) fn extent(
         &self,
         page: usize,
         bounds: Range<usize>,
-        ahead: usize,
+        fault: &Fault,
     ) -> Result<(Range<usize>, Extent<'_>), Failure> {
         let within = |len: usize| Some(bounds.start..bounds.end.min(len)).filter(|_| page < len);
         let store = match &self.content {
@@ -116,8 +117,10 @@ impl PageCache {
             let behind = behind.map_or(0, |resident| resident.run_around(index).len());
             let end = bounds
                 .end
-                .min(page + crate::anonymous::window(behind).max(ahead));
-            store.fill(page..end).or_else(|| store.fill(page..page + 1));
+                .min(page + crate::anonymous::window(behind).max(fault.wanted));
+            store
+                .fill(page..end, Charge::Within)
+                .or_else(|| store.fill(page..page + 1, fault.charge));
         }
         let (run, physical) = store.extent(page).ok_or(Failure::OutOfMemory)?;
         let pages = run.start.max(bounds.start)..run.end.min(bounds.end);

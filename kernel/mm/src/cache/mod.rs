@@ -1,6 +1,6 @@
 //! The page cache: a file's bytes, which reads, writes and mappings all share.
 //!
-//! A fault locks an address space and then a cache. So a copy that holds the cache's lock stops at
+//! A fault locks an address space and then a cache's store. So a copy that holds the store stops at
 //! a page that isn't mapped, lets go, faults it in and carries on.
 
 mod mapped;
@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use hypercall::layout::CLOCK;
 use linux_abi::mm::PAGE_SIZE;
 use linux_abi::{Errno, Result};
-use pager::BLOCK_FRAMES;
+use pager::{BLOCK_FRAMES, Charge};
 use platform::{HostFile, Lock, RwLock};
 
 pub(crate) use mapped::{MappedCache, Stale};
@@ -33,6 +33,8 @@ pub struct PageCache {
     /// It changes only under the store's write lock.
     len: AtomicU64,
     content: Content,
+    /// Held through a whole write or removal, so that each is one step to the others. No fault takes it.
+    changing: Lock<()>,
     /// How many areas map it.
     areas: AtomicUsize,
     /// There may be an overlay, which a change of the bytes must retire.
@@ -50,10 +52,11 @@ enum Content {
 
 impl PageCache {
     fn with(content: Content, len: u64) -> Arc<Self> {
-        let (areas, patched, overlays) = Default::default();
+        let (changing, areas, patched, overlays) = Default::default();
         Arc::new(Self {
             len: len.into(),
             content,
+            changing,
             areas,
             patched,
             overlays,
@@ -170,6 +173,7 @@ impl PageCache {
 
     fn write_at(&self, offset: Option<u64>, source: &mut Source<'_>) -> Result<(u64, usize)> {
         let (lock, total) = (self.store()?, source.len());
+        let _changing = self.changing.lock();
         let mut store = lock.write();
         let start = offset.unwrap_or(self.len());
         if start > MAX_LEN - total as u64 {
@@ -194,11 +198,9 @@ impl PageCache {
                 break remedy;
             }
             store = lock.write();
-            at = if offset.is_some() { at } else { self.len() };
         };
         self.note_change();
-        let written = (total - source.len()) as u64;
-        progress(outcome, written).map(|len| (at - written, len))
+        progress(outcome, at - start).map(|len| (start, len))
     }
 
     #[inline]
@@ -226,6 +228,7 @@ impl PageCache {
 
     /// Cuts the file to `len`, or extends it with a hole.
     pub fn set_len(&self, len: u64) -> Result<()> {
+        let _changing = self.changing.lock();
         let mut store = self.store()?.write();
         let old = self.len();
         self.len.store(
@@ -238,12 +241,18 @@ impl PageCache {
         store.clear(end..end.next_multiple_of(PAGE));
         if len <= old {
             let pages = len.div_ceil(PAGE) as usize..MAX_LEN.div_ceil(PAGE) as usize;
-            let removed = store.split_off(pages.clone());
+            store.start_removal(pages.clone());
             drop(store);
-            self.invalidate(Stale::Truncated(pages));
-            drop(removed);
-            self.note_change();
+            self.finish_removal(Stale::Truncated(pages))?;
         }
+        Ok(())
+    }
+
+    fn finish_removal(&self, stale: Stale) -> Result<()> {
+        self.invalidate(stale);
+        let removed = self.store()?.write().finish_removal();
+        drop(removed);
+        self.note_change();
         Ok(())
     }
 
@@ -274,7 +283,9 @@ impl PageCache {
             range.end.div_ceil(PAGE) as usize,
         );
         while page < end {
-            lock.write().fill(page..end).ok_or(Errno::ENOSPC)?;
+            lock.write()
+                .fill(page..end, Charge::Within)
+                .ok_or(Errno::ENOSPC)?;
             page = (page + 1).next_multiple_of(BLOCK_FRAMES);
         }
         Ok(())
@@ -286,16 +297,14 @@ impl PageCache {
         let start = range.start.min(end);
         let first = start.next_multiple_of(PAGE).min(end);
         let last = (end - end % PAGE).max(first);
+        let _changing = self.changing.lock();
         let mut store = self.store()?.write();
         store.clear(start..first);
         store.clear(last..end);
         let pages = (first / PAGE) as usize..(last / PAGE) as usize;
-        let removed = store.split_off(pages.clone());
+        store.start_removal(pages.clone());
         drop(store);
-        self.invalidate(Stale::Punched(pages));
-        drop(removed);
-        self.note_change();
-        Ok(())
+        self.finish_removal(Stale::Punched(pages))
     }
 
     /// How much memory or disk the file takes.

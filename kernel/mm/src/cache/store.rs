@@ -24,6 +24,15 @@ pub struct Store {
     head: Vec<Option<Frame>>,
     chunks: BTreeMap<usize, FrameSet>,
     pages: usize,
+    /// Frames that have left the file, and that some space may still map.
+    leaving: Leaving,
+}
+
+/// Frames that can be dropped once nothing maps them.
+#[derive(Default)]
+pub struct Leaving {
+    head: Vec<Frame>,
+    chunks: BTreeMap<usize, FrameSet>,
 }
 
 impl Store {
@@ -130,12 +139,12 @@ impl Store {
         {
             set.bind_ahead(index, self.pages.min(MAX_AHEAD));
         }
-        self.fill(pages.clone())
-            .or_else(|| self.fill(pages.start..pages.start + 1))
+        self.fill(pages.clone(), Charge::Within)
+            .or_else(|| self.fill(pages.start..pages.start + 1, Charge::Within))
     }
 
     /// Makes `pages` resident, as far as the first one's chunk goes.
-    pub fn fill(&mut self, pages: Range<usize>) -> Option<()> {
+    pub fn fill(&mut self, pages: Range<usize>, charge: Charge) -> Option<()> {
         let (chunk, index) = chunk_of(pages.start);
         let wanted = window_of(chunk, &pages) - self.resident(chunk);
         let set = match self.chunks.entry(chunk) {
@@ -143,7 +152,19 @@ impl Store {
             Entry::Vacant(entry) if wanted == Mask::FULL => entry.insert(FrameSet::new()?),
             Entry::Vacant(entry) => entry.insert(FrameSet::warm_at(index)?),
         };
-        let claimed = set.claim(wanted, Mask::EMPTY, Charge::Within);
+        // A frame that is on its way out can't be claimed, so it comes back. Whoever still maps it
+        // maps this same page.
+        if let Some(leaving) = self.leaving.chunks.get_mut(&chunk)
+            && leaving.physical(0) == set.physical(0)
+        {
+            let mut back = leaving.split_off(wanted);
+            back.frames()
+                .runs()
+                .for_each(|run| back.bytes_mut(run).fill(0));
+            self.pages += back.frames().count();
+            set.absorb(back);
+        }
+        let claimed = set.claim(wanted, Mask::EMPTY, charge);
         if set.frames().is_empty() {
             self.chunks.remove(&chunk);
         }
@@ -159,20 +180,23 @@ impl Store {
         }
     }
 
-    /// Moves `pages` to a store of their own, which can be dropped once nothing maps them.
-    pub fn split_off(&mut self, pages: Range<usize>) -> Self {
-        let mut removed = Self::default();
+    /// Takes `pages` out of the file. [`Self::finish_removal`] must follow before the next removal.
+    pub fn start_removal(&mut self, pages: Range<usize>) {
         let head = self.head.iter_mut().take(pages.end).skip(pages.start);
-        removed.head.extend(head.filter_map(Option::take).map(Some));
-        self.pages -= removed.head.len();
+        self.leaving.head.extend(head.filter_map(Option::take));
+        self.pages -= self.leaving.head.len();
         let chunks = pages.start / BLOCK_FRAMES..pages.end.div_ceil(BLOCK_FRAMES);
         let emptied = self.chunks.extract_if(chunks, |&chunk, set| {
             let part = set.split_off(window_of(chunk, &pages));
             self.pages -= part.frames().count();
-            removed.chunks.insert(chunk, part);
+            self.leaving.chunks.insert(chunk, part);
             set.frames().is_empty()
         });
         emptied.for_each(drop);
-        removed
+    }
+
+    /// The removed frames, which nothing maps any more.
+    pub fn finish_removal(&mut self) -> Leaving {
+        core::mem::take(&mut self.leaving)
     }
 }

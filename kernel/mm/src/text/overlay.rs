@@ -111,6 +111,8 @@ impl Overlay {
 
 impl Edits {
     fn rewrite(&mut self, site: Site<'_>, original: &[u8]) -> Option<()> {
+        // The lists of patches can't be refused their growth.
+        (pager::room_for_files() > 0).then_some(())?;
         let mut copy = Frame::new()?;
         if self.trampolines.is_none() {
             self.trampolines = FrameSet::warm_at(0);

@@ -105,3 +105,32 @@ CELL_TEST(the_kernels_own_memory_counts, "--memory 64m") {
     });
     IN_CHILD(use(48 * MIB));
 }
+
+// Fills a file until there is no room left.
+static void fill_memory(void) {
+    static char block[64 * KIB];
+    int fd = OK(open("filler", O_WRONLY | O_CREAT, 0600));
+    while (write(fd, block, sizeof block) > 0)
+        ;
+    CHECK_EQ(errno, ENOSPC);
+}
+
+CELL_TEST(many_mappings_change_and_go_when_memory_is_full, "--memory 64m") {
+    long len = 20000 * PAGE;
+    char *start = map(len);
+    for (long at = 0; at < len; at += 2 * PAGE)
+        OK(mprotect(start + at, PAGE, PROT_READ));
+    fill_memory();
+    OK(munlockall());
+    OK(munmap(start, len));
+}
+
+CELL_TEST(a_move_that_must_copy_shared_pages_obeys_the_limit, "--memory 64m") {
+    long len = 48 * MIB;
+    char *start = map(len), *target = map(len + PAGE) + PAGE;
+    stamp(start, len, 3);
+    IN_CHILD({
+        FAILS(mremap(start, len, len, MREMAP_MAYMOVE | MREMAP_FIXED, target), ENOMEM);
+        STAMPED(start, len, 3);
+    });
+}

@@ -12,8 +12,9 @@ use hypercall::layout::FRAME_SIZE;
 
 use crate::{Charge, buddy};
 
-/// Allocations up to this size overdraw rather than fail, so the kernel needn't check them.
-const INFALLIBLE: usize = 32 << 10;
+/// Allocations up to this size overdraw rather than fail, so the kernel needn't check them. It
+/// covers a list with a word for each carrier.
+const INFALLIBLE: usize = 256 << 10;
 
 /// The global allocator.
 pub struct Heap;
