@@ -22,12 +22,16 @@ use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryMmap};
 /// The addresses of the mappings that exist. One may outlive its cell while a thread lets go.
 static MAPPINGS: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
 
+/// How many pages the handler has replaced.
+static REPLACED: AtomicUsize = AtomicUsize::new(0);
+
 /// All of a cell's guest-physical memory.
 pub struct Memory {
     file: Arc<File>,
     mapping: GuestMemoryMmap,
     base: usize,
     slot: &'static AtomicUsize,
+    replaced_before: usize,
 }
 
 impl Memory {
@@ -55,6 +59,7 @@ impl Memory {
             mapping,
             base,
             slot: slot.ok_or(io::ErrorKind::OutOfMemory)?,
+            replaced_before: REPLACED.load(SeqCst),
         })
     }
 
@@ -65,6 +70,11 @@ impl Memory {
     /// How much of it the host holds.
     pub fn bound_bytes(&self) -> u64 {
         self.file.metadata().map_or(0, |file| file.blocks() * 512)
+    }
+
+    /// Whether a page has been replaced. A thread asleep on a bell there can never be woken.
+    pub fn is_damaged(&self) -> bool {
+        REPLACED.load(SeqCst) != self.replaced_before
     }
 
     pub fn clock(&self) -> &Clock {
@@ -120,13 +130,13 @@ extern "C" fn on_bus_error(signal: i32, info: *mut libc::siginfo_t, _: *mut libc
     let mut bases = MAPPINGS.iter().map(|slot| slot.load(SeqCst));
     let ours = bases.any(|base| base != 0 && (base..base + MEMORY_SIZE).contains(&page.addr()));
     // A kernel that does this again and again must not make the monitor grow.
-    static REPLACED: AtomicUsize = AtomicUsize::new(0);
+    const MOST: usize = 4096;
     let (prot, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::FIXED);
     // SAFETY: the page is guest memory, whose contents may change at any time. Any other fault gets
     // the default action.
     unsafe {
         if !ours
-            || REPLACED.fetch_add(1, SeqCst) >= 4096
+            || REPLACED.fetch_add(1, SeqCst) >= MOST
             || mmap_anonymous(page, FRAME_SIZE, prot, flags | MapFlags::PRIVATE).is_err()
         {
             libc::signal(signal, libc::SIG_DFL);

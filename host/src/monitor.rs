@@ -1,5 +1,6 @@
 //! The monitor's main loop: it sleeps until a carrier, a signal or a deadline needs it.
 
+use std::fs::Metadata;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -12,12 +13,12 @@ use crate::boot::{Booted, boot};
 use crate::config::Config;
 use crate::devices::control::Control;
 use crate::devices::stdio::{Stdio, Streams};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::outcome::{End, Outcome, Stats, explain};
 use crate::process::watchdog::Watchdog;
 use crate::program::{self, HostFile};
 use crate::root;
-use crate::signals::{ACTIVITY, FORWARDED, Signals};
+use crate::signals::{ACTIVITY, FORWARDED, Origin, Signals};
 
 /// How long the output of a cell that has been killed may wait for its reader.
 const GRACE: Duration = Duration::from_secs(1);
@@ -41,6 +42,11 @@ impl Cell {
         })
     }
 
+    /// The host files that it will see: the program, and a script's interpreters.
+    pub fn host_files(&self) -> impl Iterator<Item = &Metadata> {
+        self.files.iter().map(|file| &file.metadata)
+    }
+
     /// Runs it to its end.
     ///
     /// Meanwhile the monitor takes over `SIGCHLD`, `SIGVTALRM` and the signals that it forwards:
@@ -58,11 +64,17 @@ impl Cell {
             streams: streams.context("start a thread")?,
             control: Control::new(&cell.memory),
             cell,
+            forwarded: 0,
             signals,
         };
-        let end = monitor.supervise().unwrap_or_else(End::Failed);
+        let mut end = monitor.supervise().unwrap_or_else(End::Failed);
         monitor.cell.carriers.group.kill();
         let stats = Stats::new(&monitor.cell, started.elapsed());
+        monitor.streams.end();
+        if monitor.cell.memory.is_damaged() && !matches!(end, End::Failed(_)) {
+            let why = "the guest kernel unbound memory that the monitor was using";
+            end = End::Failed(Error::Kernel(why.into()));
+        }
         let end = match (monitor.drain(&end), end) {
             (Ok(Some(instead)), _) => instead,
             (Err(error), End::Exited(0)) => End::Failed(error),
@@ -78,6 +90,8 @@ struct Monitor<'a> {
     cell: Booted,
     streams: Streams,
     control: Control,
+    /// A bit for each signal that has gone to the cell, at its number.
+    forwarded: u128,
     /// Dropped last, when nothing is left to raise one.
     signals: Signals,
 }
@@ -111,10 +125,14 @@ impl Monitor<'_> {
                 watchdog.wake();
             }
             while !signalled.is_empty()
-                && let Some(signal) = self.signals.take()
+                && let Some((signal, origin)) = self.signals.take()
             {
                 if FORWARDED.contains(&signal) {
-                    self.control.send(Command::Signal(signal as u8));
+                    self.forwarded |= 1 << signal;
+                    self.control.send(match origin {
+                        Origin::Terminal => Command::SignalGroup(signal as u8),
+                        Origin::Process => Command::Signal(signal as u8),
+                    });
                 } else if signal == ACTIVITY {
                     watchdog.wake();
                 } else if let Some(death) = cell.carriers.reap(false) {
@@ -137,10 +155,10 @@ impl Monitor<'_> {
     /// Delivers the output that the cell has left. A native program would still be writing it, so
     /// a signal or the timeout that cuts this short is what has ended the run.
     fn drain(&mut self, end: &End) -> Result<Option<End>> {
-        self.streams.end();
         let natural = matches!(end, End::Exited(_));
         let grace = Some(Instant::now() + GRACE);
         let deadline = match end {
+            End::Killed(signal) if self.forwarded & 1 << signal != 0 => grace,
             End::Exited(_) | End::Killed(_) | End::OutOfMemory => self.deadline,
             _ => grace,
         };
@@ -150,7 +168,8 @@ impl Monitor<'_> {
                 return Ok(natural.then_some(End::TimedOut));
             }
             self.streams.collect()?;
-            let signal = self.signals.take().filter(|it| FORWARDED.contains(it));
+            let signal = self.signals.take().map(|(signal, _)| signal);
+            let signal = signal.filter(|it| FORWARDED.contains(it));
             if let Some(signal) = signal.filter(|_| !self.streams.is_drained()) {
                 return Ok(natural.then_some(End::Killed(signal as u8)));
             }

@@ -7,11 +7,11 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{self, Component, Path, PathBuf};
 
 use elf::abi::{ELFMAGIC, PT_INTERP};
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, access, fstatfs};
 
 use crate::error::{Context, Error, Result, describe, printable};
 use crate::executable;
@@ -21,6 +21,9 @@ use crate::root::DEFAULT_PATH;
 const LINE_MAX: u64 = 256;
 /// How many scripts may lead to a program, as on Linux.
 const SCRIPTS_MAX: usize = 5;
+/// How much of a file on a tmpfs may be holes. A cell that reads them through a mapping fills them,
+/// with host memory that no limit counts and that outlives the cell.
+const HOLES_MAX: u64 = 16 << 20;
 
 /// A host file that the cell will see.
 pub struct HostFile {
@@ -89,6 +92,11 @@ fn open_executable(path: &Path) -> io::Result<(File, Metadata)> {
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
     let file = File::options().read(true).custom_flags(flags).open(path)?;
     let metadata = regular(file.metadata()?)?;
+    let holes = metadata.len().saturating_sub(metadata.blocks() * 512);
+    if holes > HOLES_MAX && fstatfs(&file)?.f_type == libc::TMPFS_MAGIC {
+        let why = "a sparse file on a tmpfs, whose holes a cell could fill with the host's memory";
+        return Err(io::Error::other(why));
+    }
     Ok((file, metadata))
 }
 

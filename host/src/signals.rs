@@ -12,6 +12,14 @@ pub const FORWARDED: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 /// The signal that says that an idle cell has started to run.
 pub const ACTIVITY: c_int = libc::SIGVTALRM;
 
+/// Who sent a signal.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// The host kernel, which for a forwarded signal means a key or a hang-up at the terminal.
+    Terminal,
+    Process,
+}
+
 /// Signals are blocked in this thread, and those that it starts, until this is dropped.
 pub struct Blocked {
     previous: sigset_t,
@@ -45,14 +53,15 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Takes over [`FORWARDED`], [`ACTIVITY`] and `SIGCHLD`. Under `nohup`, a hang-up stays ignored.
+    /// Takes over [`FORWARDED`], [`ACTIVITY`] and `SIGCHLD`. What the caller ignores, as `nohup` and
+    /// a script's `&` arrange, stays ignored and isn't forwarded.
     pub fn new() -> io::Result<Self> {
         if is_ignored(SIGCHLD) {
             // SAFETY: the default runs no code. Ignoring it would throw carriers' statuses away.
             unsafe { libc::signal(SIGCHLD, libc::SIG_DFL) };
         }
-        let signals = FORWARDED.into_iter().chain([ACTIVITY, SIGCHLD]);
-        let signals = set(signals.filter(|&signal| signal != SIGHUP || !is_ignored(SIGHUP)));
+        let signals = FORWARDED.into_iter().filter(|&it| !is_ignored(it));
+        let signals = set(signals.chain([ACTIVITY, SIGCHLD]));
         let _blocked = Blocked::new(&signals);
         // SAFETY: the set is valid, and the new descriptor is ours.
         let file = unsafe {
@@ -65,10 +74,15 @@ impl Signals {
     }
 
     /// A signal that has arrived.
-    pub fn take(&self) -> Option<c_int> {
+    pub fn take(&self) -> Option<(c_int, Origin)> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         (&self.file).read_exact(&mut info).ok()?;
-        info.first_chunk().copied().map(c_int::from_ne_bytes)
+        let field = |offset: usize| Some(c_int::from_ne_bytes(*info[offset..].first_chunk()?));
+        let origin = match field(mem::offset_of!(libc::signalfd_siginfo, ssi_code))? {
+            libc::SI_KERNEL => Origin::Terminal,
+            _ => Origin::Process,
+        };
+        Some((field(0)?, origin))
     }
 }
 

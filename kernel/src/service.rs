@@ -8,9 +8,13 @@ use linux_abi::task::{Signal, WaitStatus};
 pub fn serve() -> ! {
     loop {
         drivers::handle_interrupt();
-        while let Some(Command::Signal(number)) = control::receive() {
+        while let Some(command) = control::receive() {
+            let (number, send): (_, fn(Signal)) = match command {
+                Command::Signal(number) => (number, task::forward_signal),
+                Command::SignalGroup(number) => (number, task::forward_signal_to_group),
+            };
             if let Some(signal) = Signal::new(number.into()) {
-                task::forward_signal(signal);
+                send(signal);
             }
         }
         let deadlines = [

@@ -206,6 +206,11 @@ impl Run {
 /// Spawns a command. A program that a test has just written is busy for as long as another
 /// thread's fork holds the descriptor that wrote it.
 fn start(command: &mut Command) -> std::io::Result<Child> {
+    // Tests that were started with `&` or `nohup` would pass on their ignoring of these.
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+        // SAFETY: the default runs no code.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
     for _ in 0..100 {
         match command.spawn() {
             Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => {}

@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use hypercall::device::Stream;
-use hypercall::layout::{DIRECT_MAP, FRAMES, IMAGE, MEMORY_SIZE, USER, memory_slack};
+use hypercall::device::{MAX_WINDOW, Stream};
+use hypercall::layout::{BELLS, DIRECT_MAP, FRAMES, IMAGE, MEMORY_SIZE, USER, memory_slack};
 use hypercall::process::{CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, carrier_slack};
 use paracell_tests::{Outcome, Run, Running, guest, hostile_kernel};
 
@@ -244,6 +244,34 @@ fn the_monitor_survives_a_hole_in_a_full_tmpfs() {
     }
 }
 
+#[test]
+fn lost_bells_do_not_hang_the_monitor() {
+    if has_tmpfs() {
+        let run = hostile("bells", &[256 * MIB]).options(["-m8m", "--backing=tmpfs"]);
+        assert_ends(run.output(), 125, "memory that the monitor was using");
+    }
+}
+
+#[test]
+fn the_monitor_touches_only_a_window() {
+    let scatter = |gap| hostile("scatter", &[gap as usize]).output();
+    assert_eq!(scatter(MAX_WINDOW - 1).success().stdout, "\0\0");
+    assert_ends(scatter(MAX_WINDOW), 125, "one window");
+    assert_ends(hostile("indirect", &[]).output(), 125, "not one buffer");
+}
+
+#[test]
+fn a_core_dump_would_hold_no_memory() {
+    let script = "ulimit -c 0; exec \"$0\" run -q \"$1\" sh -c 'echo ready; read _'";
+    let run = Run::native(guest::busybox()).args(["sh", "-c", script]);
+    let run = run.args([paracell_tests::paracell(), &guest::busybox()]);
+    let mut cell = run.piped().spawn();
+    assert_eq!(cell.read_line(), "ready");
+    let filter = |pid: &str| proc_file(pid, "coredump_filter");
+    assert_eq!(filter(&carriers(&cell)[0]), "00000000\n");
+    assert_eq!(filter(&cell.pid().to_string()), filter("self"));
+}
+
 fn has_tmpfs() -> bool {
     let run = hostile("call", &[HostCall::SchedYield as usize]);
     let outcome = run.options(["--backing=tmpfs"]).output();
@@ -271,6 +299,8 @@ fn malformed_queues_end_the_cell() {
             [8, 0, end - 1, 2, flags, 1],
             [8, 0, MINUS_ONE, 2, flags, 1],
             [8, 0, buffer, 0, flags, 1],
+            [8, 0, buffer, MAX_WINDOW as usize + 1, flags, 1],
+            [8, 0, BELLS, 1, flags, 1],
             [8, 0, buffer, 1, flags ^ 2, 1],
             [8, 0, buffer, 1, flags | 1, 1],
             [8, 0, buffer, 1, flags | 4, 1],

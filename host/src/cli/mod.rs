@@ -6,12 +6,18 @@ mod units;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 /// The exit status for a failure of `paracell` itself.
 const FAILURE: u8 = 125;
+
+/// How long the line that says how a cell ended may wait for its reader.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A sandbox for untrusted Linux programs
 #[derive(Parser)]
@@ -57,4 +63,18 @@ fn usage(error: &clap::Error) -> u8 {
 /// Writes a line to standard error, which may well be closed.
 fn say(message: impl Display) {
     _ = io::stderr().write_all(format!("paracell: {message}\n").as_bytes());
+}
+
+/// As [`say`], but a stalled reader can't keep `paracell` from exiting.
+fn say_last(message: String) {
+    let (done, finished) = mpsc::channel::<()>();
+    let copy = message.clone();
+    let writer = thread::Builder::new().spawn(move || {
+        say(copy);
+        drop(done);
+    });
+    match writer {
+        Ok(_) => _ = finished.recv_timeout(PATIENCE),
+        Err(_) => say(message),
+    }
 }

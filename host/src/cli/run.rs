@@ -10,11 +10,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::ValueEnum;
 use clap::builder::FalseyValueParser;
 use paracell::{Backing, Cell, Config, End, Error, Gate, Outcome, Stdio, describe, printable};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 
-use super::{say, units};
+use super::{say, say_last, units};
 
 /// The version of the format of `--stats`.
 const STATS_VERSION: u32 = 1;
@@ -63,9 +64,9 @@ pub struct Args {
     /// Don't warn of a missing host feature
     #[arg(short, long, env = "PARACELL_QUIET", value_parser = FalseyValueParser::new())]
     quiet: bool,
-    /// What holds guest memory
-    #[arg(long, value_enum, default_value_t, env = "PARACELL_BACKING")]
-    backing: Backing,
+    /// What holds guest memory [default: PARACELL_BACKING, or auto]
+    #[arg(long, value_enum)]
+    backing: Option<Backing>,
     /// Put the cell in this empty cgroup, and set its memory.max and pids.max
     #[arg(long, value_name = "DIR")]
     cgroup: Option<PathBuf>,
@@ -81,17 +82,29 @@ pub struct Args {
 pub fn main(args: Args) -> u8 {
     let timeout = args.timeout.unwrap_or_default();
     let end = run(args).unwrap_or_else(End::Failed);
-    match &end {
-        End::Failed(error) => say(error),
-        End::TimedOut => say(format_args!("timed out after {timeout:?}")),
-        End::OutOfMemory => say("out of memory: the cell reached its limit (see --memory)"),
-        End::Overran(what) => say(format_args!(
-            "killed the cell: its {what} outgrew the memory limit"
-        )),
-        End::KilledByHost => say("the host killed the cell: it may be out of memory"),
-        _ => {}
-    }
+    say_last(match &end {
+        End::Failed(error) => error.to_string(),
+        End::TimedOut => format!("timed out after {timeout:?}"),
+        End::OutOfMemory => "out of memory: the cell reached its limit (see --memory)".into(),
+        End::Overran(what) => format!("killed the cell: its {what} outgrew the memory limit"),
+        End::KilledByHost => "the host killed the cell: it may be out of memory".into(),
+        // Shells are silent about these two as well.
+        &End::Killed(signal) if ![libc::SIGINT, libc::SIGPIPE].contains(&signal.into()) => {
+            format!("the program was killed by {}", signal_name(signal))
+        }
+        _ => return end.status(),
+    });
     end.status()
+}
+
+fn signal_name(signal: u8) -> String {
+    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
+                         STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO \
+                         PWR SYS";
+    match (1..).zip(NAMES.split(' ')).find(|it| it.0 == signal) {
+        Some((_, name)) => format!("SIG{name}"),
+        None => format!("signal {signal}"),
+    }
 }
 
 fn run(args: Args) -> Result<End, Error> {
@@ -100,6 +113,14 @@ fn run(args: Args) -> Result<End, Error> {
         let path = printable(args.stats.as_ref().expect("there is a file"));
         Error::Config(format!("cannot write {path}: {}", describe(&error)))
     };
+    if let Some(file) = args.stats.as_deref().and_then(|it| it.metadata().ok()) {
+        let kernel = args.kernel.as_deref().and_then(|it| it.metadata().ok());
+        let mut inputs = cell.host_files().chain(&kernel);
+        if inputs.any(|it| (it.dev(), it.ino()) == (file.dev(), file.ino())) {
+            let why = "--stats would overwrite a file that the cell runs";
+            return Err(stats_error(io::Error::other(why)));
+        }
+    }
     let stats = args.stats.as_deref().map(create).transpose();
     let stats = stats.map_err(stats_error)?;
     if !args.quiet && !paracell::host::has_keys() {
@@ -137,11 +158,24 @@ impl Args {
         config.gate = self.gate;
         config.strace = self.strace;
         config.stats = self.stats.is_some();
-        config.backing = self.backing;
+        config.backing = self.backing.map_or_else(default_backing, Ok)?;
         config.cgroup = self.cgroup.clone();
         config.kernel = self.kernel.clone();
         Ok(config)
     }
+}
+
+/// Reads `PARACELL_BACKING`. Empty is the same as unset.
+fn default_backing() -> Result<Backing, Error> {
+    let Some(text) = env::var_os("PARACELL_BACKING").filter(|it| !it.is_empty()) else {
+        return Ok(Backing::default());
+    };
+    let text = printable(text);
+    Backing::from_str(&text, false).map_err(|_| {
+        Error::Config(format!(
+            "PARACELL_BACKING is '{text}': expected auto, tmpfs or memfd"
+        ))
+    })
 }
 
 /// Reads `NAME=VALUE`, or looks up `NAME`.

@@ -3,16 +3,22 @@
 //! Nothing in guest memory is believed. A queue's registers are read once and checked, each
 //! descriptor is copied before it is checked, and a buffer is only ever a checked range of bytes.
 //! A request is a single descriptor, so there are no chains to follow.
+//!
+//! To touch guest memory is to allocate it, and page tables for it, outside the cell's limits. So a
+//! queue's rings never move, and its buffers all lie in one small window.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
-use hypercall::device::{MAX_QUEUE_SIZE, QueueRegisters, Stream};
+use hypercall::device::{MAX_QUEUE_SIZE, MAX_WINDOW, QueueRegisters, Stream};
+use hypercall::layout::FRAMES;
 use hypercall::shared::Bell;
 use rustix::io::Errno;
 use rustix::thread::futex;
+use virtio_queue::desc::split::Descriptor;
 use virtio_queue::{QueueOwnedT, QueueT};
 use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, VolatileSlice};
 
@@ -35,6 +41,8 @@ pub struct Queue {
     memory: Arc<Memory>,
     stream: Stream,
     ring: Option<virtio_queue::Queue>,
+    /// The least range that holds every buffer so far.
+    window: Option<Range<u64>>,
 }
 
 impl Queue {
@@ -43,6 +51,7 @@ impl Queue {
             memory: memory.clone(),
             stream,
             ring: None,
+            window: None,
         }
     }
 
@@ -69,7 +78,7 @@ impl Queue {
         ring.try_set_avail_ring_address(GuestAddress(registers.driver_area.load(Relaxed)))?;
         ring.try_set_used_ring_address(GuestAddress(registers.device_area.load(Relaxed)))?;
         ring.set_ready(true);
-        match ring.is_valid(self.memory.guest()) {
+        match ring.is_valid(self.memory.guest()) && is_frame(ring.used_ring()) {
             true => Ok(Some(ring)),
             false => Err(virtio_queue::Error::FindMemoryRegion),
         }
@@ -84,18 +93,31 @@ impl Queue {
         let Some(ring) = &mut self.ring else {
             return Ok(None);
         };
+        let (table, size) = (ring.desc_table(), ring.size());
         let next = ring.iter(guest).map(|mut chains| chains.next());
-        let Some(mut chain) = next.map_err(|error| self.broken(error))? else {
+        let Some(chain) = next.map_err(|error| self.broken(error))? else {
             return Ok(None);
         };
         let for_input = matches!(self.stream, Stream::Stdin | Stream::Commands);
-        let descriptor = chain
-            .next()
+        // Not by way of `chain`, which would follow an indirect descriptor anywhere.
+        let head = chain.head_index();
+        let place = GuestAddress(table + u64::from(head) * size_of::<Descriptor>() as u64);
+        let descriptor = (head < size)
+            .then(|| guest.read_obj::<Descriptor>(place).ok())
+            .flatten()
+            .filter(|it| !it.refers_to_indirect_table() && is_frame(it.addr().0))
             .filter(|it| it.len() > 0 && !it.has_next() && it.is_write_only() == for_input)
             .filter(|it| guest.get_slice(it.addr(), it.len() as usize).is_ok())
             .ok_or_else(|| self.broken("a request is not one buffer in guest memory"))?;
+        let start = descriptor.addr().0;
+        let end = start + u64::from(descriptor.len());
+        let window = self.window.get_or_insert(start..end);
+        *window = window.start.min(start)..window.end.max(end);
+        if window.end - window.start > MAX_WINDOW {
+            return Err(self.broken("its buffers do not fit in one window"));
+        }
         Ok(Some(Buffer {
-            head: chain.head_index(),
+            head,
             address: descriptor.addr(),
             len: descriptor.len() as usize,
         }))
@@ -134,6 +156,11 @@ impl Queue {
         self.registers().closed.load(Acquire) != 0
     }
 
+    /// How many bytes of input the kernel claims have been read.
+    pub fn consumed(&self) -> u64 {
+        self.registers().consumed.load(Acquire)
+    }
+
     /// Waits for the doorbell, polling it for `spin` before it sleeps. It may return early.
     pub fn wait(&self, spin: Duration) {
         let bell = &self.memory.bells().doorbells[self.stream as usize];
@@ -150,6 +177,11 @@ impl Queue {
             }
         }
     }
+}
+
+/// Whether it is clear of the fixed pages, where a write of the monitor's could silence a bell.
+fn is_frame(address: u64) -> bool {
+    address >= FRAMES.start as u64
 }
 
 fn ring_bell(bell: &Bell) {

@@ -11,6 +11,7 @@ use std::{io, thread};
 
 use hypercall::device::{MAX_QUEUE_SIZE, Stream};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::fs::{FileType, SeekFrom, fstat, seek};
 use rustix::io::Errno;
 
 use super::queue::{self, Buffer, Queue};
@@ -34,7 +35,7 @@ pub struct Stdio {
 impl Stdio {
     /// Whether output and errors lead to one place, where their order matters.
     pub(crate) fn is_merged(&self) -> bool {
-        let identity = |fd| rustix::fs::fstat(fd).ok().map(|it| (it.st_dev, it.st_ino));
+        let identity = |fd| fstat(fd).ok().map(|it| (it.st_dev, it.st_ino));
         identity(&self.stdout).is_some_and(|out| Some(out) == identity(&self.stderr))
     }
 }
@@ -48,6 +49,8 @@ struct Shared {
     /// Readable when a thread has finished.
     finished: OwnedFd,
     spin: Duration,
+    /// Standard input is a regular file, so what the cell leaves unread can be given back.
+    rewinds: bool,
 }
 
 /// The threads that serve the streams.
@@ -55,8 +58,8 @@ pub struct Streams {
     memory: Arc<Memory>,
     shared: Arc<Shared>,
     results: mpsc::Receiver<(Stream, Result<()>)>,
-    /// The output streams that are still being served.
-    outputs: usize,
+    /// The threads that must yet finish: those for output, and the one for input if it rewinds.
+    awaited: usize,
     output_error: Option<Error>,
 }
 
@@ -64,7 +67,10 @@ impl Streams {
     /// Starts them. They poll briefly if `spin`, which is pointless on one CPU.
     pub fn start(memory: &Arc<Memory>, stdio: Stdio, spin: bool) -> io::Result<Self> {
         let event = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let kind = fstat(&stdio.stdin).map(|it| FileType::from_raw_mode(it.st_mode));
+        let rewinds = kind == Ok(FileType::RegularFile);
         let shared = Arc::new(Shared {
+            rewinds,
             ended: AtomicBool::new(false),
             stop: event()?,
             finished: event()?,
@@ -78,7 +84,7 @@ impl Streams {
             memory: memory.clone(),
             shared,
             results,
-            outputs: ends.len() - 1,
+            awaited: ends.len() - usize::from(!rewinds),
             output_error: None,
         };
         for (stream, fd) in ends {
@@ -111,7 +117,7 @@ impl Streams {
         _ = rustix::io::read(&self.shared.finished, &mut [0; 8]);
         let mut all = Ok(());
         for (stream, result) in self.results.try_iter() {
-            self.outputs -= usize::from(stream != Stream::Stdin);
+            self.awaited -= usize::from(stream != Stream::Stdin || self.shared.rewinds);
             match result {
                 Err(error @ Error::Host { .. }) => self.output_error = Some(error),
                 result => all = all.and(result),
@@ -127,7 +133,7 @@ impl Streams {
 
     /// Whether all output has been delivered.
     pub fn is_drained(&self) -> bool {
-        self.outputs == 0
+        self.awaited == 0
     }
 }
 
@@ -144,20 +150,27 @@ impl Drop for Streams {
 }
 
 fn serve_input(mut queue: Queue, fd: OwnedFd, shared: &Shared) -> Result<()> {
-    let mut spin = Duration::ZERO;
+    let (mut spin, mut taken) = (Duration::ZERO, 0);
     while !shared.ended.load(SeqCst) && !queue.is_closed() {
         let Some(buffer) = queue.pop()? else {
             queue.wait(std::mem::take(&mut spin));
             continue;
         };
         match read(&fd, &queue, buffer, shared) {
-            Ok(len) => queue.complete(&[buffer], len)?,
+            Ok(len) => {
+                taken += len as u64;
+                queue.complete(&[buffer], len)?;
+            }
             Err(errno) => {
                 queue.fail(errno);
                 break;
             }
         }
         spin = shared.spin;
+    }
+    let unread = taken.saturating_sub(queue.consumed());
+    if shared.rewinds && unread > 0 {
+        _ = seek(&fd, SeekFrom::Current(-(unread as i64)));
     }
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! What the first carrier gives up before it executes the loader. Every later carrier inherits it.
 //!
-//! Nothing here allocates: it runs between `clone` and `execve`.
+//! Only [`filter_dumps`] allocates: the rest runs between `clone` and `execve`.
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::ptr;
+use std::{fs, ptr};
 
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::Result;
@@ -35,6 +35,24 @@ pub fn set_limits() -> Result<()> {
     let maximum = Some(getrlimit(Resource::Core).maximum.unwrap_or(1).min(1));
     let current = maximum;
     setrlimit(Resource::Core, Rlimit { current, maximum })
+}
+
+/// Leaves all memory out of a core dump, for a host whose hard limit of 0 lets a piped one through.
+/// Call it in the monitor: the setting belongs to the memory that the child borrows, and `execve`
+/// copies it. Dropping the result restores the monitor's own.
+pub fn filter_dumps() -> Option<impl Drop> {
+    const PATH: &str = "/proc/self/coredump_filter";
+    struct Restore(String);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            _ = fs::write(PATH, format!("0x{}", self.0));
+        }
+    }
+    if getrlimit(Resource::Core).maximum != Some(0) {
+        return None;
+    }
+    let restore = Restore(fs::read_to_string(PATH).ok()?);
+    fs::write(PATH, "0").ok().and(Some(restore))
 }
 
 /// Gives up every capability, for good.

@@ -89,6 +89,7 @@ pub fn spawn(plan: &Plan) -> Result<Spawned> {
         failure: None,
     };
 
+    let _dumps = confine::filter_dumps();
     let pid = child.start().context("start the cell's first process")?;
     let group = Group::new(pid, writer);
     if let Some((action, errno)) = child.failure {

@@ -4,6 +4,9 @@
 //! a sized tmpfs, and the host's page tables. The watchdog looks at both while the cell runs. When
 //! it finds that no carrier has used any CPU since the last look, it sets a timer on each one's CPU
 //! clock and stops looking, so an idle cell wakes nobody.
+//!
+//! A space's anonymous memory counts with its tables. It is next to none, unless the host has no
+//! huge page of zeros and gives a mapping of zeros real ones.
 
 use std::time::{Duration, Instant};
 use std::{fs, mem, ptr};
@@ -129,9 +132,20 @@ pub fn compare_spaces(one: Pid, other: Pid) -> rustix::io::Result<std::cmp::Orde
 
 fn table_bytes(pid: Pid) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmPTE:"));
-    let kib = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
-    kib.unwrap_or(0u64) * 1024
+    private_bytes(&status)
+}
+
+/// The page tables and the anonymous memory in a process's `status`.
+fn private_bytes(status: &str) -> u64 {
+    let kib = |name| {
+        let line = status.lines().find_map(|line| line.strip_prefix(name))?;
+        line.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    ["VmPTE:", "RssAnon:"]
+        .into_iter()
+        .filter_map(kib)
+        .sum::<u64>()
+        * 1024
 }
 
 /// The id of a process's CPU clock, as `clock_getcpuclockid` makes it.
@@ -181,5 +195,14 @@ impl Drop for CpuTimer {
     fn drop(&mut self) {
         // SAFETY: the timer is ours.
         unsafe { libc::timer_delete(self.0) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn anonymous_memory_counts_with_the_tables() {
+        let status = "RssAnon:\t    2048 kB\nRssShmem:\t 512 kB\nVmPTE:\t      40 kB\n";
+        assert_eq!(super::private_bytes(status), 2088 << 10);
     }
 }

@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 use core::slice;
-use core::sync::atomic::Ordering::{Acquire, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use core::sync::atomic::fence;
 
 use hypercall::device::Stream;
@@ -153,6 +153,13 @@ pub fn notify(stream: Stream) {
 /// Tells the monitor to close its end, once it has served what it has.
 pub fn close(stream: Stream) {
     SharedPage.queue_unset(stream as u16);
+}
+
+/// Tells the monitor that so many more bytes of input have been read.
+pub fn consume(stream: Stream, len: usize) {
+    registers(stream as u16)
+        .consumed
+        .fetch_add(len as u64, Release);
 }
 
 /// Fails if the host's end has.

@@ -3,6 +3,7 @@
 pub use hypercall::device::{Command, Report};
 use hypercall::device::{MESSAGE_SIZE, Message, Stream};
 use linux_abi::Errno;
+use linux_abi::fs::PollEvents;
 
 use crate::{Input, Output};
 
@@ -11,7 +12,7 @@ static REPORTS: Output = Output::new(Stream::Reports, 1);
 
 pub(crate) fn init() {
     REPORTS.reserve().expect("there is memory at boot");
-    COMMANDS.poll();
+    COMMANDS.poll(PollEvents::IN | PollEvents::ET);
 }
 
 /// The next command. Once this has returned `None`, another command brings an interrupt.

@@ -32,8 +32,8 @@ struct State {
     unread: Range<usize>,
     /// The last buffer came back with [`BULK`].
     flowing: bool,
-    /// Someone has polled. One who waits for edges may stop at a short read, and not ask again.
-    polled: bool,
+    /// Someone waits for edges, and so may stop at a short read and not ask again.
+    edges: bool,
     /// The monitor found end-of-file, and no read has returned that yet. As on a terminal, a later
     /// read may find more.
     ended: bool,
@@ -78,7 +78,7 @@ impl Input {
                 lent: 0,
                 unread: 0..0,
                 flowing: false,
-                polled: false,
+                edges: false,
                 ended: false,
             }),
             waiters: WaitQueue::new(),
@@ -99,7 +99,8 @@ impl Input {
         {
             let taken = take(channel.bytes(state.unread.clone()))?;
             state.unread.start += taken;
-            if state.polled && state.unread.is_empty() {
+            channel::consume(self.stream, taken);
+            if state.edges && state.unread.is_empty() {
                 self.request(state)?;
             }
             // The next buffer's interrupt may have come and gone while this one was being read.
@@ -118,13 +119,14 @@ impl Input {
         Err(Errno::EAGAIN)
     }
 
-    /// Its `POLL*` bits. Asking counts as wanting input.
-    pub fn poll(&self) -> u32 {
+    /// Its `POLL*` bits. Asking whether it is readable counts as wanting input.
+    pub fn poll(&self, wanted: PollEvents) -> u32 {
         let state = &mut *self.state.lock();
-        state.polled = true;
+        let wants_input = wanted.intersects(PollEvents::IN | PollEvents::RDNORM);
+        state.edges |= wants_input && wanted.contains(PollEvents::ET);
         state.collect();
         let events = state.events(self.stream);
-        if events.is_empty() && self.request(state).is_err() {
+        if wants_input && events.is_empty() && self.request(state).is_err() {
             return PollEvents::ERR.bits();
         }
         events.bits()

@@ -93,9 +93,9 @@ impl FileOps for Stream {
         })
     }
 
-    fn poll(&self) -> PollEvents {
+    fn poll_for(&self, wanted: PollEvents) -> PollEvents {
         let mut events = PollEvents::from_bits_truncate(match self {
-            Self::In(input) => input.poll(),
+            Self::In(input) => input.poll(wanted),
             Self::Out(output) => output.poll(),
         });
         events.set(PollEvents::RDNORM, events.contains(PollEvents::IN));

@@ -14,6 +14,9 @@ use crate::flaw::Flaw;
 
 /// The most descriptors that a queue may have.
 pub const MAX_QUEUE_SIZE: u16 = 256;
+/// All the buffers that a queue ever has must fit in one range of this many bytes. It bounds what
+/// the monitor's own accesses can make the host allocate.
+pub const MAX_WINDOW: u64 = 256 << 10;
 
 /// A one-way stream. Its number is that of its queue and of its doorbell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +64,9 @@ pub struct QueueRegisters {
     pub closed: AtomicU32,
     /// The monitor sets this to an errno when the host's end has failed.
     pub error: AtomicU32,
+    /// How many bytes of an input stream have been read in the cell, which may be fewer than have
+    /// arrived.
+    pub consumed: AtomicU64,
 }
 
 /// What the monitor asks of the kernel.
@@ -68,6 +74,8 @@ pub struct QueueRegisters {
 pub enum Command {
     /// Send this signal to the first process.
     Signal(u8),
+    /// Send this signal to the first process's group, as a terminal would.
+    SignalGroup(u8),
 }
 
 /// Why the kernel ends the cell.

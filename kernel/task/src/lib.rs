@@ -37,7 +37,7 @@ pub use fs::Credentials;
 pub use limits::default_memory_limits;
 pub use oom::{oom_kills, oom_victim};
 pub use process::{Process, Program, Usage};
-pub use signal::forward_signal;
+pub use signal::{forward_signal, forward_signal_to_group};
 pub use task::{Departure, Loop, Settings, Task};
 pub use thread::{Name, Scheduling, Thread};
 pub use time::fire_timers;

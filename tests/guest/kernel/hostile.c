@@ -169,6 +169,25 @@ void boot(void) {
         waste_memory(n[0]);
         offer(STDOUT, 8, WASTE + n[0], (struct descriptor){0}, 1);
         rest(-1);
+    } else if (is(what, "scatter")) {
+        // One byte, and when that has been served, another n[0] bytes further on.
+        struct descriptor request = {WASTE, 1, 0, 0};
+        offer(STDOUT, 8, ring_of(STDOUT), request, 1);
+        while (!((volatile uint16_t *)AT(ring_of(STDOUT) + 2 * PAGE))[1])
+            call(__NR_sched_yield, 0, 0, 0, 0, 0, 0);
+        request.address += n[0];
+        offer(STDOUT, 8, ring_of(STDOUT), request, 2);
+    } else if (is(what, "indirect")) {
+        *(struct descriptor *)AT(WASTE) = (struct descriptor){WASTE, 1, 0, 0};
+        offer(STDOUT, 8, ring_of(STDOUT), (struct descriptor){WASTE, 16, 4, 0}, 1);
+    } else if (is(what, "bells")) {
+        // The monitor's threads fall asleep on a page that then can't be bound again.
+        char exited[16] = {0};
+        send(REPORTS, exited, sizeof exited);
+        rest(1);
+        call(__NR_fallocate, 0, 3, BELLS, PAGE, 0, 0);
+        waste_memory(n[0]);
+        stop(1);
     } else if (is(what, "panic")) {
         volatile char *text = AT(PANIC_TEXT);
         for (int i = 0; i < 9; i++)

@@ -19,8 +19,6 @@ fn the_status_is_the_programs() {
         ("exit 1", 1),
         ("exit 125", 125),
         ("exit 255", 255),
-        ("kill -KILL $$", 137),
-        ("kill -SEGV $$", 139),
         ("sleep 1000 & exit 3", 3),
     ] {
         let outcome = shell(script).output().expect_status(status);
@@ -152,4 +150,32 @@ fn help_succeeds() {
     assert!(help.contains("paracell run [OPTIONS] PROGRAM [ARGS...]"));
     let version = command(["--version"]).output().success().stdout;
     assert!(version.starts_with("paracell "));
+}
+
+#[test]
+fn statistics_never_overwrite_the_program() {
+    let folder = paracell_tests::scratch();
+    let text = format!("#!{} sh\n", crate::busybox());
+    let program = crate::write(folder.path(), "script", 0o755, &text);
+    let link = folder.path().join("link");
+    std::fs::hard_link(&program, &link).unwrap();
+    let run = crate::command(["run", "--stats"]).args([&link, &program]);
+    assert_fails(run, 125, "would overwrite");
+    assert_eq!(std::fs::read_to_string(program).unwrap(), text);
+}
+
+#[test]
+fn a_sparse_program_on_a_tmpfs_is_refused() {
+    let program = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    std::fs::copy(crate::busybox(), &program).unwrap();
+    program.as_file().set_len(1 << 30).unwrap();
+    let run = crate::command(["run"]).args([program.path()]);
+    assert_fails(run, 126, "a sparse file on a tmpfs");
+}
+
+#[test]
+fn an_empty_backing_is_unset() {
+    let run = |value| crate::host_shell("$CELL true").env("PARACELL_BACKING", value);
+    crate::assert_prints(run(""), "");
+    assert_fails(run("disk"), 125, "PARACELL_BACKING");
 }

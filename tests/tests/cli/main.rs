@@ -4,6 +4,7 @@ mod errors;
 mod hosts;
 mod options;
 mod streams;
+mod terminal;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -94,6 +94,20 @@ fn input_is_left_alone_until_it_is_read() {
 }
 
 #[test]
+fn a_poll_for_nothing_takes_no_input() {
+    let probe = guest::c("host/probe", Libc::Musl);
+    let (paracell, probe) = (paracell_tests::paracell().display(), probe.display());
+    let script = format!("echo kept | {{ {paracell} run -q {probe}; cat; }}");
+    assert_prints(host_shell(&script), "kept\n");
+}
+
+#[test]
+fn a_file_gets_back_what_was_not_read() {
+    let script = "$CELL sh -c 'read _'; $CELL sh -c 'read _; exec <&-'; cat";
+    assert_prints(host_shell(script).stdin("a\nb\nc\n"), "c\n");
+}
+
+#[test]
 fn closed_streams_are_empty() {
     assert_prints(host_shell("$CELL wc -c <&-; $CELL echo lost >&-"), "0\n");
 }
@@ -165,5 +179,57 @@ fn a_signal_during_boot_is_not_lost() {
         std::thread::sleep(Duration::from_micros(micros));
         signal(&cell, Signal::TERM);
         cell.wait().expect_status(143);
+    }
+}
+
+#[test]
+fn the_last_line_does_not_wait_for_a_stalled_reader() {
+    let paracell = paracell_tests::paracell().display();
+    let script = format!(
+        "exec {paracell} run -q --timeout 1 {} yes 2>&1",
+        crate::busybox()
+    );
+    let mut cell = host_shell(&script).piped().spawn();
+    let _unread = cell.child.stdout.take();
+    cell.wait().expect_status(124);
+}
+
+#[test]
+fn a_fatal_signal_outranks_a_stalled_reader() {
+    let script = "echo ready; exec cat /dev/zero";
+    let mut cell = shell(script).piped().spawn();
+    assert_eq!(cell.read_line(), "ready");
+    let unread = cell.child.stdout.take().unwrap();
+    while rustix::io::ioctl_fionread(&unread).unwrap() < 50_000 {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    signal(&cell, Signal::TERM);
+    cell.wait().expect_status(143);
+}
+
+#[test]
+fn an_ignored_signal_is_not_forwarded() {
+    let script = "trap '' INT QUIT HUP; exec $CELL sh -c 'echo ready; exec sleep 1000'";
+    let mut cell = host_shell(script).piped().spawn();
+    assert_eq!(cell.read_line(), "ready");
+    for number in [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM] {
+        signal(&cell, number);
+    }
+    cell.wait().expect_status(143);
+}
+
+#[test]
+fn a_fatal_signal_is_named() {
+    for (number, name) in [
+        (9, "SIGKILL"),
+        (11, "SIGSEGV"),
+        (31, "SIGSYS"),
+        (40, "signal 40"),
+    ] {
+        assert_fails(shell(&format!("kill -{number} $$")), 128 + number, name);
+    }
+    for number in [2, 13] {
+        let outcome = shell(&format!("exec kill -{number} $$")).output();
+        assert_eq!(outcome.expect_status(128 + number).stderr, "");
     }
 }

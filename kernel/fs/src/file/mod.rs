@@ -168,10 +168,10 @@ impl File {
         self.position.load(Relaxed)
     }
 
-    /// What is ready now.
+    /// What is ready now, which may be more than is `wanted`.
     #[inline]
-    pub fn poll(&self) -> PollEvents {
-        self.ops.poll()
+    pub fn poll(&self, wanted: PollEvents) -> PollEvents {
+        self.ops.poll_for(wanted)
     }
 
     /// Notes a read in the inode.

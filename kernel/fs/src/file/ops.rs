@@ -127,6 +127,11 @@ pub trait FileOps: Any + Send + Sync {
         PollEvents::READABLE | PollEvents::WRITABLE
     }
 
+    /// The same, for a file that must know what the caller is waiting for.
+    fn poll_for(&self, _wanted: PollEvents) -> PollEvents {
+        self.poll()
+    }
+
     /// The queue that is notified, with the [`PollEvents`], when something becomes ready. A file
     /// without one never changes, and epoll refuses it.
     fn queue(&self) -> Option<&WaitQueue> {

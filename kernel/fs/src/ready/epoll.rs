@@ -166,7 +166,7 @@ impl Epoll {
             let ready = interest
                 .file
                 .upgrade()
-                .map(|file| file.poll() & interest.events());
+                .map(|file| file.poll(interest.events()) & interest.events());
             if let Some(events) = ready.filter(|events| !events.is_empty()) {
                 return Some((ticket, interest, events));
             }

@@ -130,7 +130,8 @@ impl Interest {
         self.events
             .store(event.events | PollEvents::ALWAYS.bits(), Relaxed);
         drop(ready);
-        self.notify(file.poll().bits(), wakeups);
+        let events = file.poll(self.events());
+        self.notify(events.bits(), wakeups);
     }
 
     pub fn disarm(&self) {

@@ -55,16 +55,16 @@ impl Poller {
     }
 
     /// What is ready in a file.
-    pub fn poll(&mut self, file: Arc<File>) -> Result<PollEvents> {
+    pub fn poll(&mut self, file: Arc<File>, wanted: PollEvents) -> Result<PollEvents> {
         match (&self.listener, file.ops().queue()) {
             (Some(listener), Some(queue)) if self.subscribing => {
                 self.subscribed.try_reserve(1).or(Err(Errno::ENOMEM))?;
                 queue.try_subscribe(listener.clone())?;
-                let events = file.poll();
+                let events = file.poll(wanted);
                 self.subscribed.push(file);
                 Ok(events)
             }
-            _ => Ok(file.poll()),
+            _ => Ok(file.poll(wanted)),
         }
     }
 }

@@ -133,7 +133,7 @@ fn poll_until(
         for entry in &mut entries {
             let wanted = PollEvents::from_bits_truncate(entry.events.into()) | PollEvents::ALWAYS;
             let events = match task.file(entry.fd) {
-                Ok(file) => poller.poll(file)? & wanted,
+                Ok(file) => poller.poll(file, wanted)? & wanted,
                 Err(_) if entry.fd.0 < 0 => PollEvents::empty(),
                 Err(_) => PollEvents::NVAL,
             };
@@ -212,7 +212,10 @@ fn select_until(
             while rest != 0 {
                 let bit = rest.trailing_zeros();
                 rest &= rest - 1;
-                let events = poller.poll(task.file(Fd((word as u32 * 64 + bit) as i32))?)?;
+                let sets = (0..3).filter(|&set| asked[set] >> bit & 1 != 0);
+                let wanted = sets.map(|set| SELECTED[set]).collect();
+                let file = task.file(Fd((word as u32 * 64 + bit) as i32))?;
+                let events = poller.poll(file, wanted)?;
                 for set in 0..3 {
                     ready[set] |= asked[set] & u64::from(events.intersects(SELECTED[set])) << bit;
                 }

@@ -21,7 +21,7 @@ use platform::FpuState;
 
 pub use self::file::SignalFile;
 pub(crate) use self::pending::{Pending, Queued, Ticket};
-pub use self::send::{Recipient, forward_signal};
+pub use self::send::{Recipient, forward_signal, forward_signal_to_group};
 use self::stack::AltStack;
 use crate::Task;
 use crate::process::State;

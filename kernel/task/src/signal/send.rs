@@ -33,6 +33,17 @@ pub fn forward_signal(signal: Signal) {
     }
 }
 
+/// Sends the first process's group a signal from the host's terminal.
+pub fn forward_signal_to_group(signal: Signal) {
+    let Some(first) = find_process(FIRST_PID) else {
+        return;
+    };
+    let tree = TREE.lock();
+    for process in tree.group(first.group()) {
+        process.notify(SigInfo::sent(signal, general::SI_KERNEL as i32, 0, 0));
+    }
+}
+
 impl Task {
     /// Sends a signal. If its number is 0, only checks that one could be sent.
     pub fn send_signal(&self, recipient: Recipient, info: SigInfo) -> Result<()> {
