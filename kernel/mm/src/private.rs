@@ -17,7 +17,7 @@ use crate::space::State;
 use crate::{AddressSpace, chunk_of, overlap, window_of};
 
 /// The copy-on-write faults in a chunk after which all of it is copied.
-const COPIES: u8 = 20;
+const COPIES: u8 = 16;
 /// How many pages of a constant file a fault copies at most, unasked.
 const EARLY: usize = 16;
 
@@ -92,7 +92,7 @@ impl State {
             window_of(number, &fault.bounds),
             pager::is_tight(BLOCK_FRAMES),
         );
-        let (copied, retired) = self.pages.change(number, |chunk| {
+        let (copied, run, retired) = self.pages.change(number, |chunk| {
             let (present, shared) = (
                 chunk.present() & allowed,
                 (chunk.shared() & allowed) | Mask::one(index),
@@ -104,7 +104,8 @@ impl State {
             let wanted = if (chunk.copies > COPIES || behind >= 32) && !tight {
                 // Moving the chunk's own pages too makes it one huge page. Other threads may be
                 // writing to those, so they are unmapped first.
-                if present == Mask::FULL && own.count() < BLOCK_FRAMES / 4 {
+                if present == Mask::FULL && own.count() < BLOCK_FRAMES / 4 && pager::prefers_huge()
+                {
                     present
                 } else {
                     shared
@@ -126,10 +127,15 @@ impl State {
             set = set.or_else(|| chunk.obtain(index, Mask::one(index), true, fault.charge));
             let mut set = set.ok_or(Failure::OutOfMemory)?;
             chunk.copy_into(&mut set);
-            Ok((*set.frames(), chunk.replace(set)))
+            let (copied, retired) = (*set.frames(), chunk.replace(set));
+            // Copies on both sides of earlier ones make one run with them.
+            let layer = chunk
+                .layer(index)
+                .filter(|_| copied.runs().nth(1).is_some());
+            let alike = layer.map_or(copied, |layer| (*layer.frames() - layer.shared()) & allowed);
+            Ok((copied, alike.run_around(index), retired))
         })?;
-        let run = copied.run_around(index);
-        if copied != Mask::span(run.clone()) {
+        if !(copied - Mask::span(run.clone())).is_empty() {
             let base = fault.page - index;
             self.host.unmap(crate::addresses_of(&overlap(
                 &fault.bounds,

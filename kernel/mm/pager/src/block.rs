@@ -14,7 +14,7 @@ use hypercall::layout::FRAME_SIZE;
 use platform::{Lock, LockGuard, memory};
 
 use crate::account::{self, Charge, OPEN};
-use crate::{BLOCK_FRAMES, Mask, spare, table};
+use crate::{BLOCK_FRAMES, Mask, huge, spare, table};
 
 /// There are fewer address spaces than this many bits can count, and each owns a frame only once.
 const PLANES: usize = 20;
@@ -140,14 +140,14 @@ impl Held {
         // all of one that it will split.
         self.state.huge |= whole && memory::has_huge_binds();
         let bound = match whole {
-            true => memory::bind_huge(self.block.start()),
+            true => huge::bind(self.block.start()),
             false => (frames - dirty)
                 .runs()
-                .try_for_each(|run| memory::bind(self.span(run))),
+                .all(|run| memory::bind(self.span(run)).is_ok()),
         };
         account::note_bound(count - dirty.count());
         self.state.bound |= frames;
-        if bound.is_err() {
+        if !bound {
             account::refund(count);
             self.unbind_spare();
             return None;

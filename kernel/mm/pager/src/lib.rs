@@ -22,6 +22,7 @@ mod block;
 mod buddy;
 mod frame;
 mod heap;
+mod huge;
 mod mask;
 mod set;
 mod spare;
@@ -35,6 +36,7 @@ pub use account::{
 pub use batch::Batch;
 pub use frame::{Frame, Run};
 pub use heap::Heap;
+pub use huge::prefers_huge;
 pub use mask::Mask;
 pub use set::FrameSet;
 
