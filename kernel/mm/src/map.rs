@@ -160,7 +160,14 @@ impl AddressSpace {
             .from(range.end)
             .next()
             .map_or(USER.end, |area| area.range.start);
-        for cursor in &mut state.layout.cursors {
+        let below = state
+            .areas
+            .below(range.start)
+            .next()
+            .map_or(0, |area| area.range.end);
+        // A hole of less than a chunk isn't worth an aligned search of all that lies below it.
+        let kinds = if above - below > BLOCK_SIZE { 2 } else { 1 };
+        for cursor in &mut state.layout.cursors[..kinds] {
             cursor.top = cursor.top.max(above.min(state.layout.map_top));
         }
         removed

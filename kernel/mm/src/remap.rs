@@ -15,6 +15,9 @@ use crate::pages::Pages;
 use crate::space::State;
 use crate::{AddressSpace, chunk_of, overlap, pages_of, window_of};
 
+/// An area of at most this many bytes is copied, and so can go in any hole.
+const SMALL: usize = 64 << 10;
+
 impl Pages {
     /// Gives each of `pages`, which aren't mapped, a frame that no other process owns.
     fn unshare(&mut self, pages: Range<usize>) -> Option<()> {
@@ -168,7 +171,7 @@ impl AddressSpace {
             {
                 target
             }
-            _ if may_move => state.find_room(new_len, Some(address))?,
+            _ if may_move => state.find_room(new_len, (new_len > SMALL).then_some(address))?,
             _ => return Err(Errno::ENOMEM),
         };
         let new = start..start + new_len;
