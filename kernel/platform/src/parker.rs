@@ -149,6 +149,7 @@ impl Parker {
                 .state
                 .compare_exchange(RUNNING, SPINNING, SeqCst, SeqCst)
                 .is_ok()
+            && !(deadline.is_none() && spin::take_turns(|| self.state.load(Relaxed) == NOTIFIED))
             && !spin::poll(self.patience.nanos().min(left), || {
                 self.state.load(Relaxed) == NOTIFIED
             })

@@ -16,6 +16,9 @@ const BRIEF: u32 = 10_000;
 /// Looks between readings of the clock: a microsecond or two.
 const LOOKS: usize = 64;
 
+/// How often [`take_turns`] yields before it gives up.
+const TURNS: usize = 2;
+
 /// How many carriers aren't asleep.
 pub(crate) static AWAKE: AtomicUsize = AtomicUsize::new(1);
 
@@ -46,6 +49,31 @@ pub(crate) fn poll(nanos: u64, mut ready: impl FnMut() -> bool) -> bool {
 /// Spins for a few microseconds if a CPU is free, and returns whether `ready` came true.
 pub fn poll_briefly(ready: impl FnMut() -> bool) -> bool {
     poll(BRIEF.into(), ready)
+}
+
+/// On one CPU, lets the only other carrier that is awake run, and returns whether that made us
+/// `ready`. Two tasks that take turns then need one host call a turn, and no futex.
+pub(crate) fn take_turns(ready: impl Fn() -> bool) -> bool {
+    /// How many more waits go straight to sleep.
+    static REST: AtomicU32 = AtomicU32::new(0);
+    if cpus() > 1 || AWAKE.load(Relaxed) != 2 {
+        return false;
+    }
+    if let Some(rest) = REST.load(Relaxed).checked_sub(1) {
+        REST.store(rest, Relaxed);
+        return false;
+    }
+    let start = clock::monotonic();
+    let is_ready = (0..TURNS).any(|_| {
+        call::yield_now();
+        ready()
+    });
+    // A long turn went to other work, which a sleeper would have preempted.
+    let took = clock::monotonic() - start;
+    if took > LONGEST.into() {
+        REST.store((took / 1000).min(u32::MAX.into()) as u32, Relaxed);
+    }
+    is_ready
 }
 
 /// Sleeps while `word` holds `value`, until `deadline` at most. It may return early.

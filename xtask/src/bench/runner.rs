@@ -74,8 +74,8 @@ impl Runner {
         let files = tree::pids()
             .filter_map(|pid| fs::read_link(format!("/proc/{pid}/fd/{MEMORY_FD}")).ok());
         let mut files = files.map(|file| file.to_string_lossy().into_owned());
-        // The monitor has a pipe there.
-        let memory = files.find(|file| file.starts_with('/'));
+        // The monitor has something else there. Guest memory is a file with no name.
+        let memory = files.find(|file| file.starts_with('/') && file.ends_with("(deleted)"));
         let on_memfd = memory.map(|file| file.starts_with("/memfd:"));
         ensure!(
             self != Runner::Memfd || on_memfd != Some(false),

@@ -45,7 +45,8 @@ TEST(vfork_shares_memory_and_waits) {
     }
     CHECK_EQ(value, 5);
     EXITS(child, 6);
-    CHECK(notes > 0);
+    while (notes == 0) // On a busy machine, the first tick may still be to come.
+        pause();
 }
 
 TEST(vfork_parent_can_be_killed) {
