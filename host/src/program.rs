@@ -123,6 +123,10 @@ fn inspect(file: &File, len: u64) -> Result<Option<PathBuf>, String> {
 
 /// The first word after `#!`. If the text isn't the `whole` file, the word must end within it.
 fn interpreter(text: &[u8], whole: bool) -> Result<PathBuf, String> {
+    let mut line = text.iter().take_while(|&&byte| byte != b'\n');
+    if line.any(|&byte| byte == b'\r') {
+        return Err("its #! line has a carriage return; save it with Unix line ends".into());
+    }
     let start = text.iter().take_while(|byte| b" \t".contains(byte)).count();
     let text = &text[start..];
     let end = text.iter().position(|byte| b" \t\n\0".contains(byte));

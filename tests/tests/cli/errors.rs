@@ -104,7 +104,9 @@ fn scripts_bring_their_interpreters() {
         assert_fails(run(script("bad", line)), status, cause);
     };
     refused("#!/no/sh\n".into(), 127, "interpreter /no/sh: not found");
-    refused("#!/bin/sh\r\n".into(), 127, r"/bin/sh\r: not found");
+    refused("#!/no/s\x1bh\n".into(), 127, r"/no/s\u{1b}h: not found");
+    refused("#!/bin/sh\r\n".into(), 126, "Unix line ends");
+    refused(format!("#!{} sh\r\n", busybox()), 126, "Unix line ends");
     refused("#!  \n".into(), 126, "names no interpreter");
     refused("#!sh\n".into(), 126, "not an absolute path");
     refused(format!("#!{}", "/a".repeat(200)), 126, "too long");
