@@ -18,8 +18,8 @@ use linux_abi::prctl::{PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON};
 use linux_abi::{Errno, Result};
 
 use super::boot::{self, Process};
-use super::space::{self, Order};
-use super::{call, slots};
+use super::crew::Order;
+use super::{call, slots, space};
 use crate::{Lock, Parker, boot_info, counters, spin};
 
 const NO_REQUEST: u32 = 0;

@@ -4,6 +4,7 @@ pub mod bells;
 pub mod boot;
 pub mod call;
 pub mod carrier;
+mod crew;
 pub mod file;
 pub mod memory;
 pub mod slots;

@@ -1,18 +1,16 @@
 //! Spaces: host address spaces, each of which stands for one of the guest's.
 //!
 //! A space's user mappings are only a cache, so whenever the host refuses a change for want of
-//! mappings, they are all dropped. Cloning is dear, so a carrier that has finished its job waits a
-//! while for another, and a space that is no longer wanted waits in a pool, warm.
+//! mappings, they are all dropped.
 
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::any::Any;
 use core::ops::Range;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hypercall::layout::{DIRECT_MAP, USER};
+use hypercall::layout::USER;
 use hypercall::process::{CLONE_CARRIER, CLONE_SPACE, HostCall, MEMORY_FD};
 use linux_abi::general::{MAP_ANONYMOUS, MAP_FIXED, MAP_POPULATE, MAP_PRIVATE, MAP_SHARED};
 use linux_abi::mm::Prot;
@@ -20,12 +18,8 @@ use linux_abi::{Errno, Result};
 
 use super::call;
 use super::carrier::Carrier;
-use crate::{HostFile, Lock, Parker, clock};
-
-/// How long a carrier waits for a job, in nanoseconds.
-const LINGER: u64 = 500_000_000;
-/// How many carriers may wait for jobs at once.
-const MAX_IDLE: usize = 64;
+use super::crew::{Crew, Order, POOL, dispatch};
+use crate::HostFile;
 
 /// Work for a carrier: the whole life of a task.
 pub type Job = Box<dyn FnOnce() + Send>;
@@ -52,46 +46,8 @@ pub struct Keepsake {
     pub contents: Box<dyn Any + Send>,
 }
 
-pub(super) enum Order {
-    Run(Job),
-    Recycle,
-}
-
 /// The one handle to a space. Dropping it lets the space go, once its jobs have finished.
 pub struct Space(Arc<Crew>);
-
-/// The carriers of one space.
-type Crew = Lock<Roster>;
-
-#[derive(Default)]
-struct Roster {
-    owner: Option<Owner>,
-    keepsake: Option<Keepsake>,
-    all: Vec<&'static Carrier>,
-    idle: Vec<&'static Carrier>,
-    /// Orders that have been given and not finished.
-    busy: usize,
-    /// The handle has gone, and the space isn't in the pool yet.
-    abandoned: bool,
-}
-
-/// Empty spaces, each with an idle carrier. Lock this before any crew.
-static POOL: Lock<Vec<Arc<Crew>>> = Lock::new(Vec::new());
-static IDLE: AtomicUsize = AtomicUsize::new(0);
-
-impl Roster {
-    /// Gives `order` to an idle carrier, or gives it back.
-    fn assign(&mut self, order: Order) -> Option<Order> {
-        self.busy += 1;
-        let Some(carrier) = self.idle.pop() else {
-            return Some(order);
-        };
-        IDLE.fetch_sub(1, Relaxed);
-        *carrier.order.lock() = Some(order);
-        carrier.idle.unpark();
-        None
-    }
-}
 
 impl Space {
     /// An empty space, in which a carrier runs `job`. If there is no carrier, it gives the job back.
@@ -104,7 +60,7 @@ impl Space {
         };
         let space = Self(pooled.unwrap_or_default());
         space.0.lock().owner = Some(owner);
-        space.dispatch(job, flags).map(|()| space)
+        dispatch(&space.0, job, flags).map(|()| space)
     }
 
     /// Runs `job` on another carrier in this space, which must be the caller's.
@@ -112,27 +68,7 @@ impl Space {
         if !self.is_current() {
             return Err(job);
         }
-        self.dispatch(job, CLONE_CARRIER)
-    }
-
-    fn dispatch(&self, job: Job, flags: usize) -> core::result::Result<(), Job> {
-        let Some(order) = self.0.lock().assign(Order::Run(job)) else {
-            return Ok(());
-        };
-        let recruit = Recruit {
-            crew: self.0.clone(),
-            order,
-            founder: flags == CLONE_SPACE,
-        };
-        let recruit = Box::into_raw(Box::new(recruit));
-        Carrier::start(flags, carrier_main, recruit as usize).or_else(|_| {
-            self.0.lock().busy -= 1;
-            // SAFETY: no carrier has started, so the box is still ours.
-            match unsafe { Box::from_raw(recruit) }.order {
-                Order::Run(job) => Err(job),
-                Order::Recycle => Ok(()),
-            }
-        })
+        dispatch(&self.0, job, CLONE_CARRIER)
     }
 
     /// Empties the caller's space, but for its keepsake, and makes it stand for another address space.
@@ -264,102 +200,11 @@ pub(super) fn unmap_here(range: Range<usize>) {
 }
 
 /// Unmaps all the user range of the caller's space, but for `keepsake`.
-fn empty(keepsake: Option<&Keepsake>) {
+pub(super) fn empty(keepsake: Option<&Keepsake>) {
     let kept = keepsake.iter().flat_map(|keepsake| &keepsake.ranges);
     let rest = kept.fold(0, |start, range| {
         unmap_here(start..range.start);
         range.end
     });
     unmap_here(rest..USER.end);
-}
-
-/// What a new carrier needs to know.
-struct Recruit {
-    crew: Arc<Crew>,
-    order: Order,
-    /// Its space is new, and still has copies of its parent's mappings.
-    founder: bool,
-}
-
-extern "C" fn carrier_main(carrier: &'static Carrier, recruit: usize) -> ! {
-    carrier.arm();
-    // SAFETY: `dispatch` has given the box to this carrier.
-    let Recruit {
-        crew,
-        order,
-        founder,
-    } = *unsafe { Box::from_raw(recruit as *mut Recruit) };
-    if founder {
-        unmap_here(0..DIRECT_MAP);
-    }
-    carrier.space.store(Arc::as_ptr(&crew) as usize, Relaxed);
-    crew.lock().all.push(carrier);
-
-    let mut next = Some(order);
-    while let Some(order) = next {
-        if let Order::Run(job) = order {
-            job();
-            Parker::uninstall();
-        }
-        stand_down(carrier, &crew);
-        next = await_order(carrier, &crew);
-    }
-    drop(crew);
-    carrier.exit()
-}
-
-/// Makes a carrier idle. The last to finish in an abandoned space empties it and pools it.
-fn stand_down(carrier: &'static Carrier, crew: &Arc<Crew>) {
-    let mut roster = crew.lock();
-    roster.busy -= 1;
-    let recycle = roster.abandoned && roster.busy == 0;
-    roster.abandoned &= !recycle;
-    roster.idle.push(carrier);
-    IDLE.fetch_add(1, Relaxed);
-    if recycle {
-        empty(roster.keepsake.as_ref());
-        drop(roster);
-        POOL.lock().push(crew.clone());
-    }
-}
-
-/// An idle carrier's next order, or `None` once it has left its crew.
-fn await_order(carrier: &'static Carrier, crew: &Arc<Crew>) -> Option<Order> {
-    let linger = if IDLE.load(Relaxed) > MAX_IDLE {
-        0
-    } else {
-        LINGER
-    };
-    let mut deadline = Some(clock::monotonic() + linger);
-    loop {
-        let unparked = carrier.idle.wait(deadline);
-        if let Some(order) = carrier.order.lock().take() {
-            return Some(order);
-        }
-        if !unparked {
-            if try_leave(carrier, crew) {
-                return None;
-            }
-            deadline = None;
-        }
-    }
-}
-
-/// A carrier may leave if it has no order, and its space is pooled or has another carrier at work.
-fn try_leave(carrier: &'static Carrier, crew: &Arc<Crew>) -> bool {
-    let (mut pool, mut roster) = (POOL.lock(), crew.lock());
-    let position = |list: &[&Carrier]| list.iter().position(|other| core::ptr::eq(*other, carrier));
-    let (Some(idle), Some(all)) = (position(&roster.idle), position(&roster.all)) else {
-        return false;
-    };
-    if roster.all.len() == 1 {
-        let Some(pooled) = pool.iter().position(|other| Arc::ptr_eq(other, crew)) else {
-            return false;
-        };
-        pool.remove(pooled);
-    }
-    roster.idle.remove(idle);
-    roster.all.swap_remove(all);
-    IDLE.fetch_sub(1, Relaxed);
-    true
 }
