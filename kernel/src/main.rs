@@ -20,7 +20,7 @@ static HEAP: pager::Heap = pager::Heap;
 platform::entry!(main);
 
 fn main() -> ! {
-    pager::init();
+    pager::publish_counters();
     Parker::install(&Parker::new());
     drivers::init();
     match boot::start_first_process() {

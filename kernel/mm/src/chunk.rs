@@ -111,6 +111,17 @@ impl Chunk {
         }
     }
 
+    /// New frames that the caller will fill: for `wanted`, or if memory is short just for `index`.
+    pub fn obtain_for_copy(
+        &mut self,
+        index: usize,
+        wanted: Mask,
+        charge: Charge,
+    ) -> Option<FrameSet> {
+        self.obtain(index, wanted, true, charge)
+            .or_else(|| self.obtain(index, Mask::one(index), true, charge))
+    }
+
     /// Copies those of its pages that `target` has frames for.
     pub fn copy_into(&self, target: &mut FrameSet) {
         for layer in &self.layers {

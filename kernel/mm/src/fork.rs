@@ -4,7 +4,6 @@
 //! stack down, and the parent's mappings stay as they are. What is past that budget is shared.
 
 use alloc::sync::Arc;
-use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::layout::USER;
@@ -38,11 +37,6 @@ impl State {
             all | window_of(number, &area.pages())
         })
     }
-
-    /// Takes writing away from host mappings of `pages`, which lie in writable areas.
-    fn write_protect(&self, pages: Range<usize>) {
-        self.host.unmap(addresses_of(&pages));
-    }
 }
 
 impl AddressSpace {
@@ -73,6 +67,7 @@ impl AddressSpace {
         } else {
             0
         };
+        // Pages that become shared, and must lose their writable mappings. Neighbours go together.
         let mut protected = 0..0;
         for (number, chunk, _) in parent.pages.within(pages_of(&USER)).rev() {
             let dropped = parent.pages_where(number, |area| {
@@ -91,34 +86,26 @@ impl AddressSpace {
             let shared = copied
                 .as_ref()
                 .map_or(inherited, |copied| inherited - *copied.frames());
-            child.pages.change(number, |own| {
-                let layers = chunk
-                    .layers()
-                    .iter()
-                    .filter(|layer| !(*layer.frames() & shared).is_empty());
-                layers.for_each(|layer| own.add(layer.share(shared)));
-                match copied {
-                    Some(copied) => {
-                        budget -= count;
-                        own.add(copied);
-                    }
-                    None => {
-                        let base = number * BLOCK_FRAMES;
-                        let Some((first, last)) = exposed.next(0).zip(exposed.runs().last()) else {
-                            return;
-                        };
-                        let end = if protected.start == base + last.end {
-                            protected.end
-                        } else {
-                            parent.write_protect(protected.clone());
-                            base + last.end
-                        };
-                        protected = base + first..end;
-                    }
+            if copied.is_some() {
+                budget -= count;
+            } else if let Some((first, last)) = exposed.next(0).zip(exposed.runs().last()) {
+                let base = number * BLOCK_FRAMES;
+                if protected.start != base + last.end {
+                    parent.host.unmap(addresses_of(&protected));
+                    protected.end = base + last.end;
                 }
-            });
+                protected.start = base + first;
+            }
+            let layers = chunk
+                .layers()
+                .iter()
+                .filter(|layer| !(*layer.frames() & shared).is_empty());
+            let sets = layers.map(|layer| layer.share(shared)).chain(copied);
+            child
+                .pages
+                .change(number, |own| sets.for_each(|set| own.add(set)));
         }
-        parent.write_protect(protected);
+        parent.host.unmap(addresses_of(&protected));
         parent.pages.forget_copies();
         Ok(Self::with(child, self.text_version.load(Relaxed)))
     }

@@ -123,8 +123,7 @@ impl State {
                     &(fault.page - index..fault.page - index + BLOCK_FRAMES),
                 ));
             }
-            let mut set = chunk.obtain(index, wanted, true, fault.charge);
-            set = set.or_else(|| chunk.obtain(index, Mask::one(index), true, fault.charge));
+            let set = chunk.obtain_for_copy(index, wanted, fault.charge);
             let mut set = set.ok_or(Failure::OutOfMemory)?;
             chunk.copy_into(&mut set);
             let (copied, retired) = (*set.frames(), chunk.replace(set));
@@ -183,8 +182,7 @@ impl State {
             &gap,
         );
         let run = self.pages.change(number, |chunk| {
-            let mut set = chunk.obtain(index, Mask::span(wanted), true, fault.charge);
-            set = set.or_else(|| chunk.obtain(index, Mask::one(index), true, fault.charge));
+            let set = chunk.obtain_for_copy(index, Mask::span(wanted), fault.charge);
             let mut set = set.ok_or(Failure::OutOfMemory)?;
             let run = set.frames().run_around(index);
             set.release(!Mask::span(run.clone()));

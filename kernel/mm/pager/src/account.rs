@@ -33,10 +33,6 @@ pub struct Usage {
     pub bound: u64,
 }
 
-pub(crate) fn init() {
-    publish_counters();
-}
-
 fn limit() -> usize {
     platform::boot_info().memory_limit as usize / FRAME_SIZE
 }

@@ -70,8 +70,3 @@ pub fn drain() {
 pub fn activity() -> u64 {
     spare::activity()
 }
-
-/// Readies the Pager. It must come before any allocation in a cell.
-pub fn init() {
-    account::init();
-}

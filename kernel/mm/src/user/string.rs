@@ -1,7 +1,6 @@
 //! Strings in the calling task's memory. They are read a page at a time, since the page after the
 //! NUL may not be there.
 
-use alloc::vec::Vec;
 use core::mem::MaybeUninit;
 
 use gate::access;
@@ -77,21 +76,5 @@ impl UserStr {
         }
         // SAFETY: that many bytes have been initialised.
         action(unsafe { core::slice::from_raw_parts(buffer.as_ptr().cast(), len) })
-    }
-
-    /// Reads the string; `E2BIG` if it is longer than `max`.
-    pub fn read_vec(self, max: usize) -> Result<Vec<u8>> {
-        let (mut string, mut piece) = (Vec::new(), [0; 256]);
-        loop {
-            let len = Self(self.0.saturating_add(string.len())).read_into(&mut piece)?;
-            if string.len() + len > max {
-                return Err(Errno::E2BIG);
-            }
-            string.try_reserve(len).map_err(|_| Errno::ENOMEM)?;
-            string.extend_from_slice(&piece[..len]);
-            if len < piece.len() {
-                return Ok(string);
-            }
-        }
     }
 }
