@@ -25,10 +25,13 @@ echo "a killed job ended with $?"
 mkfifo ready go
 (echo >ready; read -r _ <go; echo "the stopped job went on") &
 read -r _ <ready
+# Open it now: a SIGCHLD for the stop or the continue would interrupt the open.
+exec 3>go
 kill -STOP $!
 echo "the job is stopped"
 kill -CONT $!
-echo >go
+echo >&3
+exec 3>&-
 wait $!
 
 trap 'echo "caught USR1"' USR1

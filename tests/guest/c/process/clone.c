@@ -71,6 +71,9 @@ TEST(exec_releases_a_vfork_parent) {
     for (int i = 0; i < 20; i++) {
         pid_t child;
         CHECK_EQ(posix_spawn(&child, self_path, NULL, NULL, argv, environ), 0);
+        // Linux may release the parent just before it notes the exec.
+        while (!in_cell() && setpgid(child, child) == 0)
+            sleep_ms(1);
         FAILS(setpgid(child, child), EACCES);
         give(cue);
         EXITS(child, 8);
