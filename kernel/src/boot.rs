@@ -50,7 +50,7 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
 }
 
 fn build_root(config: &BootConfig) -> Result<Location> {
-    let root = fs::build_root(&config.root)?;
+    let root = fs::build_root(&config.root.entries)?;
     syscall::mount_proc(&fs::make_directories(&root, b"/proc")?)?;
     Ok(root)
 }

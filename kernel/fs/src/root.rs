@@ -108,10 +108,12 @@ fn add(kernel: &Privileged, host: &'static Volume, entry: &RootEntry) -> Result<
     };
     match &entry.kind {
         RootKind::Directory => make_all(kernel, &entry.path)?.set_mode(kernel.credentials(), mode),
-        RootKind::Symlink(target) => {
-            make_way()?;
-            create(kernel, path, NewFile::Symlink(target), mode).map(drop)
-        }
+        RootKind::Tmpfs => mount(
+            &make_all(kernel, &entry.path)?,
+            tmpfs(mode),
+            MountFlags::empty(),
+        ),
+        RootKind::Graft(_) => Err(Errno::ENODEV),
         RootKind::File(bytes) => {
             make_way()?;
             let file = open(kernel, path, OpenFlags::CREAT | OpenFlags::WRONLY, mode)?;

@@ -49,6 +49,8 @@ pub struct BootConfig {
     pub uid: u32,
     /// Its group.
     pub gid: u32,
+    /// Its supplementary groups.
+    pub groups: Vec<u32>,
     /// The cell's host name.
     pub hostname: Vec<u8>,
     /// The most tasks that may exist at once.
@@ -58,11 +60,36 @@ pub struct BootConfig {
     /// Standard output and standard error lead to one place, so they share one stream and keep
     /// their order.
     pub merge_output: bool,
-    /// The root's contents, owned by root. Missing parents are made with mode 0755.
-    pub root: Vec<RootEntry>,
+    /// Its file tree.
+    pub root: Root,
 }
 
-/// One name in the root.
+/// A cell's file tree, which the kernel builds in the order of these fields. A *share* is a host
+/// directory or file that the monitor serves, and is named by its number.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Root {
+    /// The share that lies beneath the copy-on-write layer. Without one, the root starts empty.
+    pub base: Option<u32>,
+    /// What goes over the base, in order, owned by root. Missing parents are made with mode 0755.
+    pub entries: Vec<RootEntry>,
+    /// What is mounted on it, each before those that lie within it.
+    pub volumes: Vec<Volume>,
+    /// Once it is built, and the working directory is made, only what is mounted on it can change.
+    pub read_only: bool,
+}
+
+/// A share that both sides may change. Its mount point is made if it is missing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Volume {
+    /// The absolute path, whose symbolic links are followed in the cell.
+    pub path: Vec<u8>,
+    /// The share, which is a directory or a regular file.
+    pub share: u32,
+    /// The monitor refuses writes, so mount it read-only.
+    pub read_only: bool,
+}
+
+/// One name in the root. Unless it is a directory, it replaces a file or link that has that name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RootEntry {
     /// The absolute path.
@@ -76,12 +103,14 @@ pub struct RootEntry {
 /// What a [`RootEntry`] is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RootKind {
-    /// A directory.
+    /// A directory. One that exists stays as it is.
     Directory,
+    /// A directory with an empty tmpfs mounted on it.
+    Tmpfs,
     /// A regular file with these contents.
     File(Vec<u8>),
-    /// A symbolic link to this target.
-    Symlink(Vec<u8>),
+    /// A share that is taken never to change, as the base is: a regular file or a directory.
+    Graft(u32),
     /// A read-only host file that the monitor has attached.
     Attached {
         /// The platform's name for it.

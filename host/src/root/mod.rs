@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
-use hypercall::boot::{BootConfig, RootEntry, RootKind};
+use hypercall::boot::{BootConfig, Root, RootEntry, RootKind};
 use hypercall::process::FIRST_DYNAMIC_FD;
 
 use crate::config::Config;
@@ -53,11 +53,15 @@ pub fn boot_config(config: &Config, files: &[HostFile]) -> Result<BootConfig> {
         workdir: bytes(&config.workdir),
         uid: user.uid,
         gid: user.gid,
+        groups: Vec::new(),
         hostname: hostname.into(),
         pids_limit: config.pids_limit,
         strace: config.strace,
         merge_output: false,
-        root: entries(files),
+        root: Root {
+            entries: entries(files),
+            ..Root::default()
+        },
     })
 }
 
