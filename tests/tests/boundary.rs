@@ -114,6 +114,7 @@ fn arguments_are_pinned() {
         (Fallocate, &[0, 3, 1 << 39, 4096], &[(0, &[PROGRAM]), (1, &[0, 1])]),
         (Lseek, &[0, 0, 3], &[(0, &[PROGRAM]), (2, &[0])]),
         (Pread64, &[PROGRAM, SPARE, 0], &[(0, &[0, 1, 2])]),
+        (Pwrite64, &[PROGRAM, SPARE, 0], &[(0, &[0, 1, 2])]),
         (Close, &[PROGRAM], &[(0, &[0, 1, 2, 1 << 32 | 1])]),
         // The last is a process's CPU clock.
         (ClockGettime, &[1, SPARE], &[(0, &[2, 7, !0 << 3 | 2])]),
@@ -122,7 +123,8 @@ fn arguments_are_pinned() {
         (PidfdSendSignal, &[99, 10], &[(1, &[0, 9, 19]), (2, &[SPARE]), (3, &[4])]),
     ];
     for &(host_call, good, changes) in cases {
-        let errno = if host_call == PidfdSendSignal { 9 } else { 0 };
+        let is_bad_descriptor = matches!(host_call, PidfdSendSignal | Pwrite64);
+        let errno = if is_bad_descriptor { 9 } else { 0 };
         let outcome = call("errno", host_call, good);
         outcome.expect_status(errno);
         for &(index, values) in changes {

@@ -40,7 +40,7 @@ fn forms(call: HostCall) -> &'static [&'static [Pin]] {
         HostCall::Futex => &[&[Any, one_of!(FUTEX_WAIT, FUTEX_WAKE)]],
         // Whatever a space can write is in the memory file, where it is counted and capped.
         HostCall::Mmap => &[
-            // Guest memory, or an attached file, whose descriptor doesn't allow writing.
+            // Guest memory, or an attached file, as far as its descriptor allows.
             &[Any, Any, ANY_ACCESS, one_of!(SHARED, SHARED | MAP_POPULATE)],
             // The host's page of zeros.
             &[Any, Any, NO_WRITING, one_of!(ZEROS, ZEROS | MAP_POPULATE)],
@@ -59,8 +59,8 @@ fn forms(call: HostCall) -> &'static [&'static [Pin]] {
         HostCall::PidfdSendSignal => &[&[Any, one_of!(KICK_SIGNAL), one_of!(0), one_of!(0)]],
         // Finds which frames are bound.
         HostCall::Lseek => &[&[one_of!(MEMORY_FD), Any, one_of!(SEEK_DATA, SEEK_HOLE)]],
-        // Reads an attached file, and lets go of one or of a pidfd.
-        HostCall::Pread64 | HostCall::Close => &[&[DynamicFd]],
+        // Uses an attached file as its descriptor allows, and lets go of one or of a pidfd.
+        HostCall::Pread64 | HostCall::Pwrite64 | HostCall::Close => &[&[DynamicFd]],
         // Other clocks, such as another process's CPU time, stay out of reach.
         HostCall::ClockGettime => &[
             &[one_of!(CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID)],

@@ -125,7 +125,9 @@ fn add(kernel: &Privileged, host: &'static Volume, entry: &RootEntry) -> Result<
         // It is a mount of its own, so that it can be neither changed nor removed.
         &RootKind::Attached { handle, len, mtime } => {
             make_way()?;
-            let contents = Contents::attached(PageCache::host(HostFile::attached(handle), len));
+            let cache = PageCache::host(len, true);
+            cache.attach(HostFile::attached(handle), false);
+            let contents = Contents::attached(cache);
             let (number, kind) = (host.new_number(), FileType::Regular);
             let inode = Inode::new(
                 host,

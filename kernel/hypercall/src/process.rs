@@ -57,6 +57,8 @@ pub enum HostCall {
     RtSigreturn = 15,
     /// A descriptor from [`FIRST_DYNAMIC_FD`] up.
     Pread64 = 17,
+    /// The same.
+    Pwrite64 = 18,
     /// No arguments.
     SchedYield = 24,
     /// `MADV_POPULATE_READ`, `MADV_POPULATE_WRITE`, `MADV_HUGEPAGE`, `MADV_NOHUGEPAGE` or
@@ -84,7 +86,9 @@ pub enum HostCall {
 
 impl HostCall {
     /// Every call, the most frequent first. The filter is built from this list.
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
+        Self::Pread64,
+        Self::Pwrite64,
         Self::Futex,
         Self::Mmap,
         Self::Madvise,
@@ -94,7 +98,6 @@ impl HostCall {
         Self::SchedYield,
         Self::PidfdSendSignal,
         Self::Lseek,
-        Self::Pread64,
         Self::ClockGettime,
         Self::PkeyMprotect,
         Self::Clone,

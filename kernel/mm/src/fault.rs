@@ -114,7 +114,7 @@ impl State {
             ),
         };
         let first = source.file_page(bounds.start);
-        let (in_file, extent) = source.cache.extent(
+        let (in_file, shown) = source.cache.extent(
             source.file_page(fault.page),
             first..first + bounds.len(),
             fault,
@@ -122,7 +122,7 @@ impl State {
         let pages = source.own_page(in_file.start)..source.own_page(in_file.end);
         let prot = if prot.is_empty() { Prot::READ } else { prot };
         self.host
-            .map(pages.clone(), prot, extent, pages.len() <= POPULATE)?;
+            .map(pages.clone(), prot, shown.extent(), pages.len() <= POPULATE)?;
         if area.text().is_some() {
             self.show_patches(pages.clone());
         }

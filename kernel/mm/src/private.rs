@@ -165,12 +165,10 @@ impl State {
         let source = area
             .and_then(|area| area.source.as_ref())
             .ok_or(Failure::Unmapped)?;
-        let left = source
-            .cache
-            .pages()
-            .checked_sub(source.file_page(fault.page))
-            .filter(|&left| left > 0);
-        let left = left.ok_or(Failure::Unbacked)?.min(BLOCK_FRAMES);
+        let left = match source.cache.pages_from(source.file_page(fault.page)) {
+            0 => return Err(Failure::Unbacked),
+            left => left.min(BLOCK_FRAMES),
+        };
         let gap = (window_of(number, &fault.bounds) - self.pages.present(number)).run_around(index);
         let (back, ahead) = match source.cache.is_constant() {
             true if fault.bounds.len() <= EARLY => (EARLY, EARLY),

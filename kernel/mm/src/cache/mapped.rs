@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use linux_abi::mm::PAGE_SIZE;
 use pager::Charge;
-use platform::Extent;
+use platform::{Extent, HostFile};
 
 use super::{Content, PAGE, PageCache};
 use crate::fault::{Failure, Fault};
@@ -63,7 +63,37 @@ pub(crate) enum Stale {
     Text,
 }
 
+/// What a run of a cache's pages is made of.
+pub(crate) enum Shown {
+    Frames(usize),
+    File(Arc<HostFile>, u64),
+}
+
+impl Shown {
+    pub fn extent(&self) -> Extent<'_> {
+        match self {
+            Self::Frames(physical) => Extent::Frames(*physical),
+            Self::File(file, offset) => Extent::File(file, *offset),
+        }
+    }
+}
+
 impl PageCache {
+    /// How many pages lie from `page` to the end of the file, which the host may have moved.
+    pub(crate) fn pages_from(&self, page: usize) -> usize {
+        let has_grown = || {
+            let host = self.hosted().filter(|host| !host.constant);
+            host.is_some_and(|host| {
+                let read = |file: Arc<HostFile>| file.read_at(&mut [0], page as u64 * PAGE);
+                host.file().and_then(read) == Ok(1)
+            })
+        };
+        match self.pages().saturating_sub(page) {
+            0 => usize::from(has_grown()),
+            left => left,
+        }
+    }
+
     /// The number of pages before the end of the file.
     pub(crate) fn pages(&self) -> usize {
         self.len().div_ceil(PAGE) as usize
@@ -71,7 +101,7 @@ impl PageCache {
 
     /// Whether its bytes never change, so that nobody can tell when a private copy was made.
     pub(crate) fn is_constant(&self) -> bool {
-        matches!(self.content, Content::Host(_))
+        self.hosted().is_some_and(|host| host.constant)
     }
 
     /// Whether it is a frame of the kernel's, which must never be written or copied.
@@ -94,22 +124,18 @@ impl PageCache {
         page: usize,
         bounds: Range<usize>,
         fault: &Fault,
-    ) -> Result<(Range<usize>, Extent<'_>), Failure> {
+    ) -> Result<(Range<usize>, Shown), Failure> {
         let within = |len: usize| Some(bounds.start..bounds.end.min(len)).filter(|_| page < len);
-        let store = match &self.content {
-            Content::Memory(store) => store,
-            Content::Host(file) => {
-                let pages = within(self.pages()).ok_or(Failure::Unbacked)?;
-                return Ok((pages.clone(), Extent::File(file, pages.start as u64 * PAGE)));
-            }
-            Content::Frame(physical) => {
-                return Ok((
-                    within(1).ok_or(Failure::Unbacked)?,
-                    Extent::Frames(*physical),
-                ));
-            }
-        };
-        let mut store = store.write();
+        // The host knows where its file ends, and faults an access beyond that.
+        if let Some(host) = self.hosted() {
+            let file = host.file().or(Err(Failure::Unbacked))?;
+            let shown = Shown::File(file, bounds.start as u64 * PAGE);
+            return Ok((bounds, shown));
+        }
+        if let Content::Frame(physical) = self.content {
+            return Ok((within(1).ok_or(Failure::Unbacked)?, Shown::Frames(physical)));
+        }
+        let mut store = self.store().or(Err(Failure::Unbacked))?.write();
         let bounds = within(self.pages()).ok_or(Failure::Unbacked)?;
         if store.extent(page).is_none() {
             let (chunk, index) = chunk_of(page.saturating_sub(1));
@@ -126,15 +152,15 @@ impl PageCache {
         let pages = run.start.max(bounds.start)..run.end.min(bounds.end);
         Ok((
             pages.clone(),
-            Extent::Frames(physical + (pages.start - run.start) * PAGE_SIZE),
+            Shown::Frames(physical + (pages.start - run.start) * PAGE_SIZE),
         ))
     }
 
     /// Fills `buffer` from `offset`, with zeros past the end of the file.
     pub(crate) fn copy_out(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Failure> {
-        let read = match &self.content {
-            Content::Host(file) => file.read_at(buffer, offset),
-            _ => self.read(offset, &mut crate::Sink::kernel(buffer)),
+        let read = match self.hosted() {
+            Some(host) => host.file().and_then(|file| file.read_at(buffer, offset)),
+            None => self.read(offset, &mut crate::Sink::kernel(buffer)),
         };
         buffer[read.map_err(|_| Failure::Unbacked)?..].fill(0);
         Ok(())

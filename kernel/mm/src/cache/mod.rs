@@ -3,6 +3,7 @@
 //! A fault locks an address space and then a cache's store. So a copy that holds the store stops at
 //! a page that isn't mapped, lets go, faults it in and carries on.
 
+mod host;
 mod mapped;
 mod store;
 
@@ -15,8 +16,9 @@ use hypercall::layout::CLOCK;
 use linux_abi::mm::PAGE_SIZE;
 use linux_abi::{Errno, Result};
 use pager::{BLOCK_FRAMES, Charge};
-use platform::{HostFile, Lock, RwLock};
+use platform::{Lock, RwLock};
 
+use host::Hosted;
 pub(crate) use mapped::{MappedCache, Stale};
 use store::Store;
 
@@ -30,7 +32,7 @@ const MAX_LEN: u64 = i64::MAX as u64;
 
 /// One file's bytes.
 pub struct PageCache {
-    /// It changes only under the store's write lock.
+    /// If there is a store, it changes only under that one's write lock.
     len: AtomicU64,
     content: Content,
     /// Held through a whole write or removal, so that each is one step to the others. No fault takes it.
@@ -44,8 +46,7 @@ pub struct PageCache {
 
 enum Content {
     Memory(RwLock<Store>),
-    /// The host's own page cache serves.
-    Host(HostFile),
+    Host(Hosted),
     /// One frame that the kernel has for good.
     Frame(usize),
 }
@@ -66,11 +67,6 @@ impl PageCache {
     /// An empty file in memory.
     pub fn new() -> Arc<Self> {
         Self::with(Content::Memory(RwLock::default()), 0)
-    }
-
-    /// A read-only host file.
-    pub fn host(file: HostFile, len: u64) -> Arc<Self> {
-        Self::with(Content::Host(file), len)
     }
 
     /// A file in memory with a copy of `bytes`, or of as many as there is room for.
@@ -99,17 +95,17 @@ impl PageCache {
     fn store(&self) -> Result<&RwLock<Store>> {
         match &self.content {
             Content::Memory(store) => Ok(store),
-            _ => Err(Errno::EROFS),
+            Content::Host(hosted) => hosted.copy.get().ok_or(Errno::EROFS),
+            Content::Frame(_) => Err(Errno::EROFS),
         }
     }
 
     /// Reads from `offset`, and returns how much it read.
     pub fn read(&self, offset: u64, sink: &mut Sink<'_>) -> Result<usize> {
         let mut at = offset;
-        let outcome = match &self.content {
-            Content::Memory(store) => self.read_memory(store, &mut at, sink),
-            Content::Host(file) => self.read_host(file, &mut at, sink),
-            Content::Frame(_) => Err(Errno::EIO),
+        let outcome = match self.hosted() {
+            Some(host) => self.read_host(host, &mut at, sink),
+            None => self.read_memory(self.store().or(Err(Errno::EIO))?, &mut at, sink),
         };
         progress(outcome, at - offset)
     }
@@ -140,26 +136,6 @@ impl PageCache {
         }
     }
 
-    #[inline(never)]
-    fn read_host(&self, file: &HostFile, at: &mut u64, sink: &mut Sink<'_>) -> Result<()> {
-        let mut buffer = [0; 2 * PAGE_SIZE];
-        loop {
-            let len = self
-                .len()
-                .saturating_sub(*at)
-                .min(sink.len().min(buffer.len()) as u64);
-            let read = if len == 0 {
-                0
-            } else {
-                file.read_at(&mut buffer[..len as usize], *at)?
-            };
-            if read == 0 {
-                return Ok(());
-            }
-            *at += sink.copy_from(&buffer[..read])? as u64;
-        }
-    }
-
     /// Writes at `offset`, and returns how much it wrote.
     #[inline]
     pub fn write(&self, offset: u64, source: &mut Source<'_>) -> Result<usize> {
@@ -172,6 +148,9 @@ impl PageCache {
     }
 
     fn write_at(&self, offset: Option<u64>, source: &mut Source<'_>) -> Result<(u64, usize)> {
+        if let Some(host) = self.hosted() {
+            return self.write_host(host, offset, source);
+        }
         let (lock, total) = (self.store()?, source.len());
         let _changing = self.changing.lock();
         let mut store = lock.write();
@@ -271,13 +250,7 @@ impl PageCache {
     /// that could never fit.
     pub fn allocate(&self, range: Range<u64>) -> Result<()> {
         let (lock, len) = (self.store()?, range.end.saturating_sub(range.start));
-        let fits = || len <= pager::room_for_files() as u64 * PAGE + self.resident_bytes();
-        if !fits() {
-            reclaim();
-        }
-        if !fits() {
-            return Err(Errno::ENOSPC);
-        }
+        check_room(len, self.resident_bytes())?;
         let (mut page, end) = (
             (range.start / PAGE) as usize,
             range.end.div_ceil(PAGE) as usize,
@@ -332,6 +305,15 @@ impl PageCache {
             .map_or(u64::MAX, |store| absent(store) as u64 * PAGE);
         found.max(offset).min(self.len())
     }
+}
+
+/// `ENOSPC` unless a file that has `resident` bytes could come to have `len`.
+fn check_room(len: u64, resident: u64) -> Result<()> {
+    let fits = || len <= pager::room_for_files() as u64 * PAGE + resident;
+    if !fits() {
+        reclaim();
+    }
+    fits().then_some(()).ok_or(Errno::ENOSPC)
 }
 
 /// An error counts only if nothing was moved before it.

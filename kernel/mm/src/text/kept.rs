@@ -83,9 +83,11 @@ impl State {
             .unwrap_or_default()
         {
             let is_same = |image: &Image| {
-                self.constant_areas(image, &kept.patches.cache)
-                    .take(kept.areas.len())
-                    .eq(kept.areas.iter().cloned())
+                kept.patches.cache.is_constant()
+                    && self
+                        .constant_areas(image, &kept.patches.cache)
+                        .take(kept.areas.len())
+                        .eq(kept.areas.iter().cloned())
             };
             if !self.images.0.get(&kept.range.start).is_some_and(is_same) {
                 self.host.unmap(kept.range);

@@ -24,7 +24,7 @@ pub struct IoVec {
 
 /// A position in buffers that have been checked, or that are borrowed from the kernel.
 #[derive(Clone)]
-struct Cursor<'a> {
+pub(super) struct Cursor<'a> {
     current: IoVec,
     rest: &'a [IoVec],
     len: usize,
@@ -65,7 +65,7 @@ impl<'a> Cursor<'a> {
 
     /// The next stretch, of at most `max` bytes.
     #[inline(always)]
-    fn peek(&mut self, max: usize) -> IoVec {
+    pub fn peek(&mut self, max: usize) -> IoVec {
         while self.current.len == 0
             && let [next, rest @ ..] = self.rest
         {
@@ -78,7 +78,7 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline(always)]
-    fn advance(&mut self, count: usize) {
+    pub fn advance(&mut self, count: usize) {
         self.current.base += count;
         self.current.len -= count;
         self.len -= count;
@@ -139,7 +139,7 @@ impl<'a> Cursor<'a> {
 macro_rules! buffer {
     ($(#[$doc:meta])* $name:ident, $borrow:ty, $access:expr) => {
         $(#[$doc])*
-        pub struct $name<'a>(Cursor<'a>, PhantomData<$borrow>);
+        pub struct $name<'a>(pub(super) Cursor<'a>, PhantomData<$borrow>);
 
         impl<'a> $name<'a> {
             /// One of the application's buffers.
@@ -201,6 +201,11 @@ buffer!(
 );
 
 impl Source<'_> {
+    /// The same bytes, to look at without taking them.
+    pub(super) fn fork(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+
     /// Takes as many bytes as fit, and returns how many. It stops short at a bad address, and gives
     /// `EFAULT` if that is the first.
     #[inline]

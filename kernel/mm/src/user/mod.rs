@@ -7,6 +7,7 @@
 #![allow(unsafe_code, reason = "this is the layer that touches user memory")]
 
 mod buffer;
+mod host;
 mod pointer;
 mod string;
 
