@@ -11,6 +11,7 @@ use crate::areas::Removed;
 use crate::cache::MappedCache;
 use crate::fault::STACK_GAP;
 use crate::space::{Cursor, State};
+use crate::text::room_below;
 use crate::{AddressSpace, PageCache, page_floor, pages_of};
 
 /// Where `MAP_32BIT` looks.
@@ -104,12 +105,23 @@ impl State {
         Ok(start)
     }
 
-    fn place(&mut self, placement: Placement, len: usize, offset: Option<usize>) -> Result<usize> {
+    /// Chooses a mapping's address. If that is free to choose, it leaves `room` below.
+    fn place(
+        &mut self,
+        placement: Placement,
+        len: usize,
+        offset: Option<usize>,
+        room: usize,
+    ) -> Result<usize> {
         match placement {
             Placement::Anywhere { hint } => {
                 let hinted =
                     user_range(page_floor(hint), len).filter(|range| self.is_vacant(range));
-                hinted.map_or_else(|| self.find_room(len, offset), |range| Ok(range.start))
+                let offset = offset.map(|offset| offset.wrapping_sub(room));
+                match hinted {
+                    Some(range) => Ok(range.start),
+                    None => Ok(self.find_room(room + len, offset)? + room),
+                }
             }
             Placement::Low => Ok(self.search(LOW, len, PAGE_SIZE, 0).ok_or(Errno::ENOMEM)?.0),
             Placement::Fixed(address) | Placement::FixedIfFree(address) => {
@@ -223,11 +235,16 @@ impl AddressSpace {
             }
         };
 
+        let room = match (&file, placement) {
+            (Some((cache, 0, _)), Placement::Anywhere { .. }) if !shared => room_below(cache),
+            _ => 0,
+        };
+
         let mut state = self.state.lock();
         flags.set(Flags::LOCKED, state.layout.lock_future);
         // A large area is aligned with its blocks, so that the host can map huge pages.
         let offset = (len >= BLOCK_SIZE).then(|| file.as_ref().map_or(0, |&(_, offset, _)| offset));
-        let start = state.place(placement, len, offset)?;
+        let start = state.place(placement, len, offset, room)?;
         let mut area = Area::anonymous(start..start + len, prot & RIGHTS, flags, label);
         state.areas.check_room(&area.range, 1)?;
         state.check_limits(
@@ -241,7 +258,13 @@ impl AddressSpace {
         });
         let replaced = self.vacate(&mut state, area.range.clone());
         self.evict_trampolines(&mut state, &area.range);
+        let range = area.range.clone();
         state.areas.insert(area);
+        if room != 0 {
+            state.reserve_trampolines(range);
+        } else if !shared && !replaced.is_empty() {
+            state.note_segment(&range);
+        }
         drop(state);
         drop(replaced);
         Ok(start)

@@ -1,24 +1,25 @@
 //! Rewritten text in one address space.
 //!
-//! An *image* is a loaded program, with room for its trampolines just below. That room isn't an
+//! An *image* is a program or library, with room for its trampolines just below. That room isn't an
 //! area: nothing is placed there unasked, but if the application asks for it, the image loses its
 //! patches. A page shows its patches while it is the file's own, private, executable and not
 //! writable. The original page is always right too, only slower.
 
 mod kept;
 mod overlay;
+mod room;
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Release;
 
-use hypercall::boot::BootInfo;
 use linux_abi::mm::{PAGE_SIZE, Prot};
 use platform::Extent;
 use rewriter::{AREA_LEN, Step};
 
 pub use overlay::{Overlay, Overlays};
+pub use room::room_below;
 
 use crate::fault::{Failure, Outcome};
 use crate::space::State;
@@ -211,54 +212,9 @@ impl State {
         self.images.at_mut(site)?.patches.as_mut()?.shown = shown;
         Some(())
     }
-
-    /// Forgets the images in `range` of which nothing is mapped any more.
-    pub fn forget_images(&mut self, range: &Range<usize>) {
-        let first = self
-            .images
-            .at(range.start)
-            .map_or(range.start, |image| image.range.start - AREA_LEN);
-        let gone = self.images.0.extract_if(first..range.end, |_, image| {
-            self.areas.is_free(image.range.clone())
-        });
-        gone.for_each(|(start, image)| self.host.unmap(start..image.range.end));
-    }
 }
 
 impl AddressSpace {
-    /// Lets the syscall sites of the program that is mapped at `image` be rewritten, if there is
-    /// room below it.
-    pub fn reserve_trampolines(&self, image: Range<usize>) {
-        let state = &mut *self.state.lock();
-        let start = image.start.saturating_sub(AREA_LEN);
-        let range = image.start..image.end.next_multiple_of(PAGE_SIZE);
-        if platform::boot_info().flags & BootInfo::REWRITE_FLAG != 0
-            && state.is_vacant(&(start..image.start))
-            && state.images.at(start).is_none()
-            && state.images.is_clear(&range)
-        {
-            state.images.0.insert(
-                start,
-                Image {
-                    range,
-                    patches: None,
-                },
-            );
-        }
-    }
-
-    /// Gives up the patches of images whose trampolines are in the way of a mapping at `range`.
-    pub(crate) fn evict_trampolines(&self, state: &mut State, range: &Range<usize>) {
-        while let Some((start, image)) = state
-            .images
-            .in_the_way(range)
-            .and_then(|start| state.images.0.remove_entry(&start))
-        {
-            self.withdraw_patches();
-            state.host.unmap(start..image.range.end);
-        }
-    }
-
     /// Keeps tasks that are in the kernel from going back through a trampoline that may be stale.
     pub(crate) fn withdraw_patches(&self) {
         self.text_version.fetch_add(1, Release);
