@@ -13,6 +13,7 @@ pub mod device;
 pub mod flaw;
 pub mod layout;
 pub mod process;
+pub mod share;
 pub mod shared;
 
 /// The version of this contract. A kernel refuses to boot under a monitor with another.
