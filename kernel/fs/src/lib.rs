@@ -17,6 +17,7 @@ mod credentials;
 mod devices;
 mod file;
 mod locks;
+pub mod notify;
 mod pipe;
 mod ready;
 mod root;
@@ -25,6 +26,7 @@ mod table;
 mod tmpfs;
 mod turn;
 mod vfs;
+pub mod xattr;
 
 pub use caller::{Caller, Impersonation, Privileged};
 pub use credentials::{Credentials, Ids};

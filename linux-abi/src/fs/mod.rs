@@ -1,12 +1,16 @@
 //! Files, directories and readiness.
 
 mod flags;
+mod notify;
 mod poll;
 mod stat;
+mod xattr;
 
 pub use flags::*;
+pub use notify::*;
 pub use poll::*;
 pub use stat::*;
+pub use xattr::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The longest name in a directory.

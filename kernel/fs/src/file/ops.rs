@@ -148,6 +148,11 @@ pub trait FileOps: Any + Send + Sync {
         Err(Errno::ENOTTY)
     }
 
+    /// Writes the lines of `/proc/PID/fdinfo` that are particular to its kind.
+    fn describe(&self, _out: &mut dyn core::fmt::Write) -> core::fmt::Result {
+        Ok(())
+    }
+
     /// What a mapping shows, for a file without [`Contents`](crate::Contents).
     fn backing(&self) -> Result<Backing> {
         Err(Errno::ENODEV)

@@ -73,6 +73,8 @@ pub struct Inode<N: ?Sized = dyn Node> {
     /// How many open files write it; or, below zero, how many run it.
     pub(crate) writers: AtomicI32,
     pub(crate) locks: Once<Box<Locks>>,
+    pub(crate) interest: crate::notify::Interest,
+    pub(crate) xattrs: crate::xattr::Store,
     pub(crate) node: N,
 }
 
@@ -96,6 +98,8 @@ impl Inode {
             updating: Lock::new(()),
             writers: AtomicI32::new(0),
             locks: Once::new(),
+            interest: crate::notify::Interest::new(),
+            xattrs: crate::xattr::Store::new(),
             node,
         })
     }

@@ -101,6 +101,16 @@ pub trait Node: Send + Sync + 'static {
         Err(Errno::ENXIO)
     }
 
+    /// Its extended attributes, if the VFS isn't to keep them in memory.
+    fn xattrs(&self) -> Option<&dyn crate::xattr::Xattrs> {
+        None
+    }
+
+    /// Prepares to be watched. `wanted` is all that its watches will ask for.
+    fn watch(&self, _wanted: linux_abi::fs::Events) -> Result<()> {
+        Ok(())
+    }
+
     /// Reads a symbolic link.
     fn link(&self, _caller: &dyn Caller) -> Result<Link> {
         Err(Errno::EINVAL)

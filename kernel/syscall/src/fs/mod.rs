@@ -6,9 +6,11 @@ mod descriptors;
 mod events;
 mod io;
 mod names;
+mod notify;
 mod path;
 mod poll;
 mod stat;
+mod xattr;
 
 use alloc::string::String;
 
@@ -125,22 +127,26 @@ crate::table::syscalls! {
     timerfd_create => events::timerfd_create;
     timerfd_settime => events::timerfd_settime;
     timerfd_gettime => events::timerfd_gettime;
+    inotify_init => notify::inotify_init;
+    inotify_init1 => notify::inotify_init1;
+    inotify_add_watch => notify::inotify_add_watch;
+    inotify_rm_watch => notify::inotify_rm_watch;
 
     mount => refused(EPERM) "No task has `CAP_SYS_ADMIN`.";
     umount2 => refused(EPERM) "No task has `CAP_SYS_ADMIN`.";
     pivot_root => refused(EPERM) "No task has `CAP_SYS_ADMIN`.";
-    getxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    lgetxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    fgetxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    setxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    lsetxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    fsetxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    listxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    llistxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    flistxattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    removexattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    lremovexattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
-    fremovexattr => refused(EOPNOTSUPP) "No filesystem has extended attributes.";
+    getxattr => xattr::GET;
+    lgetxattr => xattr::LGET;
+    fgetxattr => xattr::FGET;
+    setxattr => xattr::SET, partial "No POSIX ACLs (`EOPNOTSUPP`). `security.capability` is kept, and grants nothing.";
+    lsetxattr => xattr::LSET, partial "No POSIX ACLs (`EOPNOTSUPP`). `security.capability` is kept, and grants nothing.";
+    fsetxattr => xattr::FSET, partial "No POSIX ACLs (`EOPNOTSUPP`). `security.capability` is kept, and grants nothing.";
+    listxattr => xattr::LIST;
+    llistxattr => xattr::LLIST;
+    flistxattr => xattr::FLIST;
+    removexattr => xattr::REMOVE;
+    lremovexattr => xattr::LREMOVE;
+    fremovexattr => xattr::FREMOVE;
 }
 
 /// Fails with `EINVAL` if a flag is set that isn't among `allowed`.
