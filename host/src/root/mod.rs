@@ -1,5 +1,7 @@
 //! The world that the program starts in: its root, user and environment.
 
+pub mod view;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;

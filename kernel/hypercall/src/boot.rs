@@ -83,8 +83,10 @@ pub struct Root {
 pub struct Volume {
     /// The absolute path, whose symbolic links are followed in the cell.
     pub path: Vec<u8>,
-    /// The share, which is a directory or a regular file.
+    /// The share.
     pub share: u32,
+    /// The share is a directory, and not a regular file.
+    pub directory: bool,
     /// The monitor refuses writes, so mount it read-only.
     pub read_only: bool,
 }
@@ -109,7 +111,7 @@ pub enum RootKind {
     Tmpfs,
     /// A regular file with these contents.
     File(Vec<u8>),
-    /// A share that is taken never to change, as the base is: a regular file or a directory.
+    /// A share that is one regular file, and like the base is taken never to change.
     Graft(u32),
     /// A read-only host file that the monitor has attached.
     Attached {
