@@ -43,3 +43,4 @@ pub use vfs::{
     Volume, create, link, mount, mounts, open, open_executable, remove_directory, rename, resolve,
     unlink,
 };
+pub use vfs::{Batch, Change, Entry, FOREVER, FileId, Item, Lookup, NameIn, Status, Store};

@@ -1,6 +1,7 @@
 //! The tree that a cell starts with: a tmpfs, the devices, and what the monitor lists.
 
 use alloc::format;
+use alloc::sync::Arc;
 
 use hypercall::boot::{RootEntry, RootKind};
 use linux_abi::fs::{FileType, MountFlags, OpenFlags};
@@ -57,7 +58,7 @@ pub fn build_root(entries: &[RootEntry]) -> Result<Location> {
             0,
         )?;
     }
-    let host = Volume::new("hostfs", HOST_MAGIC);
+    let host = &Volume::new("hostfs", HOST_MAGIC);
     entries
         .iter()
         .try_for_each(|entry| add(kernel, host, entry))?;
@@ -89,7 +90,7 @@ fn make_all(kernel: &Privileged, path: &[u8]) -> Result<Location> {
 }
 
 /// Adds an entry. A later one replaces an earlier one that isn't a directory.
-fn add(kernel: &Privileged, host: &'static Volume, entry: &RootEntry) -> Result<()> {
+fn add(kernel: &Privileged, host: &Arc<Volume>, entry: &RootEntry) -> Result<()> {
     let (path, mode) = (Path::new(&entry.path), entry.mode & 0o7777);
     let make_way = || {
         let parent = entry

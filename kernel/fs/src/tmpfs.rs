@@ -17,13 +17,13 @@ use crate::file::{Hidden, Regular};
 use crate::pipe::Fifo;
 use crate::{Attributes, Caller, Contents, Credentials, File, Inode, Link, NewFile, Node, Volume};
 
-fn volume() -> &'static Volume {
+fn volume() -> Arc<Volume> {
     Volume::with_residence("tmpfs", TMPFS_MAGIC, true)
 }
 
 /// The root of a new, empty tmpfs. It belongs to root.
 pub fn tmpfs(mode: u32) -> Arc<Inode> {
-    let volume = volume();
+    let volume = &volume();
     let (number, kind) = (volume.new_number(), FileType::Directory);
     Inode::new(
         volume,
@@ -73,7 +73,7 @@ impl Node for Directory {
 
     fn create(
         &self,
-        volume: &'static Volume,
+        volume: &Arc<Volume>,
         attributes: Attributes,
         new: NewFile,
     ) -> Result<Arc<Inode>> {

@@ -13,7 +13,7 @@ use crate::{Attributes, Credentials, File, FileOps, Inode, Location, Node, Volum
 
 /// A volume outside the tree, which is made when it is first used.
 pub(crate) struct Hidden {
-    make: fn() -> &'static Volume,
+    make: fn() -> Arc<Volume>,
     mount: Once<&'static Mount>,
 }
 
@@ -23,7 +23,7 @@ struct Inert;
 impl Node for Inert {}
 
 impl Hidden {
-    pub const fn new(make: fn() -> &'static Volume) -> Self {
+    pub const fn new(make: fn() -> Arc<Volume>) -> Self {
         Self {
             make,
             mount: Once::new(),
@@ -32,7 +32,7 @@ impl Hidden {
 
     fn mount(&self) -> &'static Mount {
         self.mount.get_or_init(|| {
-            let volume = (self.make)();
+            let volume = &(self.make)();
             let (number, kind) = (volume.new_number(), FileType::Anonymous);
             let root = Inode::new(
                 volume,

@@ -12,9 +12,10 @@ use crate::file::Claim;
 use crate::{Caller, Credentials, Inode, Location};
 
 /// What to do to one of a file's times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum NewTime {
     /// Leave it.
+    #[default]
     Keep,
     /// Set it to the present.
     Now,

@@ -57,7 +57,7 @@ impl Timestamp {
 
 /// A file.
 pub struct Inode<N: ?Sized = dyn Node> {
-    volume: &'static Volume,
+    volume: Arc<Volume>,
     number: u64,
     kind: FileType,
     pub(super) mode: AtomicU32,
@@ -80,11 +80,11 @@ pub struct Inode<N: ?Sized = dyn Node> {
 
 impl Inode {
     /// A file that has one name, and was made now.
-    pub fn new(volume: &'static Volume, attributes: Attributes, node: impl Node) -> Arc<Self> {
+    pub fn new(volume: &Arc<Volume>, attributes: Attributes, node: impl Node) -> Arc<Self> {
         let now = Timestamp::now();
         let stamp = || Timestamp(AtomicI64::new(now));
         Arc::new(Inode {
-            volume,
+            volume: volume.clone(),
             number: attributes.number,
             kind: attributes.kind,
             mode: AtomicU32::new(attributes.mode),
@@ -106,8 +106,8 @@ impl Inode {
 
     /// The filesystem that it is on.
     #[inline]
-    pub fn volume(&self) -> &'static Volume {
-        self.volume
+    pub fn volume(&self) -> &Arc<Volume> {
+        &self.volume
     }
 
     /// Its number there.

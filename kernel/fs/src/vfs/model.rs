@@ -140,7 +140,7 @@ impl Model {
 }
 
 /// An entry, as a node.
-struct Asked(Arc<Model>, usize, &'static Volume);
+struct Asked(Arc<Model>, usize, Arc<Volume>);
 
 impl Asked {
     fn into_inode(self) -> Arc<Inode> {
@@ -152,14 +152,14 @@ impl Asked {
             uid: 0,
             gid: 0,
         };
-        Inode::new(self.2, attributes, self)
+        Inode::new(&self.2.clone(), attributes, self)
     }
 }
 
 impl Node for Asked {
     fn lookup(&self, _: &dyn Caller, name: &[u8]) -> Result<Arc<Inode>> {
         let child = self.0.child(self.1, name).ok_or(Errno::ENOENT)?;
-        Ok(Self(self.0.clone(), child, self.2).into_inode())
+        Ok(Self(self.0.clone(), child, self.2.clone()).into_inode())
     }
 
     fn link(&self, _: &dyn Caller) -> Result<Link> {

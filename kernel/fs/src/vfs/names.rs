@@ -20,7 +20,7 @@ use crate::{Attributes, Caller, Credentials, Inode, Location, NewFile, Path};
 pub(super) const LINKABLE: u32 = 1 << 31;
 
 impl Slot<'_> {
-    pub(super) fn take_turn(&self) -> Result<TurnGuard<'static>> {
+    pub(super) fn take_turn(&self) -> Result<TurnGuard<'_>> {
         self.directory.inode().volume().changing.take()
     }
 
@@ -64,7 +64,7 @@ impl Slot<'_> {
     }
 
     /// Takes the turn, and checks that the name is free for a file of this type.
-    fn claim(&self, caller: &dyn Caller, kind: FileType) -> Result<TurnGuard<'static>> {
+    fn claim(&self, caller: &dyn Caller, kind: FileType) -> Result<TurnGuard<'_>> {
         let turn = self.take_turn()?;
         if !self.is_ordinary() || self.occupant(caller)?.is_some() {
             return Err(Errno::EEXIST);

@@ -127,7 +127,7 @@ pub trait Node: Send + Sync + 'static {
     }
 
     /// Makes a file for a directory.
-    fn create(&self, _: &'static Volume, _: Attributes, _: NewFile) -> Result<Arc<Inode>> {
+    fn create(&self, _: &Arc<Volume>, _: Attributes, _: NewFile) -> Result<Arc<Inode>> {
         Err(Errno::EPERM)
     }
 }

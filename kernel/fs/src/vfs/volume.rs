@@ -37,20 +37,20 @@ pub struct Volume {
 
 impl Volume {
     /// A filesystem whose [`Node`](crate::Node)s are asked about each name.
-    pub fn new(name: &'static str, magic: u32) -> &'static Self {
+    pub fn new(name: &'static str, magic: u32) -> Arc<Self> {
         Self::with_residence(name, magic, false)
     }
 
-    pub(crate) fn with_residence(name: &'static str, magic: u32, resident: bool) -> &'static Self {
+    pub(crate) fn with_residence(name: &'static str, magic: u32, resident: bool) -> Arc<Self> {
         static NEXT_MINOR: AtomicU32 = AtomicU32::new(1);
-        Box::leak(Box::new(Self {
+        Arc::new(Self {
             name,
             magic,
             device: device_number(0, NEXT_MINOR.fetch_add(1, Relaxed)),
             next_number: AtomicU64::new(1),
             resident,
             changing: Turn::new(),
-        }))
+        })
     }
 
     /// Its type, such as `tmpfs`.

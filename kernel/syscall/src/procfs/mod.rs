@@ -139,7 +139,7 @@ impl Subject {
 }
 
 struct ProcNode {
-    volume: &'static Volume,
+    volume: Arc<Volume>,
     entry: &'static Entry,
     number: u64,
     subject: Subject,
@@ -153,7 +153,7 @@ impl ProcNode {
         });
         let (kind, mode) = (self.entry.file_type(), self.entry.mode);
         Inode::new(
-            self.volume,
+            &self.volume.clone(),
             Attributes {
                 number: self.number,
                 kind,
@@ -195,7 +195,7 @@ impl Node for ProcNode {
         };
         let (entry, subject) = found.ok_or(Errno::ENOENT)?;
         Ok(Self {
-            volume: self.volume,
+            volume: self.volume.clone(),
             entry,
             number: self.number_of(name),
             subject,
