@@ -17,6 +17,8 @@ mod syscall;
 #[allow(missing_docs, reason = "their man pages describe them")]
 pub mod system;
 pub mod task;
+#[allow(missing_docs, reason = "termios(3) describes them")]
+pub mod terminal;
 pub mod time;
 
 pub use capability::Capabilities;

@@ -266,6 +266,7 @@ impl Task {
         process.parent.store(parent_pid, Relaxed);
         process.group.store(parent.group(), Relaxed);
         process.session.store(parent.session(), Relaxed);
+        process.tie.lock().terminal = parent.terminal();
         process
             .dumpable
             .store(parent.dumpable.load(Relaxed), Relaxed);

@@ -150,6 +150,7 @@ impl Tree {
     fn bury(&mut self, process: &Process, status: WaitStatus) {
         process.zombie.store(true, SeqCst);
         self.zombies.insert(process.parent_pid(), process.pid);
+        self.bury_tie(process);
         self.reparent_children(process);
         if let Some(parent) = self.process(process.parent_pid()) {
             self.hang_up_if_orphaned(parent, process);

@@ -57,6 +57,7 @@ impl Task {
             .remove(process.session.swap(pid, Relaxed), pid);
         tree.sessions.insert(pid, pid);
         tree.join_group(process, pid);
+        process.tie.lock().terminal = None;
         Ok(pid)
     }
 }

@@ -6,8 +6,8 @@
 //! [`Task::attend`].
 //!
 //! Locks are taken in this order: the tree of processes, a process's timers, its state, its signal
-//! actions. A thread's attributes and the queue of timers come last. Futex shards nest only with
-//! each other, by index, and with a waiter's place.
+//! actions. A thread's attributes, a process's tie to its terminal and the queue of timers come
+//! last. Futex shards nest only with each other, by index, and with a waiter's place.
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
@@ -26,6 +26,7 @@ pub mod pidfd;
 mod process;
 pub mod signal;
 mod task;
+mod terminal;
 mod thread;
 pub mod time;
 mod tree;
@@ -39,6 +40,7 @@ pub use oom::{oom_kills, oom_victim};
 pub use process::{Process, Program, Usage};
 pub use signal::{forward_signal, forward_signal_to_group};
 pub use task::{Departure, Loop, Settings, Task};
+pub use terminal::{Control, Terminal};
 pub use thread::{Name, Scheduling, Thread};
 pub use time::fire_timers;
 pub use tree::{

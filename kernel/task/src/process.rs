@@ -14,6 +14,7 @@ use platform::{Lock, WaitQueue};
 use crate::Thread;
 use crate::limits::Limits;
 use crate::signal::{Actions, Pending};
+use crate::terminal::Tie;
 use crate::time::Timers;
 
 /// The program that a process runs.
@@ -121,10 +122,11 @@ impl State {
 /// A thread group.
 pub struct Process {
     pub(crate) pid: Pid,
-    // These three are written under the tree's lock.
+    // These four are written under the tree's lock.
     pub(crate) parent: AtomicU32,
     pub(crate) group: AtomicU32,
     pub(crate) session: AtomicU32,
+    pub(crate) tie: Lock<Tie>,
     pub(crate) state: Lock<State>,
     pub(crate) limits: Limits,
     pub(crate) timers: Lock<Timers>,
@@ -168,6 +170,7 @@ impl Process {
             parent: AtomicU32::new(0),
             group: AtomicU32::new(pid),
             session: AtomicU32::new(pid),
+            tie: Lock::default(),
             state: Lock::new(state),
             limits,
             timers: Lock::new(Timers::default()),

@@ -33,11 +33,15 @@ pub fn forward_signal(signal: Signal) {
     }
 }
 
-/// Sends the first process's group a signal from the host's terminal.
+/// Sends a signal from the host's terminal to the first process's group, or if that process has a
+/// terminal, to the group in its foreground.
 pub fn forward_signal_to_group(signal: Signal) {
     let Some(first) = find_process(FIRST_PID) else {
         return;
     };
+    if let Some(terminal) = first.terminal() {
+        return terminal.control().signal_foreground(signal);
+    }
     let tree = TREE.lock();
     for process in tree.group(first.group()) {
         process.notify(SigInfo::sent(signal, general::SI_KERNEL as i32, 0, 0));
