@@ -5,7 +5,7 @@
 //! the file compiles the rules to classic BPF.
 
 use hypercall::process::{
-    CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, KICK_SIGNAL, MEMORY_FD,
+    ATTACHMENTS_FD, TO_MONITOR, CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, KICK_SIGNAL, MEMORY_FD,
 };
 use libc::*;
 
@@ -57,8 +57,17 @@ fn forms(call: HostCall) -> &'static [&'static [Pin]] {
         ],
         // Kicks a carrier. The only pidfds in the cell are its own.
         HostCall::PidfdSendSignal => &[&[Any, one_of!(KICK_SIGNAL), one_of!(0), one_of!(0)]],
-        // Finds which frames are bound.
-        HostCall::Lseek => &[&[one_of!(MEMORY_FD), Any, one_of!(SEEK_DATA, SEEK_HOLE)]],
+        // Finds which frames are bound, or an attached file's holes and end.
+        HostCall::Lseek => &[
+            &[one_of!(MEMORY_FD), Any, one_of!(SEEK_DATA, SEEK_HOLE)],
+            &[DynamicFd, Any, one_of!(SEEK_DATA, SEEK_HOLE, SEEK_END)],
+        ],
+        // Takes an attached file. Only the monitor can send on that socket.
+        HostCall::Recvmsg => &[&[one_of!(ATTACHMENTS_FD), Any, one_of!(MSG_DONTWAIT)]],
+        // Asks whether the host has changed a volume. It can only look at the cell's descriptors.
+        HostCall::Poll => &[&[Any, one_of!(1), one_of!(0)]],
+        // Yields to anyone, or by way of `approval` to the monitor's file server.
+        HostCall::SchedYield => &[&[one_of!(0, TO_MONITOR)]],
         // Uses an attached file as its descriptor allows, and lets go of one or of a pidfd.
         HostCall::Pread64 | HostCall::Pwrite64 | HostCall::Close => &[&[DynamicFd]],
         // Other clocks, such as another process's CPU time, stay out of reach.
@@ -72,7 +81,6 @@ fn forms(call: HostCall) -> &'static [&'static [Pin]] {
         // These affect the caller alone.
         HostCall::Munmap
         | HostCall::RtSigreturn
-        | HostCall::SchedYield
         | HostCall::Sigaltstack
         | HostCall::Exit => &[&[]],
     }
@@ -106,13 +114,16 @@ pub fn allow_list() -> Vec<sock_filter> {
     program
 }
 
-/// A second filter, which holds each `clone` for the monitor. The stricter verdict wins, so this
-/// one allows nothing by itself. It is apart because its listener must reach the monitor, which
-/// takes calls that the allow-list denies.
-pub const fn approval() -> [sock_filter; 4] {
+/// A second filter, which holds each `clone` and each yield to the monitor until that answers. The
+/// stricter verdict wins, so this one allows nothing by itself. It is apart because its listener
+/// must reach the monitor, which takes calls that the allow-list denies.
+pub const fn approval() -> [sock_filter; 7] {
     [
         load(NUMBER),
-        jump(BPF_JEQ, HostCall::Clone as u32, 0, 1),
+        jump(BPF_JEQ, HostCall::Clone as u32, 3, 0),
+        jump(BPF_JEQ, HostCall::SchedYield as u32, 0, 3),
+        load(ARGS),
+        jump(BPF_JEQ, TO_MONITOR, 0, 1),
         statement(BPF_RET, SECCOMP_RET_USER_NOTIF),
         ALLOW,
     ]

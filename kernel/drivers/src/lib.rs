@@ -1,6 +1,6 @@
-//! The guest's virtio drivers: the standard streams, and the control streams to the monitor.
+//! The guest's virtio drivers: the standard streams, the control streams, and the host's shares.
 //!
-//! Nothing here blocks but [`Output::write_all`]. An operation that can't proceed fails with
+//! Streams block only in [`Output::write_all`]. An operation that can't proceed fails with
 //! `EAGAIN`, and the stream's `WaitQueue` is notified when it is worth trying again.
 
 #![cfg_attr(not(test), no_std)]
@@ -11,6 +11,7 @@ mod channel;
 pub mod control;
 mod input;
 mod output;
+pub mod share;
 mod transport;
 
 use hypercall::device::Stream;
@@ -33,6 +34,7 @@ pub fn handle_interrupt() {
     STDIN.handle_interrupt();
     STDOUT.handle_interrupt();
     STDERR.handle_interrupt();
+    share::handle_interrupt();
 }
 
 /// Standard input.

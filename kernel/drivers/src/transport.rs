@@ -12,11 +12,15 @@ use virtio_drivers::transport::{DeviceStatus, DeviceType, InterruptStatus, Trans
 use virtio_drivers::{BufferDirection, Error, Hal, PhysAddr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+/// All the device's registers.
+pub fn device() -> &'static Registers {
+    // SAFETY: the page is always mapped and holds nothing else, and any bytes are valid atomics.
+    unsafe { &*platform::direct(DEVICES).cast() }
+}
+
 /// The registers of one queue.
 pub fn registers(queue: u16) -> &'static QueueRegisters {
-    // SAFETY: the page is always mapped and holds nothing else, and any bytes are valid atomics.
-    let registers = unsafe { &*platform::direct(DEVICES).cast::<Registers>() };
-    &registers.queues[usize::from(queue)]
+    &device().queues[usize::from(queue)]
 }
 
 /// The transport of [`hypercall::device`]. Both sides build from one contract, so there is nothing

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::flaw::Flaw;
+use crate::share::ServerState;
 
 /// The most descriptors that a queue may have.
 pub const MAX_QUEUE_SIZE: u16 = 256;
@@ -18,7 +19,7 @@ pub const MAX_QUEUE_SIZE: u16 = 256;
 /// the monitor's own accesses can make the host allocate.
 pub const MAX_WINDOW: u64 = 256 << 10;
 
-/// A one-way stream. Its number is that of its queue and of its doorbell.
+/// A stream. Its number is that of its queue and of its doorbell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u16)]
 pub enum Stream {
@@ -33,11 +34,13 @@ pub enum Stream {
     Commands,
     /// One [`Report`] in each buffer.
     Reports,
+    /// Requests to the file server, each of which its reply replaces. See [`share`](crate::share).
+    Files,
 }
 
 impl Stream {
     /// How many there are.
-    pub const COUNT: usize = Self::Reports as usize + 1;
+    pub const COUNT: usize = Self::Files as usize + 1;
 }
 
 /// The device's registers. All zeros is the state at boot.
@@ -46,6 +49,8 @@ impl Stream {
 pub struct Registers {
     /// Each [`Stream`]'s.
     pub queues: [QueueRegisters; Stream::COUNT],
+    /// The file server's.
+    pub files: ServerState,
 }
 
 /// One queue's registers.

@@ -5,6 +5,8 @@
 
 use core::ops::Range;
 
+use crate::share::{BUFFERS, MAX_MESSAGE};
+
 /// The size of a frame.
 pub const FRAME_SIZE: usize = 4096;
 /// The size of a block: the frames of one huge page.
@@ -33,7 +35,9 @@ pub const DEVICES: usize = 4 * FRAME_SIZE;
 /// The kernel's image, relocated to run at `DIRECT_MAP + IMAGE.start`.
 pub const IMAGE: Range<usize> = 0x1_0000..8 * MIB;
 /// The encoded [`BootConfig`](crate::boot::BootConfig). The kernel unbinds it once it is read.
-pub const BOOT_CONFIG: Range<usize> = 8 * MIB..32 * MIB;
+pub const BOOT_CONFIG: Range<usize> = 8 * MIB..31 * MIB;
+/// The buffers of requests to the file server. The host binds each frame when it is first touched.
+pub const SHARE_BUFFERS: Range<usize> = 31 * MIB..31 * MIB + BUFFERS * MAX_MESSAGE;
 /// The Pager's table of blocks.
 pub const BLOCK_TABLE: Range<usize> = 32 * MIB..GIB;
 /// The carriers' gate areas and signal stacks: the only part of the direct map with key 0.

@@ -13,8 +13,13 @@ pub const MEMORY_FD: u32 = 0;
 pub const LIFELINE_FD: u32 = 1;
 /// The first carrier's pidfd.
 pub const BOOT_PIDFD: u32 = 2;
+/// The socket on which attached files arrive.
+pub const ATTACHMENTS_FD: u32 = 3;
 /// The first descriptor that the kernel may close: attached files and other carriers' pidfds.
-pub const FIRST_DYNAMIC_FD: u32 = 3;
+pub const FIRST_DYNAMIC_FD: u32 = 4;
+
+/// The argument with which [`HostCall::SchedYield`] waits for the monitor's file server.
+pub const TO_MONITOR: u32 = 1;
 
 /// The signal handler's offset from the image's entry point.
 pub const HANDLER_OFFSET: usize = 16;
@@ -46,7 +51,9 @@ pub const fn carrier_slack(pids_limit: u32) -> u32 {
 pub enum HostCall {
     /// A descriptor from [`FIRST_DYNAMIC_FD`] up.
     Close = 3,
-    /// [`MEMORY_FD`], with `SEEK_DATA` or `SEEK_HOLE`.
+    /// One entry, and no waiting.
+    Poll = 7,
+    /// `SEEK_DATA`, `SEEK_HOLE` or `SEEK_END`.
     Lseek = 8,
     /// `MAP_FIXED`, with or without `MAP_POPULATE`. Either `MAP_SHARED` with any of read, write and
     /// execute, or `MAP_PRIVATE | MAP_ANONYMOUS` without write: zeros that cost the host no memory.
@@ -59,11 +66,13 @@ pub enum HostCall {
     Pread64 = 17,
     /// The same.
     Pwrite64 = 18,
-    /// No arguments.
+    /// 0, or [`TO_MONITOR`].
     SchedYield = 24,
     /// `MADV_POPULATE_READ`, `MADV_POPULATE_WRITE`, `MADV_HUGEPAGE`, `MADV_NOHUGEPAGE` or
     /// `MADV_DONTNEED`.
     Madvise = 28,
+    /// [`ATTACHMENTS_FD`], with `MSG_DONTWAIT`.
+    Recvmsg = 47,
     /// [`CLONE_SPACE`] or [`CLONE_CARRIER`]. The monitor approves and counts each one.
     Clone = 56,
     /// Status 0 retires a carrier. Any other status ends the cell, as death by a signal does.
@@ -86,7 +95,7 @@ pub enum HostCall {
 
 impl HostCall {
     /// Every call, the most frequent first. The filter is built from this list.
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         Self::Pread64,
         Self::Pwrite64,
         Self::Futex,
@@ -98,6 +107,8 @@ impl HostCall {
         Self::SchedYield,
         Self::PidfdSendSignal,
         Self::Lseek,
+        Self::Poll,
+        Self::Recvmsg,
         Self::ClockGettime,
         Self::PkeyMprotect,
         Self::Clone,

@@ -19,6 +19,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// The most bytes in a request or a reply, with its header.
 pub const MAX_MESSAGE: usize = 32 << 10;
+/// How many requests may be outstanding.
+pub const BUFFERS: usize = 8;
 /// The most bytes in a reply's body.
 pub const MAX_REPLY: usize = MAX_MESSAGE - size_of::<OutHeader>();
 /// The most nodes that the monitor remembers. Beyond that, a lookup fails with `ENFILE`.
@@ -93,11 +95,16 @@ pub enum Opcode {
     /// [`EventsIn`] → records of [`Event`]. The header's node is ignored.
     Events = 4096,
     /// Nothing → nothing, and an attachment that is readable while the host holds events that the
-    /// monitor hasn't read. The header's node is ignored.
+    /// monitor hasn't read, or `EOPNOTSUPP` if nothing is ever watched. The node is ignored.
     Watcher = 4097,
 }
 
 impl Opcode {
+    /// Whether an attachment comes with its reply, unless that is an error.
+    pub const fn attaches(self) -> bool {
+        matches!(self, Self::Open | Self::Create | Self::Tmpfile | Self::Watcher)
+    }
+
     /// Whether it may wait for a disk for long. Other requests overtake it.
     pub const fn is_slow(self) -> bool {
         matches!(self, Self::Fsync | Self::Fallocate)

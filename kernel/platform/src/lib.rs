@@ -19,7 +19,7 @@ mod wait;
 pub use gate::{Exit, FpuState, Registers, Trap, UserContext};
 pub use lock::{Lock, LockGuard, Once, ReadGuard, RwLock, WriteGuard};
 pub use parker::{Parker, WaitError, Wakeups, interrupted, park, park_uninterruptible};
-pub use process::bells::{raise_interrupt, ring_doorbell, wait_interrupt};
+pub use process::bells::{raise_interrupt, ring_doorbell, wait_interrupt, yield_to_monitor};
 pub use process::boot::{boot_info, counters, cpus, die, take_boot_config};
 pub use process::call::yield_now;
 pub use process::carrier::{count_gated_syscall, shard};

@@ -1,6 +1,7 @@
 //! Doorbells and interrupts: how the kernel and the monitor's devices wake each other.
 
 use hypercall::layout::BELLS;
+use hypercall::process::{HostCall, TO_MONITOR};
 use hypercall::shared::{Bell, Bells};
 
 use super::{boot, call};
@@ -19,6 +20,12 @@ fn ring(bell: &Bell) {
 /// Tells the monitor that a queue has new buffers.
 pub fn ring_doorbell(index: usize) {
     ring(&bells().doorbells[index]);
+}
+
+/// Lends this CPU to the monitor's file server, until it has served or set aside every request.
+pub fn yield_to_monitor() {
+    // SAFETY: it touches no memory.
+    _ = unsafe { call::host(HostCall::SchedYield, [TO_MONITOR as usize]) };
 }
 
 /// Wakes the service task from inside the cell.

@@ -1,7 +1,7 @@
 //! Host files that the monitor has attached to the cell.
 
-use hypercall::process::HostCall;
-use linux_abi::Result;
+use hypercall::process::{ATTACHMENTS_FD, HostCall};
+use linux_abi::{Errno, Result};
 
 use super::call;
 
@@ -13,6 +13,43 @@ impl HostFile {
     /// The file that the monitor calls `handle`.
     pub const fn attached(handle: u32) -> Self {
         Self(handle)
+    }
+
+    /// Takes the next file that the monitor has attached. `ENFILE` means that the cell has no room
+    /// for it, and that it is lost.
+    pub fn receive() -> Result<Self> {
+        const MSG_DONTWAIT: usize = 0x40;
+        // A `cmsghdr` and its descriptor, and a `msghdr` that asks for nothing else.
+        let mut control = [0u32; 6];
+        let (address, len) = (&raw mut control as usize, size_of_val(&control));
+        let mut message = [0, 0, 0, 0, address, len, 0];
+        let args = [ATTACHMENTS_FD as usize, &raw mut message as usize, MSG_DONTWAIT];
+        // SAFETY: it writes only those two.
+        unsafe { call::host(HostCall::Recvmsg, args) }?;
+        match control {
+            [.., 0, _] => Err(Errno::ENFILE),
+            [.., handle, _] => Ok(Self(handle)),
+        }
+    }
+
+    /// What the monitor calls it.
+    pub const fn handle(&self) -> u32 {
+        self.0
+    }
+
+    /// Whether it has something to read. When the host can't tell, it may have.
+    pub fn is_readable(&self) -> bool {
+        const POLLIN: u32 = 1;
+        let mut entry = [self.0, POLLIN];
+        // SAFETY: it writes only the entry, which is a `pollfd`.
+        unsafe { call::host(HostCall::Poll, [&raw mut entry as usize, 1, 0]) != Ok(0) }
+    }
+
+    /// Finds an offset, by `SEEK_END`, `SEEK_DATA` or `SEEK_HOLE`.
+    pub fn seek(&self, offset: u64, whence: u32) -> Result<u64> {
+        let args = [self.0 as usize, offset as usize, whence as usize];
+        // SAFETY: it touches no memory.
+        unsafe { call::host(HostCall::Lseek, args) }.map(|offset| offset as u64)
     }
 
     /// Reads from `offset`, and returns how much it read.

@@ -1,0 +1,314 @@
+//! The virtio-fs driver: requests to the monitor's file server, from any number of tasks at once.
+//!
+//! A request takes one of a few buffers, and its reply comes back in the same one. The task lends
+//! its CPU to the monitor meanwhile, so most requests wake nobody. A slow one is still unanswered
+//! when the task gets its CPU back, and then it parks until the reply's interrupt.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Deref;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::{mem, slice};
+
+use hypercall::device::Stream;
+use hypercall::layout::SHARE_BUFFERS;
+use hypercall::share::{BUFFERS, ForgetOne, InHeader, MAX_MESSAGE, Opcode, OutHeader};
+use linux_abi::{Errno, Result};
+use platform::{HostFile, Listener, Lock, Once, Parker, WaitQueue};
+use virtio_drivers::queue::VirtQueue;
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::transport::{DirectMap, SharedPage, device};
+
+/// How many nodes are worth a request to forget them.
+const FORGET_BATCH: usize = 256;
+/// How many fit in one.
+const FORGET_MOST: usize = (MAX_MESSAGE - size_of::<InHeader>()) / size_of::<ForgetOne>();
+
+static RING: Lock<Ring> = Lock::new(Ring {
+    queue: None,
+    slots: [const { Slot::Free }; BUFFERS],
+    slow: 0,
+});
+/// Notified when a buffer is answered or freed.
+static WAITERS: WaitQueue = WaitQueue::new();
+/// Bodies of [`Opcode::BatchForget`] that are yet to be sent, and how many nodes they name.
+static FORGOTTEN: Lock<Vec<Vec<ForgetOne>>> = Lock::new(Vec::new());
+static FORGOTTEN_COUNT: AtomicUsize = AtomicUsize::new(0);
+
+struct Ring {
+    queue: Option<VirtQueue<DirectMap, BUFFERS>>,
+    slots: [Slot; BUFFERS],
+    /// How many buffers hold slow requests. They get half at most.
+    slow: usize,
+}
+
+/// The state of one buffer.
+enum Slot {
+    Free,
+    /// A task has it.
+    Held,
+    /// The monitor has it.
+    Lent {
+        token: u16,
+        attaches: bool,
+    },
+    /// It holds a reply that its task hasn't seen.
+    Answered(Option<Result<HostFile>>),
+}
+
+/// # Safety
+/// The caller must have the slot, or be about to pass it to or from the monitor.
+unsafe fn buffer<'a>(slot: usize) -> &'a mut [u8] {
+    let start = platform::direct(SHARE_BUFFERS.start + slot * MAX_MESSAGE);
+    // SAFETY: the range is always mapped, and holds nothing else.
+    unsafe { slice::from_raw_parts_mut(start, MAX_MESSAGE) }
+}
+
+fn out_header(buffer: &[u8]) -> OutHeader {
+    OutHeader::read_from_prefix(buffer).map_or_else(|_| OutHeader::default(), |it| it.0)
+}
+
+impl Ring {
+    /// Takes the first free buffer, so that the later ones are seldom bound.
+    fn claim(&mut self, slow: bool) -> Option<usize> {
+        let slot = self.slots.iter().position(|it| matches!(it, Slot::Free))?;
+        if slow && self.slow == BUFFERS / 2 {
+            return None;
+        }
+        self.slow += usize::from(slow);
+        self.slots[slot] = Slot::Held;
+        Some(slot)
+    }
+
+    fn lend(&mut self, slot: usize, attaches: bool) -> Result<()> {
+        if self.queue.is_none() {
+            self.queue = VirtQueue::new(&mut SharedPage, Stream::Files as u16, false, false).ok();
+        }
+        let queue = self.queue.as_mut().ok_or(Errno::ENOMEM)?;
+        // SAFETY: nobody touches the buffer until `collect` has taken it back.
+        let token = unsafe { queue.add(&[], &mut [buffer(slot)]) };
+        let token = token.expect("each buffer has a descriptor");
+        self.slots[slot] = Slot::Lent { token, attaches };
+        Ok(())
+    }
+
+    /// Takes back what the monitor has answered. Attachments arrive in the order of their replies.
+    fn collect(&mut self) {
+        while let Some(queue) = &mut self.queue
+            && let Some(used) = queue.peek_used()
+        {
+            let is_used = |it: &Slot| matches!(it, Slot::Lent { token, .. } if *token == used);
+            let slot = self.slots.iter().position(is_used).expect("it was lent");
+            // SAFETY: this is the buffer that went with the token, and the monitor has returned it.
+            let header = unsafe {
+                let popped = queue.pop_used(used, &[], &mut [buffer(slot)]);
+                popped.expect("it is the next");
+                out_header(buffer(slot))
+            };
+            let attaches = matches!(self.slots[slot], Slot::Lent { attaches: true, .. });
+            let file = (attaches && header.error == 0).then(HostFile::receive);
+            self.slots[slot] = Slot::Answered(file);
+        }
+    }
+
+    /// Gives a buffer back to its task if it has been answered, with any attachment.
+    fn answer(&mut self, slot: usize) -> Option<Option<Result<HostFile>>> {
+        self.collect();
+        let Slot::Answered(file) = &mut self.slots[slot] else {
+            return None;
+        };
+        let file = file.take();
+        self.slots[slot] = Slot::Held;
+        Some(file)
+    }
+}
+
+/// Parks until `ready` gives a value, whatever signals come.
+fn wait<T>(mut ready: impl FnMut(&mut Ring) -> Option<T>) -> T {
+    if let Some(value) = ready(&mut RING.lock()) {
+        return value;
+    }
+    let parker: Arc<dyn Listener> = Parker::current();
+    WAITERS.subscribe(parker.clone());
+    loop {
+        let value = ready(&mut RING.lock());
+        if let Some(value) = value {
+            WAITERS.unsubscribe(&parker);
+            return value;
+        }
+        _ = platform::park_uninterruptible(None);
+    }
+}
+
+/// A request. Sending it may park the task, and no signal interrupts that.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    /// What it asks.
+    pub opcode: Opcode,
+    /// Of which node.
+    pub node: u64,
+    /// The owner of what it makes.
+    pub uid: u32,
+    /// The group of what it makes.
+    pub gid: u32,
+    /// The parts of its body.
+    pub body: &'a [&'a [u8]],
+}
+
+impl<'a> Request<'a> {
+    /// One that is made by root.
+    pub fn new(opcode: Opcode, node: u64, body: &'a [&'a [u8]]) -> Self {
+        Self {
+            opcode,
+            node,
+            uid: 0,
+            gid: 0,
+            body,
+        }
+    }
+
+    /// The same, made by this user and group.
+    pub fn by(self, uid: u32, gid: u32) -> Self {
+        Self { uid, gid, ..self }
+    }
+
+    /// Sends it. The caller must not hold another [`Reply`].
+    pub fn send(self) -> Result<Reply> {
+        send_forgotten();
+        Ok(self.exchange()?.0)
+    }
+
+    /// Sends it, for a reply that is one struct.
+    pub fn get<T: FromBytes>(self) -> Result<T> {
+        self.send()?.decode()
+    }
+
+    /// Sends it, for a reply that is one struct and an attachment.
+    pub fn attach<T: FromBytes>(self) -> Result<(T, HostFile)> {
+        send_forgotten();
+        let (reply, file) = self.exchange()?;
+        Ok((reply.decode()?, file.ok_or(Errno::EIO)??))
+    }
+
+    fn exchange(self) -> Result<(Reply, Option<Result<HostFile>>)> {
+        let len = size_of::<InHeader>() + self.body.iter().map(|it| it.len()).sum::<usize>();
+        if len > MAX_MESSAGE {
+            return Err(Errno::E2BIG);
+        }
+        let slow = self.opcode.is_slow();
+        let slot = wait(|ring| ring.claim(slow));
+        let mut reply = Reply { slot, slow, len: 0 };
+        let header = InHeader {
+            len: len as u32,
+            opcode: self.opcode as u32,
+            nodeid: self.node,
+            uid: self.uid,
+            gid: self.gid,
+            ..InHeader::default()
+        };
+        // SAFETY: we have claimed it.
+        let mut rest = unsafe { buffer(slot) };
+        for part in [header.as_bytes()].iter().chain(self.body) {
+            let (place, after) = rest.split_at_mut(part.len());
+            place.copy_from_slice(part);
+            rest = after;
+        }
+        RING.lock().lend(slot, self.opcode.attaches())?;
+        platform::yield_to_monitor();
+        let file = wait(|ring| ring.answer(slot));
+        // SAFETY: it is ours again.
+        let header = out_header(unsafe { buffer(slot) });
+        reply.len = header.len as usize;
+        match header.error {
+            0 => Ok((reply, file)),
+            error => Err(Errno::from_number(error.unsigned_abs() as u16)),
+        }
+    }
+}
+
+/// The body of a reply. It holds one of the few buffers.
+pub struct Reply {
+    slot: usize,
+    slow: bool,
+    len: usize,
+}
+
+impl Reply {
+    fn decode<T: FromBytes>(&self) -> Result<T> {
+        T::read_from_bytes(self).or(Err(Errno::EIO))
+    }
+}
+
+impl Deref for Reply {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        let start = SHARE_BUFFERS.start + self.slot * MAX_MESSAGE;
+        // SAFETY: the buffer is ours until we are dropped, and the monitor's reply fits in it.
+        let reply = unsafe { slice::from_raw_parts(platform::direct(start), self.len) };
+        &reply[size_of::<OutHeader>()..]
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        let mut ring = RING.lock();
+        ring.slots[self.slot] = Slot::Free;
+        ring.slow -= usize::from(self.slow);
+        drop(ring);
+        WAITERS.notify(0);
+    }
+}
+
+/// Gives up this many lookups of a node. It never parks: the monitor is told later, in a batch.
+pub fn forget(nodeid: u64, nlookup: u64) {
+    let one = ForgetOne { nodeid, nlookup };
+    let mut batches = FORGOTTEN.lock();
+    match batches.last_mut().filter(|it| it.len() < FORGET_MOST) {
+        Some(batch) => batch.push(one),
+        None => batches.push(alloc::vec![one]),
+    }
+    FORGOTTEN_COUNT.fetch_add(1, Relaxed);
+}
+
+fn send_forgotten() {
+    if FORGOTTEN_COUNT.load(Relaxed) < FORGET_BATCH {
+        return;
+    }
+    let mut batches = FORGOTTEN.lock();
+    FORGOTTEN_COUNT.store(0, Relaxed);
+    let taken = mem::take(&mut *batches);
+    drop(batches);
+    for batch in taken {
+        _ = Request::new(Opcode::BatchForget, 0, &[batch.as_bytes()]).exchange();
+    }
+}
+
+/// Whether the host has finished any change to a watched node that [`Opcode::Events`] hasn't
+/// reported yet. It costs one host call, and the first time a request.
+pub fn has_events() -> bool {
+    static WATCHER: Once<Option<HostFile>> = Once::new();
+    let watcher = match WATCHER.get() {
+        Some(watcher) => watcher,
+        None => match Request::new(Opcode::Watcher, 0, &[]).attach() {
+            Ok(((), file)) => WATCHER.get_or_init(|| Some(file)),
+            // The host watches nothing, so no reply is valid for long.
+            Err(Errno::EOPNOTSUPP) => WATCHER.get_or_init(|| None),
+            Err(_) => return true,
+        },
+    };
+    // In this order, since the monitor announces events before it takes them from the host.
+    watcher.as_ref().is_some_and(HostFile::is_readable) || events_announced()
+}
+
+/// Whether the monitor holds events.
+pub fn events_announced() -> bool {
+    device().files.has_events.load(SeqCst) != 0
+}
+
+/// A slow request may have been answered.
+pub(crate) fn handle_interrupt() {
+    WAITERS.notify(0);
+}
