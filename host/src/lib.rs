@@ -32,6 +32,7 @@ mod outcome;
 mod process;
 mod program;
 mod root;
+mod share;
 mod signals;
 
 pub use config::{Backing, Config, Gate};

@@ -26,9 +26,15 @@ pub fn arm_lifeline(reader: BorrowedFd, group: Pid) -> Result<()> {
     fcntl_setfl(reader, OFlags::ASYNC)
 }
 
-/// Allows a pidfd for each carrier, and no core dump.
+/// Allows a pidfd for each carrier and a bounded number of attached files, and no core dump.
 pub fn set_limits() -> Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
+    const MOST: u64 = 1 << 17;
+    let maximum = Some(
+        getrlimit(Resource::Nofile)
+            .maximum
+            .unwrap_or(MOST)
+            .min(MOST),
+    );
     let current = maximum;
     setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
     // A limit of 0 doesn't stop a dump that is piped to a handler, but a limit of 1 does.

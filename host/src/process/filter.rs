@@ -5,7 +5,8 @@
 //! the file compiles the rules to classic BPF.
 
 use hypercall::process::{
-    ATTACHMENTS_FD, TO_MONITOR, CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, KICK_SIGNAL, MEMORY_FD,
+    ATTACHMENTS_FD, CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, KICK_SIGNAL, MEMORY_FD,
+    TO_MONITOR,
 };
 use libc::*;
 

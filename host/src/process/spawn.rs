@@ -8,10 +8,11 @@ use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixDatagram;
 use std::ptr;
 
 use hypercall::layout::MEMORY_SIZE;
-use hypercall::process::{BOOT_PIDFD, FIRST_DYNAMIC_FD, LIFELINE_FD, MEMORY_FD};
+use hypercall::process::{ATTACHMENTS_FD, BOOT_PIDFD, FIRST_DYNAMIC_FD, LIFELINE_FD, MEMORY_FD};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, PidfdFlags, pidfd_open, setsid};
@@ -42,6 +43,8 @@ pub struct Plan<'a> {
 pub struct Spawned {
     pub group: Group,
     pub listener: OwnedFd,
+    /// The monitor's end of [`ATTACHMENTS_FD`].
+    pub attachments: UnixDatagram,
     pub memory: File,
     /// Whether `memory` is in a private tmpfs.
     pub tmpfs: bool,
@@ -74,9 +77,11 @@ pub fn spawn(plan: &Plan) -> Result<Spawned> {
     let mut loader = File::from(memfd(c"paracell", true).context("make an executable memfd")?);
     loader.write_all(plan.loader).context("write the loader")?;
     let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context("make the lifeline")?;
+    let (attachments, inbox) = UnixDatagram::pair().context("make a pair of sockets")?;
 
     let mut descriptors = vec![-1; FIRST_DYNAMIC_FD as usize];
     descriptors[LIFELINE_FD as usize] = reader.as_raw_fd();
+    descriptors[ATTACHMENTS_FD as usize] = inbox.as_raw_fd();
     descriptors.extend(plan.attached.iter().map(File::as_raw_fd));
     let mut child = Child {
         plan,
@@ -101,6 +106,7 @@ pub fn spawn(plan: &Plan) -> Result<Spawned> {
     Ok(Spawned {
         group,
         listener,
+        attachments,
         memory: memory.into(),
         tmpfs: huge.is_some(),
         huge: huge == Some(true),
@@ -178,6 +184,7 @@ impl Child<'_> {
         // SAFETY: no descriptor has that number.
         checked(unsafe { libc::syscall(libc::SYS_close_range, none, none, flags) })?;
         self.descriptors[BOOT_PIDFD as usize] = pidfd_open(pid, PidfdFlags::empty())?.into_raw_fd();
+        super::reserve_descriptors(self.loader);
         // All move out of the way first, as one may be where another is going.
         let above = self.descriptors.len() as RawFd;
         let loader = fcntl_dupfd_cloexec(self.loader, above)?.into_raw_fd();

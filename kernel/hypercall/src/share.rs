@@ -102,7 +102,10 @@ pub enum Opcode {
 impl Opcode {
     /// Whether an attachment comes with its reply, unless that is an error.
     pub const fn attaches(self) -> bool {
-        matches!(self, Self::Open | Self::Create | Self::Tmpfile | Self::Watcher)
+        matches!(
+            self,
+            Self::Open | Self::Create | Self::Tmpfile | Self::Watcher
+        )
     }
 
     /// Whether it may wait for a disk for long. Other requests overtake it.

@@ -23,7 +23,11 @@ impl HostFile {
         let mut control = [0u32; 6];
         let (address, len) = (&raw mut control as usize, size_of_val(&control));
         let mut message = [0, 0, 0, 0, address, len, 0];
-        let args = [ATTACHMENTS_FD as usize, &raw mut message as usize, MSG_DONTWAIT];
+        let args = [
+            ATTACHMENTS_FD as usize,
+            &raw mut message as usize,
+            MSG_DONTWAIT,
+        ];
         // SAFETY: it writes only those two.
         unsafe { call::host(HostCall::Recvmsg, args) }?;
         match control {

@@ -1,0 +1,69 @@
+//! The file server, by which a cell reaches the host directories and files that it has been given.
+
+mod filesystem;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{FileType, Mode, OFlags};
+
+use self::filesystem::{Filesystem, Status};
+use crate::root::view::View;
+
+/// A host directory or regular file that a cell may reach.
+#[derive(Debug)]
+pub struct Share {
+    root: OwnedFd,
+    kind: Kind,
+    status: Status,
+    filesystem: Filesystem,
+}
+
+/// What a cell may do with a share, and expect of it.
+#[derive(Clone, Debug)]
+pub enum Kind {
+    /// Read-only, and taken never to change.
+    Constant(View),
+    /// Watched for the host's changes.
+    Volume { read_only: bool },
+}
+
+impl Share {
+    /// Opens one, following symbolic links.
+    pub fn open(path: &Path, kind: Kind) -> io::Result<Self> {
+        let root = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        Self::new(root, kind)
+    }
+
+    /// Makes one of a descriptor, for which `O_PATH` is enough.
+    pub fn new(root: OwnedFd, kind: Kind) -> io::Result<Self> {
+        let status = Status::of(&root)?;
+        if !matches!(status.kind(), FileType::Directory | FileType::RegularFile) {
+            let why = "it is neither a directory nor a regular file";
+            return Err(io::Error::other(why));
+        }
+        let filesystem = Filesystem::of(&root, &status)?;
+        if filesystem == Filesystem::Kernel {
+            let why = "it is on one of the host kernel's own filesystems, such as /proc or /dev";
+            return Err(io::Error::other(why));
+        }
+        Ok(Self {
+            root,
+            kind,
+            status,
+            filesystem,
+        })
+    }
+
+    /// Whether it is a directory, and not a regular file.
+    pub fn is_directory(&self) -> bool {
+        self.status.kind() == FileType::Directory
+    }
+}
+
+impl std::os::fd::AsFd for Share {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.root.as_fd()
+    }
+}
