@@ -7,7 +7,7 @@
 use core::ops::Range;
 
 use linux_abi::mm::{PAGE_SIZE, Prot};
-use pager::{BLOCK_FRAMES, Mask};
+use pager::{BLOCK_FRAMES, FrameSet, Mask};
 use platform::Extent;
 use smallvec::SmallVec;
 
@@ -32,6 +32,19 @@ const GROUP: usize = 16;
 /// A chunk with this many runs is opened to save host mappings.
 pub const RAGGED: usize = 12;
 
+/// In a process of fewer pages than this, a write continues a run that it only comes near.
+const YOUNG: usize = 8192;
+/// It does if most of this many pages below it are there.
+const NEAR: usize = 32;
+
+/// The runs of pages on each side of a fault.
+struct Evidence {
+    behind: usize,
+    ahead: usize,
+    /// The pages between the fault and the run behind it.
+    skipped: usize,
+}
+
 /// How many pages to bind at the end of a run of `behind`.
 pub fn window(behind: usize) -> usize {
     if behind >= DENSE {
@@ -50,6 +63,53 @@ impl State {
             .map(|chunk| chunk.present())
             .filter(|present| present.has(index));
         present.map_or(0, |present| present.run_around(index).len())
+    }
+
+    /// Whether the process is still so small that faults cost it more than wrong guesses could.
+    fn is_young(&self) -> bool {
+        self.pages.resident < YOUNG
+    }
+
+    fn evidence(&self, fault: &Fault, tight: bool) -> Evidence {
+        let run_len = |page| match fault.bounds.contains(&page) {
+            true => self.run_len(page),
+            false => 0,
+        };
+        let (behind, ahead) = (run_len(fault.page - 1), run_len(fault.page + 1));
+        let mut evidence = Evidence {
+            behind,
+            ahead,
+            skipped: 0,
+        };
+        if behind == 0 && self.is_young() && !tight {
+            // An allocator writes its headers first, a few pages beyond what it has filled.
+            let near = overlap(
+                &(fault.page.saturating_sub(NEAR)..fault.page),
+                &fault.bounds,
+            );
+            let chunks = self.pages.within(near.clone());
+            let present = chunks.map(|(_, chunk, part)| (chunk.present() & part).count());
+            if 2 * present.sum::<usize>() > NEAR {
+                evidence.skipped = fault.page
+                    - self
+                        .pages
+                        .gap_around(fault.page, near.start..fault.page)
+                        .start;
+                evidence.behind = run_len(fault.page - evidence.skipped - 1).max(NEAR / 2);
+            }
+        }
+        evidence
+    }
+
+    /// Whether the area has all but filled a chunk next to the fault's, as a growing heap does.
+    fn follows_dense_chunk(&self, fault: &Fault) -> bool {
+        let own = fault.page / BLOCK_FRAMES;
+        [own.wrapping_sub(1), own + 1].into_iter().any(|number| {
+            let chunk = self.pages.get(number).filter(|chunk| !chunk.is_open());
+            chunk.is_some_and(|chunk| {
+                (chunk.present() & window_of(number, &fault.bounds)).count() > BLOCK_FRAMES / 4 * 3
+            })
+        })
     }
 
     pub fn fault_anonymous(&mut self, fault: &Fault) -> Outcome {
@@ -75,14 +135,12 @@ impl State {
                 .map(|()| pages);
         }
 
-        let neighbour = |page| {
-            if fault.bounds.contains(&page) {
-                self.run_len(page)
-            } else {
-                0
-            }
-        };
-        let (behind, ahead) = (neighbour(page - 1), neighbour(page + 1));
+        let tight = pager::is_tight(BLOCK_FRAMES);
+        let Evidence {
+            behind,
+            ahead,
+            skipped,
+        } = self.evidence(fault, tight);
         let at_edge = page == fault.bounds.start || page + 1 == fault.bounds.end;
         let isolated = behind + ahead == 0 && !at_edge && fault.wanted <= 2;
         let area = self
@@ -102,7 +160,6 @@ impl State {
         };
         let downwards = behind == 0 && (ahead != 0 || area.flags.contains(Flags::GROWS_DOWN));
 
-        let tight = pager::is_tight(BLOCK_FRAMES);
         if scattered && let Some(outcome) = self.open_group(fault) {
             return outcome;
         }
@@ -110,44 +167,43 @@ impl State {
             return self.map_private(fault, false);
         }
         let guess = window(behind.max(ahead)).min(if tight { WARM } else { most });
-        let start = if downwards {
-            (index + 1).saturating_sub(guess)
-        } else {
-            index
+        let (back, forth) = match downwards {
+            true => (guess - 1, 1),
+            false => (skipped, guess),
         };
-        let end = index
-            + fault
-                .wanted
-                .min(most)
-                .max(if downwards { 1 } else { guess });
-        let mut wanted = Mask::span(overlap(&(start..end), &gap));
+        let span = index.saturating_sub(back)..index + fault.wanted.min(most).max(forth);
+        let mut wanted = match self.is_young() && behind > 1 {
+            true => (Mask::span(span) & allowed) - present,
+            false => Mask::span(overlap(&span, &gap)),
+        };
+        let binds_ahead = present.is_empty()
+            && wanted != Mask::FULL
+            && (most == BLOCK_FRAMES && !tight && self.follows_dense_chunk(fault))
+            && pager::prefers_huge();
 
-        self.pages
-            .change(number, |chunk| {
-                let mut set = chunk.vacancy(index, wanted == Mask::FULL)?;
-                let spare = set.vacancies().1;
-                if spare.has(index)
-                    && !tight
-                    && (!isolated || fault.bounds.len() <= SMALL_AREA || downwards)
-                {
-                    let near = overlap(&(index.saturating_sub(WARM)..index + WARM), &gap);
-                    wanted |= Mask::span(overlap(&spare.run_around(index), &near));
-                }
-                if !set
-                    .claim(wanted, Mask::EMPTY, charge)
-                    .is_some_and(|claimed| claimed.has(index))
-                {
-                    drop(set);
-                    set = chunk.obtain(index, Mask::one(index), false, charge)?;
-                }
-                // Pages apart from this one's run may still be mapped as zeros.
-                set.release(!Mask::span(set.frames().run_around(index)));
-                wanted = *set.frames();
-                chunk.add(set);
-                Some(())
-            })
-            .ok_or(Failure::OutOfMemory)?;
-        self.map_fresh(number, wanted.run_around(index), prot)
+        let run = self.pages.change(number, |chunk| {
+            let mut set = match binds_ahead {
+                true => FrameSet::bound_ahead()?,
+                false => chunk.vacancy(index, wanted == Mask::FULL)?,
+            };
+            let spare = set.vacancies().1;
+            if spare.has(index)
+                && !tight
+                && (!isolated || fault.bounds.len() <= SMALL_AREA || downwards)
+            {
+                let near = overlap(&(index.saturating_sub(WARM)..index + WARM), &gap);
+                wanted |= Mask::span(overlap(&spare.run_around(index), &near));
+            }
+            if !set
+                .claim(wanted, Mask::EMPTY, charge)
+                .is_some_and(|claimed| claimed.has(index))
+            {
+                drop(set);
+                set = chunk.obtain(index, Mask::one(index), false, charge)?;
+            }
+            Some(chunk.add_run(set, index, allowed))
+        });
+        self.map_fresh(number, run.ok_or(Failure::OutOfMemory)?, prot)
     }
 
     /// Opens the empty chunks in the faulting page's group, if its own is one of them. Their blocks

@@ -6,7 +6,7 @@
 
 use core::ops::Range;
 
-use pager::{Charge, FrameSet, Mask};
+use pager::{BLOCK_FRAMES, Charge, FrameSet, Mask};
 use smallvec::SmallVec;
 
 /// From this many frames on, a copy readies the kernel's mappings first.
@@ -78,6 +78,24 @@ impl Chunk {
                 .try_fold(set, |set, layer| layer.absorb(set));
             self.layers.extend(apart);
         }
+    }
+
+    /// Adds those of `set`'s frames that one mapping within `allowed` can show together with the one
+    /// at `index`, and returns the run to map. Other pages may still be mapped as zeros.
+    pub fn add_run(&mut self, mut set: FrameSet, index: usize, allowed: Mask) -> Range<usize> {
+        let is_its = |layer: &&FrameSet| layer.physical(0) == set.physical(0);
+        let own = self.layers.iter().find(is_its);
+        let own = own.map_or(Mask::EMPTY, |layer| *layer.frames() - layer.shared());
+        let reach = ((own | *set.frames()) & allowed).run_around(index);
+        set.release(!Mask::span(reach.clone()));
+        let new = *set.frames();
+        // A huge page that is mapped whole takes one TLB entry.
+        let run = match reach.len() == BLOCK_FRAMES && set.is_huge() {
+            true => reach,
+            false => new.next(0).unwrap_or(index)..new.runs().last().map_or(index, |run| run.end),
+        };
+        self.add(set);
+        run
     }
 
     /// An empty set whose block has the frame at `index` free, unless another process is quicker.

@@ -172,7 +172,9 @@ impl State {
         let gap = (window_of(number, &fault.bounds) - self.pages.present(number)).run_around(index);
         let (back, ahead) = match source.cache.is_constant() {
             true if fault.bounds.len() <= EARLY => (EARLY, EARLY),
-            true => (0, EARLY / 2),
+            // Relocation writes page after page.
+            true if self.pages.has(fault.page - 1) => (0, 2 * EARLY),
+            true => (index % EARLY, EARLY - index % EARLY),
             false => (0, 1),
         };
         let wanted = overlap(

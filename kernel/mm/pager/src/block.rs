@@ -38,6 +38,8 @@ pub(crate) struct State {
     height: u8,
     /// It was bound as a huge page, of which the host may keep parts that were unbound.
     huge: bool,
+    /// None of its spare frames has had an owner since it was bound, so they hold zeros.
+    pristine: bool,
     bound: Mask,
     open: Mask,
     planes: [Mask; PLANES],
@@ -121,6 +123,7 @@ impl Held {
 
     fn remove_owner(&mut self, frames: Mask) {
         let (state, mut borrow, mut plane) = (&mut *self.state, frames, 0);
+        state.pristine &= frames.is_empty();
         while !borrow.is_empty() {
             let digits = &mut state.planes[plane];
             (*digits, borrow) = (*digits ^ borrow, borrow - *digits);
@@ -154,7 +157,27 @@ impl Held {
         }
         self.add_owner(frames);
         self.recount_spares();
-        Some(dirty)
+        Some(if self.state.pristine {
+            Mask::EMPTY
+        } else {
+            dirty
+        })
+    }
+
+    /// Binds all of a block that is wholly unbound, as a huge page, and leaves it spare.
+    pub fn bind_all_ahead(&mut self) {
+        debug_assert!(self.state.bound.is_empty() && self.owned().is_empty());
+        (self.state.huge, self.state.pristine) = (memory::has_huge_binds(), true);
+        self.state.bound = Mask::FULL;
+        account::note_bound(BLOCK_FRAMES);
+        if !huge::bind(self.block.start()) {
+            self.unbind_spare();
+        }
+        self.recount_spares();
+    }
+
+    pub fn is_huge(&self) -> bool {
+        self.state.huge
     }
 
     /// Binds `run`, which is free, and leaves it spare.

@@ -22,6 +22,20 @@ impl FrameSet {
         Some(Self::empty(block))
     }
 
+    /// As [`new`](Self::new), for frames that will be claimed bit by bit. The whole block is bound
+    /// now, as one huge page.
+    pub fn bound_ahead() -> Option<Self> {
+        let set = Self::new()?;
+        set.block.lock().bind_all_ahead();
+        spare::enforce_budget();
+        Some(set)
+    }
+
+    /// Whether its block was bound as one huge page.
+    pub fn is_huge(&self) -> bool {
+        self.block.lock().is_huge()
+    }
+
     /// As [`new`](Self::new), but in a block that has the frame at `index` bound already, if there is one.
     pub fn warm_at(index: usize) -> Option<Self> {
         Self::warm_for(Mask::one(index))

@@ -122,6 +122,7 @@ impl State {
             });
         }
         self.map_patches(address, pages, 0);
+        self.map_trampolines(address);
     }
 
     /// Maps those of `pages` that the image at `address` has patched since version `since`.
@@ -150,36 +151,28 @@ impl State {
         Some(edits.version)
     }
 
+    /// Maps the trampolines of the image at `address`, and returns the run of them that it is in.
+    fn map_trampolines(&self, address: usize) -> Option<Range<usize>> {
+        let image = self.images.at(address)?;
+        let edits = image.patches.as_ref()?.overlay.edits.lock();
+        let (set, base) = (
+            edits.trampolines.as_ref()?,
+            (image.range.start - AREA_LEN) / PAGE_SIZE,
+        );
+        let mut found = None;
+        for run in set.frames().runs() {
+            let (pages, frames) = (base + run.start..base + run.end, set.physical(run.start));
+            self.host
+                .map(pages.clone(), TEXT, Extent::Frames(frames), true)
+                .ok()?;
+            found = found.or(Some(pages).filter(|pages| pages.contains(&(address / PAGE_SIZE))));
+        }
+        found
+    }
+
     /// Handles a fault on fetching an instruction outside every area.
     pub fn fault_trampolines(&self, address: usize) -> Outcome {
-        let image = self
-            .images
-            .at(address)
-            .filter(|image| address < image.range.start)
-            .ok_or(Failure::Unmapped)?;
-        let edits = image
-            .patches
-            .as_ref()
-            .ok_or(Failure::Unmapped)?
-            .overlay
-            .edits
-            .lock();
-        let base = (image.range.start - AREA_LEN) / PAGE_SIZE;
-        let index = address / PAGE_SIZE - base;
-        let set = edits
-            .trampolines
-            .as_ref()
-            .filter(|set| set.frames().has(index))
-            .ok_or(Failure::Unmapped)?;
-        let run = set.frames().run_around(index);
-        let pages = base + run.start..base + run.end;
-        self.host.map(
-            pages.clone(),
-            TEXT,
-            Extent::Frames(set.physical(run.start)),
-            true,
-        )?;
-        Ok(pages)
+        self.map_trampolines(address).ok_or(Failure::Unmapped)
     }
 
     /// Where the instruction at `ip` has gone, if a patch overwrote its start.
