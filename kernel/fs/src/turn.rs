@@ -1,9 +1,10 @@
 //! A lock whose holder may park, and call into the layers above.
 
+use alloc::sync::Arc;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use linux_abi::{Errno, Result};
-use platform::WaitQueue;
+use platform::{Listener, Parker, WaitQueue};
 
 /// The right to do something that tasks must do one at a time.
 pub(crate) struct Turn {
@@ -33,6 +34,19 @@ impl Turn {
                 .wait_until(None, attempt)
                 .or(Err(Errno::ERESTARTNOINTR)),
         }
+    }
+
+    /// Waits for the turn, whatever signals come. Its holders must only wait for the host.
+    pub fn take_uninterruptibly(&self) -> TurnGuard<'_> {
+        if self.taken.swap(true, SeqCst) {
+            let parker: Arc<dyn Listener> = Parker::current();
+            self.queue.subscribe(parker.clone());
+            while self.taken.swap(true, SeqCst) {
+                _ = platform::park_uninterruptible(None);
+            }
+            self.queue.unsubscribe(&parker);
+        }
+        TurnGuard(self)
     }
 }
 

@@ -10,7 +10,7 @@ use core::ops::Range;
 
 use linux_abi::Result;
 use linux_abi::fs::{AllocateFlags, FileType, RenameFlags, Stat, Statfs};
-use mm::PageCache;
+use mm::{PageCache, Source};
 
 use crate::{Attributes, LockClass, NewFile, NewTime};
 
@@ -124,6 +124,18 @@ pub trait Store: Send + Sync + 'static {
 
     /// Ends one [`open`](Self::open). It mustn't park.
     fn release(&self, id: FileId, write: bool);
+
+    /// Writes to an open file at an offset, or else at its end, and returns where and how much.
+    fn write(
+        &self,
+        id: FileId,
+        cache: &PageCache,
+        offset: Option<u64>,
+        source: &mut Source,
+    ) -> Result<(u64, usize)>;
+
+    /// From now on, tells the cell's inotify watches on a file of what others do to it.
+    fn watch(&self, id: FileId) -> Result<()>;
 
     /// Makes a file, or fails with `EEXIST`. The attributes' number means nothing. A regular file
     /// is opened next, and a directory is taken to be empty until its entry expires.

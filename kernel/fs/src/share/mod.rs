@@ -1,0 +1,32 @@
+//! The client of the monitor's file server, for the root and for volumes.
+//!
+//! A [`Mirror`] caches a share's names and attributes, and this is the [`Store`](crate::Store) that
+//! it asks. A file's bytes never come this way: the monitor attaches a descriptor, and the file's
+//! `PageCache` uses the host's own page cache through it.
+//!
+//! A *constant* share, such as the root, is taken never to change. A *live* one, a volume, is
+//! written through, and kept coherent by the host's inotify events.
+
+mod attachments;
+mod chores;
+mod events;
+mod store;
+mod wire;
+
+use alloc::sync::Arc;
+
+use hypercall::share::root_node;
+
+pub use self::chores::{serve, settle};
+use self::store::Share;
+use crate::{FileId, Mirror, Volume};
+
+/// A cache of the share with this index, and the share's root. It makes no request.
+pub(crate) fn mirror(index: u32, volume: &Arc<Volume>, layered: bool) -> (Arc<Mirror>, FileId) {
+    let root = root_node(index);
+    let mirror = Mirror::new(volume, layered, Arc::new(Share::new(root, !layered)));
+    if !layered {
+        events::follow(&mirror);
+    }
+    (mirror, root)
+}
