@@ -1,6 +1,7 @@
 //! The command line. Each subcommand has a file, and whatever goes wrong is said in one line.
 
 mod doctor;
+mod image;
 mod run;
 mod units;
 
@@ -31,6 +32,9 @@ struct Cli {
 enum Command {
     /// Run a static program in a new cell
     Run(Box<run::Args>),
+    /// Manage the cache of unpacked images
+    #[command(subcommand)]
+    Image(image::Command),
     /// Try each host feature, and say what is missing and what that costs
     Doctor,
 }
@@ -39,6 +43,7 @@ enum Command {
 pub fn main() -> u8 {
     match Cli::try_parse().map(|cli| cli.command) {
         Ok(Command::Run(args)) => run::main(*args),
+        Ok(Command::Image(command)) => image::main(command),
         Ok(Command::Doctor) => doctor::main(),
         Err(error) => usage(&error),
     }
