@@ -4,22 +4,35 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use paracell_image::Pull;
+
 use crate::error::{Error, Result};
 
 /// The description of a cell. Start from [`Config::new`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// A host path, or a name on the caller's `PATH`.
-    pub program: OsString,
+    /// A name on the cell's `PATH`, or a path. With [`Root::Host`] it may also be a host path, or a
+    /// name on the caller's `PATH`. Without it, the image's command. It follows an entrypoint.
+    pub program: Option<OsString>,
     /// The arguments after the program's name.
     pub args: Vec<OsString>,
-    /// Variables to add to `PATH`, `HOME` and `HOSTNAME`. A later one replaces an earlier one.
+    /// What replaces the image's entrypoint and drops its command. It may be empty.
+    pub entrypoint: Option<OsString>,
+    /// What lies beneath the copy-on-write layer.
+    pub root: Root,
+    /// Drop that layer.
+    pub read_only: bool,
+    /// The host's directories and files that the cell shares, in any order.
+    pub volumes: Vec<Volume>,
+    /// Variables to add to `PATH`, `HOME`, `HOSTNAME` and the image's. A later one replaces an
+    /// earlier one.
     pub env: Vec<(OsString, OsString)>,
-    /// The working directory in the cell, which is made if it is missing.
-    pub workdir: PathBuf,
-    /// `USER[:GROUP]`, each a number or a name in the cell's `/etc`.
-    pub user: String,
+    /// The working directory in the cell, which is made if it is missing. Without it, the image's,
+    /// or `/`.
+    pub workdir: Option<PathBuf>,
+    /// `USER[:GROUP]`, each a number or a name in the cell's `/etc`. Without it, the image's, or root.
+    pub user: Option<String>,
     /// The most memory that the cell may use, in bytes. Without it, as much as the host has.
     pub memory: Option<u64>,
     /// How many CPUs it may run on. Without it, all of the caller's.
@@ -40,6 +53,44 @@ pub struct Config {
     pub cgroup: Option<PathBuf>,
     /// A kernel image to boot instead of the embedded one.
     pub kernel: Option<PathBuf>,
+}
+
+/// Where a cell's files come from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Root {
+    /// The host's system software, and the public parts of its `/etc`.
+    #[default]
+    Host,
+    /// All of this directory.
+    Directory(PathBuf),
+    /// A container image, which is unpacked into the user's cache.
+    Image {
+        /// An OCI layout, a `docker save` archive, or a registry's name for it.
+        reference: OsString,
+        /// When to ask the registry.
+        pull: Pull,
+        /// Draw a progress bar, if standard error is a terminal.
+        progress: bool,
+    },
+}
+
+/// A directory or regular file that the host and the cell share. Start from [`Volume::new`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Volume {
+    /// Its path on the host, which must exist.
+    pub host: PathBuf,
+    /// Its absolute path in the cell. Without it, the same as on the host.
+    pub guest: Option<PathBuf>,
+    /// The cell can't change it.
+    pub read_only: bool,
+}
+
+impl Volume {
+    /// A writable volume that has the same path on both sides.
+    pub fn new(host: impl Into<PathBuf>) -> Self {
+        Self { host: host.into(), guest: None, read_only: false }
+    }
 }
 
 /// How syscalls reach the guest kernel.
@@ -74,14 +125,14 @@ impl Config {
     /// The most that it can be.
     pub const MAX_PIDS: u32 = 16_000;
 
-    /// A cell that runs `program` as root, in `/`.
+    /// A cell that runs `program` in the default root.
     pub fn new(program: impl Into<OsString>) -> Self {
         Self {
-            program: program.into(),
+            program: Some(program.into()),
             args: Vec::new(),
-            env: Vec::new(),
-            workdir: "/".into(),
-            user: "0".into(),
+entrypoint: None, root: Root::Host, read_only: false, volumes: Vec::new(), env: Vec::new(),
+            workdir: None,
+            user: None,
             memory: None,
             cpus: None,
             pids_limit: Self::DEFAULT_PIDS,
@@ -95,6 +146,12 @@ impl Config {
         }
     }
 
+    /// A cell that runs an image's own command.
+    pub fn image(reference: impl Into<OsString>) -> Self {
+        let root = Root::Image { reference: reference.into(), pull: Pull::default(), progress: false };
+        Self { program: None, root, ..Self::new("") }
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         let memory = Self::MIN_MEMORY..=Self::MAX_MEMORY;
         let problem = if self.memory.is_some_and(|bytes| !memory.contains(&bytes)) {
@@ -104,7 +161,7 @@ impl Config {
             format!("the pids limit must be from 1 to {}", Self::MAX_PIDS)
         } else if self.cpus == Some(0) {
             "a cell needs at least one CPU".into()
-        } else if !self.workdir.is_absolute() {
+        } else if self.workdir.as_ref().is_some_and(|path| path.is_relative()) {
             "the working directory must be an absolute path".into()
         } else {
             return Ok(());

@@ -92,7 +92,7 @@ fn file_header(bytes: &[u8]) -> Result<FileHeader<LittleEndian>, String> {
     }
 }
 
-fn malformed(why: &str) -> String {
+pub fn malformed(why: &str) -> String {
     format!("malformed ELF file: {why}")
 }
 

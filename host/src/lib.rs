@@ -6,8 +6,8 @@
 //! use std::io::{stderr, stdin, stdout};
 //! use std::os::fd::AsFd;
 //!
-//! let mut config = paracell::Config::new("/bin/busybox");
-//! config.args = vec!["echo".into(), "hello".into()];
+//! let mut config = paracell::Config::new("echo");
+//! config.args = vec!["hello".into()];
 //! config.memory = Some(64 << 20);
 //! let stdio = paracell::Stdio {
 //!     stdin: stdin().as_fd().try_clone_to_owned()?,
@@ -35,8 +35,9 @@ mod root;
 mod share;
 mod signals;
 
-pub use config::{Backing, Config, Gate};
+pub use config::{Backing, Config, Gate, Root, Volume};
 pub use devices::stdio::Stdio;
 pub use error::{Error, describe, printable};
 pub use monitor::Cell;
 pub use outcome::{End, Outcome, Stats};
+pub use paracell_image::Pull;

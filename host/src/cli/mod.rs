@@ -4,6 +4,7 @@ mod doctor;
 mod image;
 mod run;
 mod units;
+mod volume;
 
 use std::fmt::Display;
 use std::io::{self, Write};

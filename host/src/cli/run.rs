@@ -12,10 +12,11 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::FalseyValueParser;
-use paracell::{Backing, Cell, Config, End, Error, Gate, Outcome, Stdio, describe, printable};
+use paracell::{Backing, Cell, Config, End, Error, Gate, Outcome, Pull, Root, Stdio};
+use paracell::{describe, printable};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 
-use super::{say, say_last, units};
+use super::{say, say_last, units, volume};
 
 /// The version of the format of `--stats`.
 const STATS_VERSION: u32 = 1;
@@ -23,21 +24,43 @@ const STATS_VERSION: u32 = 1;
 #[derive(clap::Args)]
 #[command(
     args_override_self = true,
-    override_usage = "paracell run [OPTIONS] PROGRAM [ARGS...]",
+    override_usage = "paracell run [OPTIONS] PROGRAM [ARGS...]\n       \
+                      paracell run [OPTIONS] --image REF [PROGRAM [ARGS...]]",
     after_help = "The exit status is the program's, or 128+signal; 124 for a timeout, 125 for a \
                   failure of paracell's own,\n126 if PROGRAM can't be executed, and 127 if it \
                   isn't found."
 )]
 pub struct Args {
+    /// Share a host directory or file, such as .:/work or ~/data:/data:ro
+    #[arg(short, long, value_name = "HOST[:GUEST][:ro]")]
+    volume: Vec<OsString>,
+    /// Use this directory as the root [default: the host's system software]
+    #[arg(long, value_name = "DIR", conflicts_with = "image")]
+    rootfs: Option<PathBuf>,
+    /// Use an image as the root: an OCI layout, a `docker save` archive or a registry reference
+    #[arg(long, value_name = "REF")]
+    image: Option<OsString>,
+    /// When to ask the image's registry: missing, always or never
+    #[arg(long, value_name = "WHEN", default_value_t, requires = "image")]
+    pull: Pull,
+    /// Replace the image's entrypoint, and drop its command
+    #[arg(long, value_name = "PROGRAM")]
+    entrypoint: Option<OsString>,
+    /// Make the root read-only, instead of copy-on-write
+    #[arg(long)]
+    read_only: bool,
+    /// Accepted as in `docker run`; a cell is always removed
+    #[arg(long = "rm")]
+    _remove: bool,
     /// Set a variable, or with NAME alone, pass on the caller's
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
-    /// The working directory in the cell, made if it is missing
-    #[arg(short, long, value_name = "DIR", default_value = "/")]
-    workdir: PathBuf,
-    /// The user in the cell, by name or number
-    #[arg(short, long, value_name = "USER[:GROUP]", default_value = "root")]
-    user: String,
+    /// The working directory in the cell, made if it is missing [default: the image's, or /]
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// The user in the cell, by name or number [default: the image's, or root]
+    #[arg(short, long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
     /// The memory limit, such as 512m, 1G or 1.5GiB [default: the host's memory]
     #[arg(short, long, value_name = "SIZE", value_parser = units::size)]
     #[arg(allow_hyphen_values = true)]
@@ -73,8 +96,9 @@ pub struct Args {
     /// Boot this image instead of the built-in guest kernel
     #[arg(long, value_name = "FILE")]
     kernel: Option<PathBuf>,
-    /// A host path or a name on PATH, and then its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    /// A name on PATH or a path, and then its arguments
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
+    #[arg(required_unless_present_any = ["image", "entrypoint"])]
     command: Vec<OsString>,
 }
 
@@ -115,8 +139,8 @@ fn run(args: Args) -> Result<End, Error> {
     };
     if let Some(file) = args.stats.as_deref().and_then(|it| it.metadata().ok()) {
         let kernel = args.kernel.as_deref().and_then(|it| it.metadata().ok());
-        let mut inputs = cell.host_files().chain(&kernel);
-        if inputs.any(|it| (it.dev(), it.ino()) == (file.dev(), file.ino())) {
+        let is_kernel = kernel.is_some_and(|it| (it.dev(), it.ino()) == (file.dev(), file.ino()));
+        if is_kernel || cell.runs(&file) {
             let why = "--stats would overwrite a file that the cell runs";
             return Err(stats_error(io::Error::other(why)));
         }
@@ -144,8 +168,15 @@ fn run(args: Args) -> Result<End, Error> {
 impl Args {
     /// As for `docker run` and `timeout`, a limit of 0 is no limit.
     fn config(&self) -> Result<Config, Error> {
-        let mut config = Config::new(&self.command[0]);
-        config.args = self.command[1..].into();
+        let mut config = Config::new("");
+        config.program = self.command.first().cloned();
+        config.args = self.command.iter().skip(1).cloned().collect();
+        config.entrypoint = self.entrypoint.clone();
+        config.root = self.root();
+        config.read_only = self.read_only;
+        for text in &self.volume {
+            config.volumes.push(volume::parse(text)?);
+        }
         for text in &self.env {
             config.env.extend(variable(text)?);
         }
@@ -162,6 +193,18 @@ impl Args {
         config.cgroup = self.cgroup.clone();
         config.kernel = self.kernel.clone();
         Ok(config)
+    }
+
+    fn root(&self) -> Root {
+        match (&self.rootfs, &self.image) {
+            (Some(path), _) => Root::Directory(volume::expand_home(path)),
+            (_, Some(reference)) => Root::Image {
+                reference: volume::expand_home(reference.as_ref()).into(),
+                pull: self.pull,
+                progress: !self.quiet,
+            },
+            (None, None) => Root::Host,
+        }
     }
 }
 

@@ -1,132 +1,160 @@
-//! The world that the program starts in: its root, user and environment.
+//! The world that the program starts in: its files, user and environment.
+//!
+//! Every root is one share, the *base*, with a few entries over it. The base is an unpacked image,
+//! a directory, or the host's own `/` seen through [`view::SYSTEM`].
 
+mod command;
+pub mod tree;
+mod user;
 pub mod view;
+mod volumes;
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
-use hypercall::boot::{BootConfig, Root, RootEntry, RootKind};
-use hypercall::process::FIRST_DYNAMIC_FD;
+use hypercall::boot::{BootConfig, RootKind};
+use paracell_image::{Cache, Image, ImageConfig, Options};
+use rustix::fs::{FileType, Stat, fstat};
 
-use crate::config::Config;
-use crate::error::{Error, Result, printable};
-use crate::program::HostFile;
+use self::tree::Tree;
+use self::user::User;
+use self::view::View;
+use crate::config::{Config, Root};
+use crate::error::{Context, Error, Result, printable};
+use crate::program::Search;
+use crate::share::{Kind, Share};
 
 /// The usual `PATH`.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The files of `rootfs/skeleton`.
 const SKELETON: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/skeleton.rs"));
+/// Those of them that every root gets, as in a container.
+const EVERY_ROOTS: [&str; 2] = ["/etc/hostname", "/etc/hosts"];
+const HOSTNAME: &str = include_str!("../../../rootfs/skeleton/etc/hostname");
 
-/// The empty directories, which a source tree can't hold. The kernel fills `/dev` and `/proc`.
-const DIRECTORIES: [(&str, u32); 6] = [
-    ("/dev", 0o755),
-    ("/dev/shm", 0o1777),
-    ("/etc", 0o755),
-    ("/proc", 0o555),
+/// The default root's empty directories, which a source tree can't hold.
+const DIRECTORIES: [(&str, u32); 9] = [
+    ("/home", 0o755),
+    ("/mnt", 0o755),
+    ("/opt", 0o755),
     ("/root", 0o755),
-    ("/tmp", 0o1777),
+    ("/run/lock", 0o1777),
+    ("/var/cache", 0o755),
+    ("/var/lib", 0o755),
+    ("/var/log", 0o755),
+    ("/var/tmp", 0o1777),
+];
+const LINKS: [(&str, &str); 3] = [
+    ("/etc/mtab", "../proc/self/mounts"),
+    ("/var/lock", "../run/lock"),
+    ("/var/run", "../run"),
 ];
 
-/// What the kernel is to run. `files` are attached in order, and the first is the program.
-pub fn boot_config(config: &Config, files: &[HostFile]) -> Result<BootConfig> {
-    let user = User::find(&config.user)?;
-    let hostname = skeleton("/etc/hostname").trim();
-    let mut env = vec![
-        (OsStr::new("PATH"), OsStr::new(DEFAULT_PATH)),
-        ("HOSTNAME".as_ref(), hostname.as_ref()),
-        ("HOME".as_ref(), user.home.as_ref()),
-    ];
-    for (name, value) in &config.env {
-        env.push((name, value));
-    }
-    let mut names = std::collections::BTreeSet::new();
-    let latest = env.iter().rev().filter(|(name, _)| names.insert(*name));
-    let join = |(name, value): &(&OsStr, &OsStr)| [name.as_bytes(), value.as_bytes()].join(&b'=');
-    let mut env: Vec<_> = latest.map(join).collect();
-    env.reverse();
-
-    let args = [&config.program].into_iter().chain(&config.args);
-    Ok(BootConfig {
-        program: bytes(&files[0].path),
-        args: args.map(bytes).collect(),
-        env,
-        workdir: bytes(&config.workdir),
-        uid: user.uid,
-        gid: user.gid,
-        groups: Vec::new(),
-        hostname: hostname.into(),
-        pids_limit: config.pids_limit,
-        strace: config.strace,
-        merge_output: false,
-        root: Root {
-            entries: entries(files),
-            ..Root::default()
-        },
-    })
+/// All that a cell is given.
+pub struct World {
+    pub boot_config: BootConfig,
+    pub shares: Vec<Share>,
+    /// The host's files that it runs: the program and its interpreters.
+    pub executables: Vec<Stat>,
+    /// It can't be removed from the cache while this is held.
+    pub image: Option<Image>,
 }
 
-fn entries(files: &[HostFile]) -> Vec<RootEntry> {
-    let entry = |path: Vec<u8>, mode, kind| RootEntry { path, mode, kind };
-    let mut entries = Vec::new();
-    for (path, mode) in DIRECTORIES {
-        entries.push(entry(path.into(), mode, RootKind::Directory));
+impl World {
+    pub fn new(config: &Config) -> Result<Self> {
+        let (mut tree, image) = base(&config.root)?;
+        tree.root.read_only = config.read_only;
+        volumes::mount_all(&mut tree, &config.volumes)?;
+
+        let blank = ImageConfig::default();
+        let settings = image.as_ref().map_or(&blank, Image::config);
+        let user = User::find(&tree, config.user.as_ref().unwrap_or(&settings.user))?;
+        let args = command::arguments(config, settings)?;
+        let env = command::environment(config, settings, &user.home)?;
+        let workdir = command::workdir(config, settings);
+        let path = env.iter().find(|(name, _)| *name == "PATH");
+        let search = Search {
+            tree: &mut tree,
+            folders: path.expect("it has a default").1,
+            workdir: &workdir,
+            on_host: config.root == Root::Host,
+        };
+        let (program, executables) = search.find(&args[0])?;
+
+        let join = |(name, value)| [bytes(name), bytes(value)].join(&b'=');
+        let boot_config = BootConfig {
+            program: bytes(program),
+            args: args.iter().map(bytes).collect(),
+            env: env.into_iter().map(join).collect(),
+            workdir: bytes(workdir),
+            uid: user.uid,
+            gid: user.gid,
+            groups: user.groups,
+            hostname: HOSTNAME.trim().into(),
+            pids_limit: config.pids_limit,
+            strace: config.strace,
+            root: tree.root,
+            ..BootConfig::default()
+        };
+        Ok(Self {
+            boot_config,
+            shares: tree.shares,
+            executables,
+            image,
+        })
     }
-    for &(path, contents) in SKELETON {
-        entries.push(entry(path.into(), 0o644, RootKind::File(contents.into())));
+}
+
+/// The tree before any volume or program is added.
+fn base(root: &Root) -> Result<(Tree, Option<Image>)> {
+    let (path, kind, image) = match root {
+        Root::Host => ("/".into(), Kind::Constant(view::SYSTEM), None),
+        Root::Directory(path) => (path.clone(), Kind::Constant(View::All), None),
+        &Root::Image {
+            ref reference,
+            pull,
+            progress,
+        } => {
+            let image = Cache::from_env().and_then(|it| it.get(reference, Options { pull, progress }));
+            let image = image.map_err(|error| Error::Config(error.to_string()))?;
+            let kind = Kind::Image(image.owners().clone());
+            (image.root().into(), kind, Some(image))
+        }
+    };
+    let share = open_directory(&path, kind);
+    let mut tree = Tree::new(share.context(format_args!("use {} as a root", printable(&path)))?);
+    let default = *root == Root::Host;
+    for &(path, text) in SKELETON {
+        if default || EVERY_ROOTS.contains(&path) {
+            tree.add_text(path, text);
+        }
     }
-    for (handle, HostFile { path, metadata, .. }) in (FIRST_DYNAMIC_FD..).zip(files) {
-        let (len, mtime) = (metadata.len(), metadata.mtime());
-        let kind = RootKind::Attached { handle, len, mtime };
-        entries.retain(|other| other.path != bytes(path));
-        // The caller may run it, so any user of the cell may.
-        entries.push(entry(bytes(path), 0o755, kind));
+    if default {
+        tree.add("/tmp", 0o1777, RootKind::Tmpfs);
+        for (path, mode) in DIRECTORIES {
+            tree.add(path, mode, RootKind::Directory);
+        }
+        for (path, target) in LINKS {
+            tree.add(path, 0o777, RootKind::Symlink(target.into()));
+        }
+    } else {
+        tree.supply("/tmp", 0o1777, RootKind::Directory);
+        tree.supply(LINKS[0].0, 0o777, RootKind::Symlink(LINKS[0].1.into()));
     }
-    entries
+    Ok((tree, image))
+}
+
+fn open_directory(path: &Path, kind: Kind) -> io::Result<Share> {
+    let share = Share::open(path, kind)?;
+    match FileType::from_raw_mode(fstat(&share.root)?.st_mode) {
+        FileType::Directory => Ok(share),
+        _ => Err(io::Error::other("not a directory")),
+    }
 }
 
 fn bytes(text: impl AsRef<OsStr>) -> Vec<u8> {
     text.as_ref().as_bytes().into()
-}
-
-fn skeleton(path: &str) -> &'static str {
-    let file = SKELETON.iter().find(|file| file.0 == path);
-    file.and_then(|file| str::from_utf8(file.1).ok())
-        .expect("the skeleton has the file")
-}
-
-#[derive(Debug, PartialEq, Eq)]
-struct User {
-    uid: u32,
-    gid: u32,
-    home: &'static str,
-}
-
-impl User {
-    /// Reads `USER[:GROUP]` as `docker run` does: a number needn't be listed, and its group is 0.
-    fn find(text: &str) -> Result<Self> {
-        let (user, group) = text.split_once(':').unwrap_or((text, ""));
-        let (uid, row) = lookup("/etc/passwd", "user", user)?;
-        let gid = match group {
-            "" => row.get(3).and_then(|gid| gid.parse().ok()).unwrap_or(0),
-            _ => lookup("/etc/group", "group", group)?.0,
-        };
-        let home = row.get(5).unwrap_or(&"/");
-        Ok(Self { uid, gid, home })
-    }
-}
-
-/// The id for a name or number, and its row if it has one. Both tables have the id third.
-fn lookup(table: &str, what: &str, key: &str) -> Result<(u32, Vec<&'static str>)> {
-    let mut rows = skeleton(table).lines().map(|row| row.split(':').collect());
-    let row = rows.find(|row: &Vec<_>| row[0] == key || row[2] == key);
-    match row.as_ref().map_or(key, |row| row[2]).parse() {
-        Ok(id) if id != u32::MAX => Ok((id, row.unwrap_or_default())),
-        _ => Err(Error::Config(format!(
-            "the cell has no {what} '{}': give a name from its {table}, or a number below {}",
-            printable(key),
-            u32::MAX
-        ))),
-    }
 }
