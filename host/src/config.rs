@@ -89,7 +89,11 @@ pub struct Volume {
 impl Volume {
     /// A writable volume that has the same path on both sides.
     pub fn new(host: impl Into<PathBuf>) -> Self {
-        Self { host: host.into(), guest: None, read_only: false }
+        Self {
+            host: host.into(),
+            guest: None,
+            read_only: false,
+        }
     }
 }
 
@@ -130,7 +134,11 @@ impl Config {
         Self {
             program: Some(program.into()),
             args: Vec::new(),
-entrypoint: None, root: Root::Host, read_only: false, volumes: Vec::new(), env: Vec::new(),
+            entrypoint: None,
+            root: Root::Host,
+            read_only: false,
+            volumes: Vec::new(),
+            env: Vec::new(),
             workdir: None,
             user: None,
             memory: None,
@@ -148,8 +156,16 @@ entrypoint: None, root: Root::Host, read_only: false, volumes: Vec::new(), env: 
 
     /// A cell that runs an image's own command.
     pub fn image(reference: impl Into<OsString>) -> Self {
-        let root = Root::Image { reference: reference.into(), pull: Pull::default(), progress: false };
-        Self { program: None, root, ..Self::new("") }
+        let root = Root::Image {
+            reference: reference.into(),
+            pull: Pull::default(),
+            progress: false,
+        };
+        Self {
+            program: None,
+            root,
+            ..Self::new("")
+        }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

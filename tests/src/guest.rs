@@ -191,7 +191,7 @@ pub(crate) fn cached(
 }
 
 /// Runs a build tool, which must succeed, and returns what it printed.
-pub(crate) fn tool_output(tool: &mut Command) -> String {
+pub fn tool_output(tool: &mut Command) -> String {
     let output = tool.output().unwrap_or_else(|error| {
         let name = tool.get_program().display();
         panic!("cannot run {name}: {error}; `cargo xtask test` installs what the tests need")

@@ -55,10 +55,14 @@ fn main() -> ExitCode {
             let name = format!("{job}::{place:?}").to_lowercase();
             let folder = folder.clone();
             let trial = Trial::test(name, move || check(&folder, place));
-            trials.push(match quick.is_some_and(|it| [Native, it.1].contains(&place)) {
-                true => trial,
-                false => trial.with_kind("by cargo xtask work").with_ignored_flag(true),
-            });
+            trials.push(
+                match quick.is_some_and(|it| [Native, it.1].contains(&place)) {
+                    true => trial,
+                    false => trial
+                        .with_kind("by cargo xtask work")
+                        .with_ignored_flag(true),
+                },
+            );
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
@@ -72,7 +76,9 @@ fn check(folder: &Path, place: Place) -> Result<(), Failed> {
         Tmp => Path::new("/tmp/work"),
         Volume => Path::new("/work"),
     };
-    let path = toolchain.iter().map(|top| format!("{}/bin:", top.display()));
+    let path = toolchain
+        .iter()
+        .map(|top| format!("{}/bin:", top.display()));
     let path: String = path.chain([SYSTEM_PATH.into()]).collect();
     let run = match place {
         Native => Run::native("/bin/sh"),

@@ -5,6 +5,7 @@ mod lab;
 mod shell;
 mod soak;
 mod test;
+mod work;
 
 use std::process::ExitCode;
 
@@ -22,6 +23,8 @@ enum Task {
     Soak(soak::Args),
     /// Install what the tests need, then run every check and test
     Test(test::Args),
+    /// Run compilers, package managers and runtimes in cells, on each kind of filesystem
+    Work(work::Args),
 }
 
 fn main() -> ExitCode {
@@ -30,6 +33,7 @@ fn main() -> ExitCode {
         Task::Lab(args) => lab::run(args),
         Task::Soak(args) => soak::run(args),
         Task::Test(args) => test::run(args),
+        Task::Work(args) => work::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -48,7 +48,9 @@ pub fn inspect(file: &File, len: u64) -> Result<Contents, String> {
             let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
             Ok(Contents::Dynamic(OsStr::from_bytes(name).into()))
         }
-        _ => Err(executable::malformed("its interpreter's name is cut short, or too long")),
+        _ => Err(executable::malformed(
+            "its interpreter's name is cut short, or too long",
+        )),
     }
 }
 

@@ -136,7 +136,11 @@ impl Search<'_> {
             Node::Missing => return Err(missing("not found in the cell")),
             _ if found.is(FileType::Directory) => IS_DIRECTORY,
             _ if !found.is(FileType::RegularFile) => IRREGULAR,
-            Node::Host { share, within, stat } if stat.st_mode & 0o111 != 0 => {
+            Node::Host {
+                share,
+                within,
+                stat,
+            } if stat.st_mode & 0o111 != 0 => {
                 return Ok(Opened {
                     path,
                     file: self.tree.open(*share, within)?,
@@ -157,11 +161,15 @@ impl Search<'_> {
             if (stat.st_dev, stat.st_ino) == (own.st_dev, own.st_ino));
         if grafted && found.in_volume {
             path = Path::new(ASIDE).join(path.file_name().unwrap_or_default());
-            self.tree.graft(&path, file.try_clone()?);
+            self.tree.graft(&path, &file)?;
         } else if grafted {
-            self.tree.graft(&found.path, file.try_clone()?);
+            self.tree.graft(&found.path, &file)?;
         }
-        Ok(Opened { path, file, grafted })
+        Ok(Opened {
+            path,
+            file,
+            grafted,
+        })
     }
 }
 

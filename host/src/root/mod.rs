@@ -16,7 +16,7 @@ use std::path::Path;
 
 use hypercall::boot::{BootConfig, RootKind};
 use paracell_image::{Cache, Image, ImageConfig, Options};
-use rustix::fs::{FileType, Stat, fstat};
+use rustix::fs::Stat;
 
 use self::tree::Tree;
 use self::user::User;
@@ -110,30 +110,35 @@ impl World {
 
 /// The tree before any volume or program is added.
 fn base(root: &Root) -> Result<(Tree, Option<Image>)> {
+    let default = *root == Root::Host;
+    let view = if default { view::SYSTEM } else { View::All };
     let (path, kind, image) = match root {
-        Root::Host => ("/".into(), Kind::Constant(view::SYSTEM), None),
-        Root::Directory(path) => (path.clone(), Kind::Constant(View::All), None),
+        Root::Host => ("/".into(), Kind::Constant(view), None),
+        Root::Directory(path) => (path.clone(), Kind::Constant(view), None),
         &Root::Image {
             ref reference,
             pull,
             progress,
         } => {
-            let image = Cache::from_env().and_then(|it| it.get(reference, Options { pull, progress }));
+            let image =
+                Cache::from_env().and_then(|it| it.get(reference, Options { pull, progress }));
             let image = image.map_err(|error| Error::Config(error.to_string()))?;
             let kind = Kind::Image(image.owners().clone());
             (image.root().into(), kind, Some(image))
         }
     };
     let share = open_directory(&path, kind);
-    let mut tree = Tree::new(share.context(format_args!("use {} as a root", printable(&path)))?);
-    let default = *root == Root::Host;
+    let mut tree = Tree::new(
+        share.context(format_args!("use {} as a root", printable(&path)))?,
+        view,
+    );
     for &(path, text) in SKELETON {
         if default || EVERY_ROOTS.contains(&path) {
             tree.add_text(path, text);
         }
     }
     if default {
-        tree.add("/tmp", 0o1777, RootKind::Tmpfs);
+        tree.add_tmpfs("/tmp");
         for (path, mode) in DIRECTORIES {
             tree.add(path, mode, RootKind::Directory);
         }
@@ -149,9 +154,9 @@ fn base(root: &Root) -> Result<(Tree, Option<Image>)> {
 
 fn open_directory(path: &Path, kind: Kind) -> io::Result<Share> {
     let share = Share::open(path, kind)?;
-    match FileType::from_raw_mode(fstat(&share.root)?.st_mode) {
-        FileType::Directory => Ok(share),
-        _ => Err(io::Error::other("not a directory")),
+    match share.is_directory() {
+        true => Ok(share),
+        false => Err(io::Error::other("not a directory")),
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Tree {
     pub root: boot::Root,
     /// What the monitor serves, by number.
     pub shares: Vec<Share>,
+    /// What is visible of the base.
+    view: View,
     /// What covers the base, at paths without links. A later one covers an earlier one.
     layers: Vec<(PathBuf, Layer)>,
     /// The same for the volumes, which cover all of those.
@@ -66,7 +68,7 @@ pub enum Node {
 }
 
 impl Tree {
-    pub fn new(base: Share) -> Self {
+    pub fn new(base: Share, view: View) -> Self {
         let mut layers = vec![("/".into(), Layer::Share(0))];
         layers.extend(KERNELS_OWN.map(|path| (path.into(), Layer::Empty)));
         Self {
@@ -75,6 +77,7 @@ impl Tree {
                 ..Default::default()
             },
             shares: vec![base],
+            view,
             layers,
             volumes: Vec::new(),
         }
@@ -94,27 +97,34 @@ impl Tree {
         }
     }
 
+    pub fn add_tmpfs(&mut self, path: &str) {
+        self.add(path, 0o1777, RootKind::Tmpfs);
+        self.layers.push((path.into(), Layer::Empty));
+    }
+
     pub fn add_text(&mut self, path: &str, text: &'static [u8]) {
         self.add(path, 0o644, RootKind::File(text.into()));
         self.layers.push((path.into(), Layer::Text(text)));
     }
 
     /// Adds a host program at a [`Found::path`]. The caller may run it, so any user of the cell may.
-    pub fn graft(&mut self, path: &Path, file: File) {
+    pub fn graft(&mut self, path: &Path, file: &File) -> io::Result<()> {
+        let share = Share::new(file.try_clone()?.into(), Kind::Constant(View::All))?;
         let number = self.shares.len();
         self.add(path, 0o755, RootKind::Graft(number as u32));
         self.layers.push((path.into(), Layer::Share(number)));
-        self.shares.push(Share { root: file.into(), kind: Kind::Constant(View::All) });
+        self.shares.push(share);
+        Ok(())
     }
 
     /// Mounts a volume at a [`Found::path`].
-    pub fn mount(&mut self, path: &Path, share: Share, directory: bool) {
+    pub fn mount(&mut self, path: &Path, share: Share, read_only: bool) {
         let number = self.shares.len();
         self.root.volumes.push(boot::Volume {
             path: path.as_os_str().as_bytes().into(),
             share: number as u32,
-            directory,
- read_only: !matches!(share.kind, Kind::Volume { read_only: false }),
+            directory: share.is_directory(),
+            read_only,
         });
         self.volumes.push((path.into(), Layer::Share(number)));
         self.shares.push(share);
@@ -176,7 +186,7 @@ impl Tree {
     }
 
     fn look_in(&self, share: usize, within: &Path) -> io::Result<Node> {
-        let top = match self.shares[share].kind { Kind::Constant(view) => view, _ => View::All };
+        let top = if share == 0 { self.view } else { View::All };
         let view = (within.iter()).try_fold(top, |view, name| view.child(name.as_bytes()));
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
         match view.map(|_| statat(self.top(share), within, flags)) {
@@ -201,7 +211,7 @@ impl Tree {
     }
 
     fn top(&self, share: usize) -> BorrowedFd<'_> {
-        self.shares[share].root.as_fd()
+        self.shares[share].as_fd()
     }
 }
 

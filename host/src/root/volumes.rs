@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{self, Component, Path, PathBuf};
 
-use rustix::fs::{FileType, fstat};
+use rustix::fs::FileType;
 
 use super::tree::Tree;
 use crate::config::Volume;
@@ -29,8 +29,7 @@ pub fn mount_all(tree: &mut Tree, volumes: &[Volume]) -> Result<()> {
 fn mount(tree: &mut Tree, path: &Path, volume: &Volume) -> Result<()> {
     let read_only = volume.read_only;
     let share = Share::open(&volume.host, Kind::Volume { read_only }).context(action(volume))?;
-    let mode = fstat(&share.root).context(action(volume))?.st_mode;
-    let directory = FileType::from_raw_mode(mode) == FileType::Directory;
+    let directory = share.is_directory();
 
     let action = || format!("{} at {}", action(volume), printable(path));
     let point = tree.find(path).context(action())?;
@@ -47,7 +46,7 @@ fn mount(tree: &mut Tree, path: &Path, volume: &Volume) -> Result<()> {
             false => "it is a file, and the cell has a directory there",
         }
     } else {
-        tree.mount(&point.path, share, directory);
+        tree.mount(&point.path, share, read_only);
         return Ok(());
     };
     Err(Error::Config(format!("cannot {}: {why}", action())))

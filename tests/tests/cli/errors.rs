@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 
-use paracell_tests::{Run, guest, paracell, scratch};
+use paracell_tests::{Run, guest, scratch};
 
 use crate::{assert_fails, assert_prints, busybox, command, shell, write};
 
@@ -44,7 +44,6 @@ fn what_cannot_be_executed_is_126() {
     assert_fails(file(0o755, b"echo hello\n"), 126, "neither an ELF file");
     assert_fails(run(folder.path()), 126, "is a directory");
     assert_fails(run("/dev/null"), 126, "not a regular file");
-    assert_fails(run(paracell()), 126, "dynamically linked");
 }
 
 #[test]
@@ -110,10 +109,28 @@ fn scripts_bring_their_interpreters() {
     refused("#!  \n".into(), 126, "names no interpreter");
     refused("#!sh\n".into(), 126, "not an absolute path");
     refused(format!("#!{}", "/a".repeat(200)), 126, "too long");
-    let dynamic = format!("#!{}\n", paracell().display());
-    refused(dynamic, 126, "dynamically linked");
     let itself = format!("#!{}/bad\n", folder.path().display());
     refused(itself, 126, "too many levels");
+}
+
+#[test]
+fn a_bad_dynamic_linker_is_named() {
+    const LINKER: &[u8] = b"/lib64/ld-linux-x86-64.so.2\0";
+    let folder = scratch();
+    let mut program = fs::read("/usr/bin/env").unwrap();
+    let at = program.windows(LINKER.len()).position(|it| it == LINKER);
+    let mut refused = |name: &[u8], status, cause| {
+        program[at.unwrap()..][..name.len()].copy_from_slice(name);
+        assert_fails(
+            run(write(folder.path(), "env", 0o755, &program)),
+            status,
+            cause,
+        );
+    };
+    refused(b"/no/ld.so\0", 127, "its interpreter /no/ld.so: not found");
+    refused(b"/usr\0", 126, "its interpreter /usr: is a directory");
+    refused(b"/usr/bin/ldd\0", 126, "/usr/bin/ldd: not an ELF file");
+    refused(&[b'/'; LINKER.len()], 126, "name is cut short");
 }
 
 #[test]

@@ -3,8 +3,10 @@
 mod errors;
 mod hosts;
 mod options;
+mod roots;
 mod streams;
 mod terminal;
+mod volume_option;
 
 use std::ffi::OsStr;
 use std::fs;

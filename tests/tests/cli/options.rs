@@ -22,26 +22,13 @@ fn the_program_keeps_its_name_and_path() {
     let link = folder.path().join("readlink");
     symlink(guest::busybox(), &link).unwrap();
     let expected = format!("{}\n", link.display());
-    let on_path = command(["run", "-q", "readlink", "/proc/self/exe"]);
+    let on_path = command(["run", "-qePATH=/none", "readlink", "/proc/self/exe"]);
     let path = format!("/nowhere:{}", folder.path().display());
     assert_prints(on_path.env("PATH", &path), &expected);
 
     std::fs::create_dir(folder.path().join("sub")).unwrap();
     let winding = command(["run", "-q"]).args([folder.path().join("./sub/../readlink")]);
     assert_prints(winding.args(["/proc/self/exe"]), &expected);
-}
-
-#[test]
-fn the_root_is_a_skeleton() {
-    let script = format!(
-        "ls /etc; echo a >/tmp/a && echo b >/dev/shm/b && cat /tmp/a /dev/shm/b
-         head -c 3 /dev/zero | wc -c; (echo >>{0}) 2>/dev/null || echo read-only
-         find / -type f ! -path '/proc/*' ! -path '/etc/*' ! -path {0} | sort",
-        busybox()
-    );
-    let expected = "group\nhostname\nhosts\nnsswitch.conf\npasswd\na\nb\n3\nread-only\n\
-                    /dev/shm/b\n/tmp/a\n";
-    assert_prints(shell(&script), expected);
 }
 
 #[test]

@@ -85,7 +85,11 @@ fn the_program_is_looked_up_in_the_root_alone() {
     assert_fails(run(&["/loop"]), 126, "Too many levels");
 
     write(root.path(), "script", 0o755, "#!/usr/bin/env sh\n");
-    assert_fails(run(&["/script"]), 127, "interpreter /usr/bin/env: not found");
+    assert_fails(
+        run(&["/script"]),
+        127,
+        "interpreter /usr/bin/env: not found",
+    );
     fs::copy("/usr/bin/env", root.path().join("dynamic")).unwrap();
     let cause = "/dynamic: its interpreter /lib64/ld-linux-x86-64.so.2: not found in the cell";
     assert_fails(run(&["/dynamic"]), 127, cause);

@@ -1,7 +1,8 @@
-//! Installs the tools that the tests need and the machine lacks, from apt and from rustup.
+//! Installs the tools that the tests need and the machine lacks, from apt, rustup and PyPI.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -17,28 +18,72 @@ const TOOLS: [(&str, &str); 4] = [
 ];
 const LAB_TOOLS: [(&str, &str); 2] = [("qemu-system-x86_64", "qemu-system-x86"), ("cpio", "cpio")];
 
-pub fn all(for_lab: bool) -> Result<()> {
-    let tools = TOOLS.iter().chain(LAB_TOOLS.iter().filter(|_| for_lab));
-    let missing = tools.filter(|(tool, _)| which(tool).is_none());
-    let mut packages: Vec<_> = missing.map(|&(_, package)| package).collect();
-    packages.extend((!has_static_busybox()).then_some("busybox-static"));
+/// What the tests run from a cell's default root, which is why `PATH` doesn't count.
+const SYSTEM_TOOLS: [(&str, &str); 4] = [
+    ("/usr/bin/git", "git"),
+    ("/usr/bin/make", "make"),
+    ("/usr/bin/npm", "npm"),
+    ("/usr/bin/perl", "perl"),
+];
+const JDK: (&str, &str) = ("/usr/bin/javac", "default-jdk-headless");
+const PYTHON: &str = "/usr/bin/python3";
+const RUFF: &str = "ruff==0.17.8";
 
+pub fn all(for_lab: bool) -> Result<()> {
+    let packages = missing(if for_lab { &LAB_TOOLS } else { &[] });
     // The lab's first run downloads a kernel, which takes a fresh list of packages.
     let lab_is_new = for_lab && !shell::target_dir().join("lab/vmlinuz").exists();
-    if !packages.is_empty() || (lab_is_new && is_root()) {
-        shell::run(apt_get(&packages)?.arg("update"))?;
-    }
-    if !packages.is_empty() {
-        println!("==== installing {}", packages.join(" "));
-        let install = ["install", "--yes", "--no-install-recommends"];
-        shell::run(apt_get(&packages)?.args(install).args(&packages))?;
-    }
+    install(&packages, lab_is_new && is_root())?;
 
+    if !own_ruff().exists() {
+        let tools = shell::target_dir().join("tools");
+        shell::run(Command::new(PYTHON).args(["-m", "venv"]).arg(&tools))?;
+        shell::run(Command::new(tools.join("bin/pip")).args(["install", "--quiet", RUFF]))?;
+    }
     for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
         let version = shell::cargo().args([subcommand, "--version"]).output();
         if !version.is_ok_and(|output| output.status.success()) {
             shell::run(Command::new("rustup").args(["component", "add", component]))?;
         }
+    }
+    Ok(())
+}
+
+pub fn for_slow_work() -> Result<()> {
+    install(&missing(&[JDK]), false)
+}
+
+/// The version that was installed for the tests, or else the user's.
+pub fn ruff() -> Command {
+    let own = Some(own_ruff()).filter(|path| path.exists());
+    Command::new(own.unwrap_or_else(|| "ruff".into()))
+}
+
+fn own_ruff() -> PathBuf {
+    shell::target_dir().join("tools/bin/ruff")
+}
+
+/// The packages to install, for the usual tools and for these.
+fn missing(more: &[(&str, &'static str)]) -> Vec<&'static str> {
+    let tools = TOOLS.iter().chain(&SYSTEM_TOOLS).chain(more);
+    let missing = tools.filter(|(tool, _)| which(tool).is_none());
+    let mut packages: Vec<_> = missing.map(|&(_, package)| package).collect();
+    packages.extend((!has_static_busybox()).then_some("busybox-static"));
+    let venv = Command::new(PYTHON)
+        .args(["-c", "import ensurepip"])
+        .output();
+    packages.extend((!venv.is_ok_and(|it| it.status.success())).then_some("python3-venv"));
+    packages
+}
+
+fn install(packages: &[&str], update_anyway: bool) -> Result<()> {
+    if !packages.is_empty() || update_anyway {
+        shell::run(apt_get(packages)?.arg("update"))?;
+    }
+    if !packages.is_empty() {
+        println!("==== installing {}", packages.join(" "));
+        let install = ["install", "--yes", "--no-install-recommends"];
+        shell::run(apt_get(packages)?.args(install).args(packages))?;
     }
     Ok(())
 }

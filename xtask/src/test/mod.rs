@@ -1,7 +1,7 @@
 //! `cargo xtask test`: every check and test of the project. A step that fails doesn't stop the
 //! later ones, and a table at the end says how each went.
 
-mod install;
+pub mod install;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,10 +24,11 @@ pub struct Args {
 
 type Step = (&'static str, fn() -> Result<()>);
 
-const LINTS: [Step; 3] = [
+const LINTS: [Step; 4] = [
     ("formatting", formatting),
     ("clippy", clippy),
     ("shellcheck", shellcheck),
+    ("ruff", ruff),
 ];
 const TESTS: [Step; 2] = [
     ("all tests, debug build", debug_tests),
@@ -99,6 +100,11 @@ fn shellcheck() -> Result<()> {
     let mut shellcheck = Command::new("shellcheck");
     shellcheck.current_dir(workspace()).arg(".ci/run");
     shell::run(shellcheck.args(sources(workspace(), "sh")?))
+}
+
+fn ruff() -> Result<()> {
+    let ruff = |args: &[&str]| shell::run(install::ruff().current_dir(workspace()).args(args));
+    ruff(&["check"]).and(ruff(&["format", "--check"]))
 }
 
 /// In this build the kernel has its assertions and overflow checks.
