@@ -27,7 +27,6 @@ use crate::memory::Memory;
 use crate::process::carriers::Carriers;
 use crate::process::loader::{self, Loader};
 use crate::process::spawn::{Plan, spawn};
-use crate::program::HostFile;
 
 /// A cell whose kernel has been entered, unless its loader has failed.
 pub struct Booted {
@@ -44,7 +43,7 @@ pub struct Booted {
 }
 
 /// Boots a cell.
-pub fn boot(config: &Config, boot_config: BootConfig, files: Vec<HostFile>) -> Result<Booted> {
+pub fn boot(config: &Config, boot_config: &BootConfig, attached: &[File]) -> Result<Booted> {
     let mut timekeeper = Timekeeper::new().context("make a timer")?;
     let encoded = boot_config.encode();
     if encoded.len() > BOOT_CONFIG.len() {
@@ -65,11 +64,10 @@ pub fn boot(config: &Config, boot_config: BootConfig, files: Vec<HostFile>) -> R
     let cgroup = config.cgroup.as_deref();
     let keys = host::has_keys();
 
-    let attached: Vec<File> = files.into_iter().map(|it| it.file).collect();
     let loader = Loader::new(&image, FIRST_DYNAMIC_FD as usize + attached.len(), keys);
     let spawned = spawn(&Plan {
         loader: &loader.elf(),
-        attached: &attached,
+        attached,
         backing: config.backing,
         memory_cap,
         cpus,

@@ -2,6 +2,7 @@
 
 use std::fs::Metadata;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use hypercall::boot::BootConfig;
@@ -16,8 +17,7 @@ use crate::devices::stdio::{Stdio, Streams};
 use crate::error::{Context, Error, Result};
 use crate::outcome::{End, Outcome, Stats, explain};
 use crate::process::watchdog::Watchdog;
-use crate::program::{self, HostFile};
-use crate::root;
+use crate::root::World;
 use crate::signals::{ACTIVITY, FORWARDED, Origin, Signals};
 
 /// How long the output of a cell that has been killed may wait for its reader.
@@ -26,25 +26,21 @@ const GRACE: Duration = Duration::from_secs(1);
 /// A cell that is ready to run: its configuration is valid, and its program has been opened.
 pub struct Cell {
     config: Config,
-    boot_config: BootConfig,
-    files: Vec<HostFile>,
+    world: World,
 }
 
 impl Cell {
-    /// Checks the configuration, and finds and checks the program.
+    /// Checks the configuration, unpacks the image if there is one, and finds and checks the program.
     pub fn new(config: Config) -> Result<Self> {
         config.validate()?;
-        let files = program::open(&config.program)?;
-        Ok(Self {
-            boot_config: root::boot_config(&config, &files)?,
-            config,
-            files,
-        })
+        let world = World::new(&config)?;
+        Ok(Self { config, world })
     }
 
-    /// The host files that it will see: the program, and a script's interpreters.
-    pub fn host_files(&self) -> impl Iterator<Item = &Metadata> {
-        self.files.iter().map(|file| &file.metadata)
+    /// Whether a host file is its program, or one of the program's interpreters.
+    pub fn runs(&self, file: &Metadata) -> bool {
+        let mut own = self.world.executables.iter();
+        own.any(|it| (it.st_dev, it.st_ino) == (file.dev(), file.ino()))
     }
 
     /// Runs it to its end.
@@ -55,11 +51,11 @@ impl Cell {
     pub fn run(mut self, stdio: Stdio) -> Result<Outcome> {
         let (config, started) = (&self.config, Instant::now());
         let signals = Signals::new().context("receive signals")?;
-        self.boot_config.merge_output = stdio.is_merged();
-        let cell = boot(config, self.boot_config, self.files)?;
+        self.world.boot_config.merge_output = stdio.is_merged();
+        let cell = boot(config, &self.world.boot_config, &self.world.attached)?;
         let streams = Streams::start(&cell.memory, stdio, cell.parallel);
         let mut monitor = Monitor {
-            config,
+            boot_config: &self.world.boot_config,
             deadline: config.timeout.and_then(|it| started.checked_add(it)),
             streams: streams.context("start a thread")?,
             control: Control::new(&cell.memory),
@@ -85,7 +81,7 @@ impl Cell {
 }
 
 struct Monitor<'a> {
-    config: &'a Config,
+    boot_config: &'a BootConfig,
     deadline: Option<Instant>,
     cell: Booted,
     streams: Streams,
@@ -119,7 +115,7 @@ impl Monitor<'_> {
 
             if listener.contains(PollFlags::HUP) {
                 let death = cell.carriers.reap(true).expect("it waits for the end");
-                return explain(death, self.control.report(), cell, self.config);
+                return explain(death, self.control.report(), cell, self.boot_config);
             } else if listener.contains(PollFlags::IN) {
                 cell.carriers.answer()?;
                 watchdog.wake();
@@ -136,7 +132,7 @@ impl Monitor<'_> {
                 } else if signal == ACTIVITY {
                     watchdog.wake();
                 } else if let Some(death) = cell.carriers.reap(false) {
-                    return explain(death, self.control.report(), cell, self.config);
+                    return explain(death, self.control.report(), cell, self.boot_config);
                 }
             }
             if !finished.is_empty() {

@@ -7,10 +7,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use hypercall::boot::BootConfig;
 use hypercall::device::Report;
 
 use crate::boot::Booted;
-use crate::config::{Backing, Config};
+use crate::config::Backing;
 use crate::error::{Context, Error, Result, describe, printable};
 use crate::process::carriers::Death;
 use crate::process::loader::FAILED_STEP;
@@ -62,9 +63,10 @@ pub fn explain(
     death: Death,
     report: Option<Report>,
     cell: &Booted,
-    config: &Config,
+    config: &BootConfig,
 ) -> Result<End> {
     let os_error = |errno: u16| io::Error::from_raw_os_error(errno.into());
+    let shown = |name: &[u8]| printable(OsStr::from_bytes(name));
     let broke = |how: String| Err(Error::Kernel(how));
     let status = match death {
         Death::Exit(status) => status,
@@ -87,15 +89,20 @@ pub fn explain(
         Some(Report::OutOfMemory) => Ok(End::OutOfMemory),
         Some(Report::ExecFailed(errno, flaw)) => {
             let why = flaw.map_or_else(|| describe(&os_error(errno)), |flaw| flaw.to_string());
-            let line = format!("{}: {why}", printable(&config.program));
+            let line = format!("{}: {why}", shown(&config.args[0]));
             Err(match (errno.into(), flaw) {
                 (libc::ENOENT, None) => Error::NotFound(line),
                 _ => Error::NotExecutable(line),
             })
         }
         Some(Report::WorkdirFailed(errno)) => {
-            let workdir = printable(&config.workdir);
+            let workdir = shown(&config.workdir);
             Err(os_error(errno)).context(format_args!("work in {workdir}"))
+        }
+        Some(Report::VolumeFailed(index, errno)) => {
+            let volume = config.root.volumes.get(usize::from(index));
+            let path = volume.map_or_else(|| "an unknown path".into(), |it| shown(&it.path));
+            Err(os_error(errno)).context(format_args!("mount a volume at {path}"))
         }
         Some(Report::BootFailed(errno)) => Err(os_error(errno)).context("set up the cell"),
         Some(Report::Killed(_)) | None => broke(format!(

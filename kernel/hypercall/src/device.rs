@@ -98,6 +98,8 @@ pub enum Report {
     WorkdirFailed(u16),
     /// The root or the first process could not be set up, with this errno.
     BootFailed(u16),
+    /// The volume with this index could not be mounted, with this errno.
+    VolumeFailed(u16, u16),
 }
 
 /// The size of a message on the control streams.
