@@ -25,6 +25,8 @@ pub struct Share {
 pub enum Kind {
     /// Read-only, and taken never to change.
     Constant(View),
+    /// Constant, with the owners and modes that its table gives.
+    Image(paracell_image::Owners),
     /// Watched for the host's changes.
     Volume { read_only: bool },
 }
