@@ -115,6 +115,10 @@ fn add(kernel: &Privileged, host: &Arc<Volume>, entry: &RootEntry) -> Result<()>
             MountFlags::empty(),
         ),
         RootKind::Graft(_) => Err(Errno::ENODEV),
+        RootKind::Symlink(target) => {
+            make_way()?;
+            create(kernel, path, NewFile::Symlink(target), mode).map(drop)
+        }
         RootKind::File(bytes) => {
             make_way()?;
             let file = open(kernel, path, OpenFlags::CREAT | OpenFlags::WRONLY, mode)?;

@@ -111,6 +111,8 @@ pub enum RootKind {
     Tmpfs,
     /// A regular file with these contents.
     File(Vec<u8>),
+    /// A symbolic link to this target.
+    Symlink(Vec<u8>),
     /// A share that is one regular file, and like the base is taken never to change.
     Graft(u32),
     /// A read-only host file that the monitor has attached.

@@ -257,7 +257,7 @@ pub fn unmounted(volume: &Volume) {
     let mut next = || {
         let table = TABLE.lock();
         let mut rest = table.by_descriptor.range(from..);
-        let (&key, inode) = rest.find(|(_, inode)| ptr::eq(inode.volume(), volume))?;
+        let (&key, inode) = rest.find(|(_, inode)| ptr::eq(&**inode.volume(), volume))?;
         from = key;
         Some(inode.clone())
     };
@@ -271,7 +271,7 @@ pub fn unmounted(volume: &Volume) {
 pub fn overflowed(volume: &Volume) {
     locked(|table, wakeups| {
         for (&(inbox, _), inode) in &table.by_descriptor {
-            if ptr::eq(inode.volume(), volume) {
+            if ptr::eq(&**inode.volume(), volume) {
                 let watch = &table.by_inode[&(address(&**inode), inbox)];
                 watch.inbox.post(wakeups, |queue| queue.overflow());
             }
