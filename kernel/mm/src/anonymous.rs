@@ -87,7 +87,10 @@ impl State {
                 &(fault.page.saturating_sub(NEAR)..fault.page),
                 &fault.bounds,
             );
-            let chunks = self.pages.within(near.clone());
+            let chunks = self
+                .pages
+                .within(near.clone())
+                .filter(|(_, chunk, _)| !chunk.is_open());
             let present = chunks.map(|(_, chunk, part)| (chunk.present() & part).count());
             if 2 * present.sum::<usize>() > NEAR {
                 evidence.skipped = fault.page
