@@ -155,9 +155,10 @@ impl<R: Skip> Reader<R> {
                 _ => fail!("its owner or group is out of range"),
             }
         };
+        // Only a device's header need have these, and a blank one means 0.
         let device = |number: io::Result<Option<u32>>| match kind {
-            EntryType::Char | EntryType::Block => number.map(Option::unwrap_or_default),
-            _ => Ok(0),
+            EntryType::Char | EntryType::Block => number.ok().flatten().unwrap_or(0),
+            _ => 0,
         };
         let seconds = number(&old.mtime, || header.mtime())? as i64;
         Ok(Member {
@@ -167,10 +168,7 @@ impl<R: Skip> Reader<R> {
             permissions: number(&old.mode, || header.mode())? & 0o7777,
             uid: id(pax.uid, number(&old.uid, || header.uid()))?,
             gid: id(pax.gid, number(&old.gid, || header.gid()))?,
-            device: (
-                device(header.device_major())?,
-                device(header.device_minor())?,
-            ),
+            device: (device(header.device_major()), device(header.device_minor())),
             mtime: pax.mtime.unwrap_or(Time {
                 tv_sec: seconds,
                 tv_nsec: 0,
