@@ -10,7 +10,7 @@ use crate::area::{Area, MappedFile};
 use crate::overlap;
 
 /// The most areas, as Linux's `vm.max_map_count` has it.
-const MAX_AREAS: usize = 65530;
+pub const MAX_AREAS: usize = 65530;
 
 /// The files of areas that have gone. Dropping one may close it, so unlock the address space first.
 pub type Removed = LinkedList<Arc<dyn MappedFile>>;

@@ -18,6 +18,7 @@ mod anonymous;
 mod area;
 mod areas;
 mod cache;
+mod census;
 mod chunk;
 mod fault;
 mod fork;
@@ -36,7 +37,9 @@ use core::ops::Range;
 
 pub use advice::Advice;
 pub use area::{Backing, MappedFile, MappedName, Mapping, Placement, Region};
+pub use areas::MAX_AREAS;
 pub use cache::PageCache;
+pub use census::{Footprint, file_bytes};
 pub use housekeeping::{housekeep, publish_counters, reclaim};
 pub use run::{Event, Exception};
 pub use space::{AddressSpace, FutexKey, Limits, random_address};

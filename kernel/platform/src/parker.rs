@@ -139,6 +139,17 @@ impl Parker {
         time
     }
 
+    /// Returns once the task has passed a memory barrier, and with `sync_core` a serializing
+    /// instruction. One that is parked passes a barrier as it wakes.
+    pub fn fence(&self, sync_core: bool) {
+        core::sync::atomic::fence(SeqCst);
+        if (sync_core || !self.is_parked())
+            && let Some(carrier) = self.ride.lock().carrier
+        {
+            carrier.fence(sync_core);
+        }
+    }
+
     /// Waits for a token, or until `deadline`. Returns whether it took one.
     pub(crate) fn wait(&self, deadline: Option<u64>) -> bool {
         self.waits

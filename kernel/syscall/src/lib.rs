@@ -17,6 +17,8 @@ mod mm;
 mod procfs;
 mod run;
 pub mod strace;
+mod synthetic;
+mod sysfs;
 mod system;
 mod table;
 mod task;

@@ -26,6 +26,11 @@ crate::table::syscalls! {
     munlock => munlock;
     mlockall => mlockall, partial "As `mlock`, and nothing is faulted in.";
     munlockall => munlockall;
+    get_mempolicy => refused(ENOSYS) "As on a Linux without NUMA: a cell has one node.";
+    set_mempolicy => refused(ENOSYS) "As on a Linux without NUMA: a cell has one node.";
+    mbind => refused(ENOSYS) "As on a Linux without NUMA: a cell has one node.";
+    migrate_pages => refused(ENOSYS) "As on a Linux without NUMA: a cell has one node.";
+    move_pages => refused(ENOSYS) "As on a Linux without NUMA: a cell has one node.";
 }
 
 fn brk(task: &mut Task, Address(end): Address) -> Result<usize> {

@@ -270,6 +270,8 @@ impl Task {
         process
             .dumpable
             .store(parent.dumpable.load(Relaxed), Relaxed);
+        (process.oom_adjustment).store(parent.oom_adjustment.load(Relaxed), Relaxed);
+        (process.barriers).store(parent.barriers.load(Relaxed), Relaxed);
         let thread = thread_of(process.clone());
         process.state.lock().add(thread.clone());
         process.timers.lock().watch_cpu_limit(&process);

@@ -44,6 +44,7 @@ impl Task {
             user.real == user.effective && group.real == group.effective,
             Relaxed,
         );
+        self.process().barriers.store(0, Relaxed);
         self.signals = Default::default();
         self.context = image.context;
 

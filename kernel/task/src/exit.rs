@@ -132,6 +132,7 @@ impl Tree {
             .is_some_and(|member| member.stopped);
         state.stopped -= usize::from(was_stopped);
         state.spent.add(used);
+        self.spent_time += used.cpu_time;
         state.retarget(!thread.blocked());
         if !was_stopped && state.settle_stop() {
             state.interrupt_all();

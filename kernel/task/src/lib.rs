@@ -14,6 +14,7 @@
 
 extern crate alloc;
 
+mod census;
 mod clone;
 pub mod credentials;
 mod exec;
@@ -32,10 +33,11 @@ pub mod time;
 mod tree;
 mod wait;
 
+pub use census::{Census, census, task_limit};
 pub use clone::CloneRequest;
 pub use exec::Image;
 pub use fs::Credentials;
-pub use limits::default_memory_limits;
+pub use limits::{MOST_OPEN_FILES, default_memory_limits};
 pub use oom::{oom_kills, oom_victim};
 pub use process::{Process, Program, Usage};
 pub use signal::{forward_signal, forward_signal_to_group};

@@ -11,7 +11,7 @@ use linux_abi::{Errno, Result};
 use crate::Process;
 
 /// Linux's `fs.nr_open`.
-const MOST_OPEN_FILES: u64 = 1 << 20;
+pub const MOST_OPEN_FILES: u64 = 1 << 20;
 
 /// The soft and hard value of each limit.
 pub(crate) struct Limits([[AtomicU64; 2]; Resource::ALL.len()]);

@@ -1,5 +1,5 @@
 //! The OOM killer. When the cell runs out of memory, the process with the most resident is killed,
-//! and whoever needed memory waits for it to go.
+//! as weighted by `oom_score_adj`, and whoever needed memory waits for it to go.
 
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicU64;
@@ -50,7 +50,7 @@ impl Task {
         if slot.is_none()
             && core::mem::replace(&mut self.oom_kills_seen, oom_kills()) == oom_kills()
         {
-            *slot = largest_process();
+            *slot = worst_process();
             if let Some(victim) = slot.as_ref().filter(|victim| !victim.is_ending()) {
                 KILLS.fetch_add(1, Relaxed);
                 victim.kill(Signal::SIGKILL);
@@ -68,7 +68,24 @@ impl Task {
     }
 }
 
-fn largest_process() -> Option<Arc<Process>> {
+impl Process {
+    /// Its resident bytes, plus its `oom_score_adj` in thousandths of the cell's memory.
+    fn badness(&self) -> i64 {
+        let resident = self.memory().map_or(0, |memory| memory.resident_bytes());
+        resident as i64 + i64::from(self.oom_adjustment.load(Relaxed)) * thousandth()
+    }
+
+    /// How likely it is to be killed, on Linux's scale.
+    pub fn oom_score(&self) -> i64 {
+        (1000 + self.badness() / thousandth()) * 2 / 3
+    }
+}
+
+fn thousandth() -> i64 {
+    (pager::usage().limit / 1000) as i64
+}
+
+fn worst_process() -> Option<Arc<Process>> {
     let tree = TREE.lock();
     let processes = tree
         .nodes
@@ -76,8 +93,7 @@ fn largest_process() -> Option<Arc<Process>> {
         .map(|node| &node.process)
         .filter(|process| !process.is_zombie());
     // One that is ending already is about to free its memory, so nobody else need die yet.
-    let size = |process: &Process| process.memory().map_or(0, |memory| memory.resident_bytes());
     processes
-        .max_by_key(|process| (process.is_ending(), size(process)))
+        .max_by_key(|process| (process.is_ending(), process.badness()))
         .cloned()
 }

@@ -5,7 +5,7 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
 use linux_abi::task::{Pid, SigSet, Signal, WaitStatus};
 use mm::AddressSpace;
@@ -25,6 +25,10 @@ pub struct Program {
     pub args: Range<usize>,
     /// Where its environment strings are.
     pub env: Range<usize>,
+    /// Where its auxiliary vector is.
+    pub auxv: Range<usize>,
+    /// Its first stack pointer.
+    pub stack: usize,
 }
 
 /// An account of resources.
@@ -141,6 +145,10 @@ pub struct Process {
     pub dumpable: AtomicBool,
     /// `PR_SET_PDEATHSIG`, or 0.
     pub parent_death_signal: AtomicU32,
+    /// `oom_score_adj`.
+    pub oom_adjustment: AtomicI32,
+    /// The `membarrier` commands by which it has registered.
+    pub barriers: AtomicU32,
 }
 
 impl Process {
@@ -180,6 +188,8 @@ impl Process {
             subreaper: AtomicBool::new(false),
             dumpable: AtomicBool::new(true),
             parent_death_signal: AtomicU32::new(0),
+            oom_adjustment: AtomicI32::new(0),
+            barriers: AtomicU32::new(0),
         }
     }
 

@@ -44,6 +44,15 @@ pub struct Scheduling {
     pub reset_on_fork: bool,
     /// The CPUs that it has asked to stay off.
     pub avoided_cpus: u64,
+    /// What `ioprio_set` set.
+    pub io_priority: u16,
+}
+
+impl Scheduling {
+    /// Whether it has a CPU in its mask. Only the first 64 can be avoided.
+    pub fn allows(&self, cpu: usize) -> bool {
+        cpu >= 64 || self.avoided_cpus >> cpu & 1 == 0
+    }
 }
 
 /// The parts of a thread that change seldom.
@@ -189,6 +198,12 @@ impl Thread {
     /// How long it has run, in nanoseconds.
     pub fn cpu_time(&self) -> u64 {
         self.parker.cpu_time()
+    }
+
+    /// Returns once it has passed a memory barrier, and with `sync_core` has dropped any instructions
+    /// that it had fetched.
+    pub fn fence(&self, sync_core: bool) {
+        self.parker.fence(sync_core);
     }
 
     /// Its signal mask.

@@ -70,7 +70,11 @@ pub(crate) struct Tree {
     pub zombies: Relation,
     pub groups: Relation,
     pub sessions: Relation,
-    last_pid: Pid,
+    pub last_pid: Pid,
+    /// How many tasks there have been.
+    pub started: u64,
+    /// The CPU time of those that have exited.
+    pub spent_time: u64,
     /// `--pids-limit`.
     pub task_limit: usize,
 }
@@ -85,6 +89,8 @@ impl Tree {
             groups: Relation::new(),
             sessions: Relation::new(),
             last_pid: FIRST_PID,
+            started: 1,
+            spent_time: 0,
             task_limit: 0,
         }
     }
@@ -103,6 +109,7 @@ impl Tree {
                     .or(self.sessions.first(pid))
                     .is_none()
         })?;
+        self.started += 1;
         Some(self.last_pid)
     }
 

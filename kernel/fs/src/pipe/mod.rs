@@ -18,7 +18,7 @@ use crate::file::Hidden;
 use crate::{Caller, Credentials, File, FileOps, Io, Location, Node, Volume};
 
 /// The greatest capacity without `CAP_SYS_RESOURCE`: Linux's default `fs.pipe-max-size`.
-const MAX_CAPACITY: usize = 1 << 20;
+pub const MAX_CAPACITY: usize = 1 << 20;
 
 struct Pipe {
     state: Lock<State>,

@@ -11,6 +11,7 @@ use core::ops::Range;
 use linux_abi::mm::PAGE_SIZE;
 use pager::{BLOCK_FRAMES, Charge, Frame, FrameSet, Mask};
 
+use crate::census::FilePages;
 use crate::{chunk_of, window_of};
 
 /// How many of a file's first pages may be single frames.
@@ -23,7 +24,7 @@ const MAX_AHEAD: usize = 64;
 pub struct Store {
     head: Vec<Option<Frame>>,
     chunks: BTreeMap<usize, FrameSet>,
-    pages: usize,
+    pages: FilePages,
     /// Frames that have left the file, and that some space may still map.
     leaving: Leaving,
 }
@@ -37,7 +38,7 @@ pub struct Leaving {
 
 impl Store {
     pub fn pages(&self) -> usize {
-        self.pages
+        self.pages.get()
     }
 
     #[inline]
@@ -129,7 +130,7 @@ impl Store {
             self.head
                 .resize_with(self.head.len().max(index + 1), || None);
             self.head[index] = Some(frame);
-            self.pages += 1;
+            self.pages.add(1);
             return Some(());
         }
         if let Some(set) = self.chunks.get(&chunk)
@@ -137,7 +138,7 @@ impl Store {
             && pages.len() < MAX_AHEAD
             && !pager::is_tight(MAX_AHEAD)
         {
-            set.bind_ahead(index, self.pages.min(MAX_AHEAD));
+            set.bind_ahead(index, self.pages.get().min(MAX_AHEAD));
         }
         self.fill(pages.clone(), Charge::Within)
             .or_else(|| self.fill(pages.start..pages.start + 1, Charge::Within))
@@ -161,14 +162,14 @@ impl Store {
             back.frames()
                 .runs()
                 .for_each(|run| back.bytes_mut(run).fill(0));
-            self.pages += back.frames().count();
+            self.pages.add(back.frames().count());
             set.absorb(back);
         }
         let claimed = set.claim(wanted, Mask::EMPTY, charge);
         if set.frames().is_empty() {
             self.chunks.remove(&chunk);
         }
-        self.pages += claimed?.count();
+        self.pages.add(claimed?.count());
         Some(())
     }
 
@@ -184,11 +185,11 @@ impl Store {
     pub fn start_removal(&mut self, pages: Range<usize>) {
         let head = self.head.iter_mut().take(pages.end).skip(pages.start);
         self.leaving.head.extend(head.filter_map(Option::take));
-        self.pages -= self.leaving.head.len();
+        self.pages.remove(self.leaving.head.len());
         let chunks = pages.start / BLOCK_FRAMES..pages.end.div_ceil(BLOCK_FRAMES);
         let emptied = self.chunks.extract_if(chunks, |&chunk, set| {
             let part = set.split_off(window_of(chunk, &pages));
-            self.pages -= part.frames().count();
+            self.pages.remove(part.frames().count());
             self.leaving.chunks.insert(chunk, part);
             set.frames().is_empty()
         });

@@ -25,6 +25,7 @@ use crate::{Lock, Parker, boot_info, counters, spin};
 const NO_REQUEST: u32 = 0;
 const UNMAP: u32 = 1;
 const CPU_TIME: u32 = 2;
+const FENCE: u32 = 3;
 /// A carrier adds its count of syscalls to the total this often.
 const PUBLISH_EVERY: u64 = 4096;
 
@@ -186,6 +187,14 @@ impl Carrier {
         }
     }
 
+    /// Has the carrier pass a memory barrier, and with `sync_core` a serializing instruction.
+    pub fn fence(&self, sync_core: bool) {
+        match self.is_current() {
+            true => fence_here(sync_core),
+            false => _ = self.ask(FENCE, [sync_core.into(), 0]),
+        }
+    }
+
     /// Has another carrier unmap `range` from its space, and waits until it has.
     pub(super) fn unmap(&self, range: Range<usize>) {
         self.ask(UNMAP, [range.start, range.end]);
@@ -212,6 +221,7 @@ impl Carrier {
         match request {
             UNMAP => space::unmap_here(first.load(Relaxed)..second.load(Relaxed)),
             CPU_TIME => first.store(self.cpu_time() as usize, Relaxed),
+            FENCE => fence_here(first.load(Relaxed) != 0),
             _ => return,
         }
         self.request.store(NO_REQUEST, Release);
@@ -223,6 +233,13 @@ impl Carrier {
         let count = self.gated.load(Relaxed);
         let news = count.saturating_sub(self.published.fetch_max(count, Relaxed));
         counters().syscalls_gated.fetch_add(news, Relaxed);
+    }
+}
+
+fn fence_here(sync_core: bool) {
+    core::sync::atomic::fence(core::sync::atomic::Ordering::SeqCst);
+    if sync_core {
+        core::hint::black_box(core::arch::x86_64::__cpuid(0));
     }
 }
 

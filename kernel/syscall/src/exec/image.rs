@@ -136,6 +136,8 @@ impl Request {
                 file: self.file,
                 args: stack.args,
                 env: stack.env,
+                auxv: stack.auxv,
+                stack: stack.pointer,
             },
             name: self.name,
             credentials,

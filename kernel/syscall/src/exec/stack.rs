@@ -27,6 +27,7 @@ pub(super) struct Stack {
     pub pointer: usize,
     pub args: Range<usize>,
     pub env: Range<usize>,
+    pub auxv: Range<usize>,
 }
 
 /// Maps a stack in `memory` and fills it. To `auxv` it adds the entries that point into the stack.
@@ -87,5 +88,11 @@ pub(super) fn build(
     memory.write_bytes(args.start, &strings.args.bytes)?;
     memory.write_bytes(env.start, &strings.env.bytes)?;
     memory.write_bytes(path, &strings.path)?;
-    Ok(Stack { pointer, args, env })
+    let auxv = data_at - 2 * (auxv.len() + own.len()) * WORD..data_at;
+    Ok(Stack {
+        pointer,
+        args,
+        env,
+        auxv,
+    })
 }

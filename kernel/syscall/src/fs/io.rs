@@ -52,7 +52,7 @@ pub(super) fn pwrite64(
 }
 
 /// Calls `action` with an application's vectors. A few need no allocation.
-fn with_vectors<R>(
+pub(crate) fn with_vectors<R>(
     vectors: UserPtr<IoVec>,
     count: u32,
     action: impl FnOnce(&[IoVec]) -> Result<R>,

@@ -1,81 +1,140 @@
 //! The top of `/proc`: what describes the cell.
 
 use alloc::format;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use fs::{Caller, Link};
 use linux_abi::Result;
-use linux_abi::fs::MountFlags;
-use linux_abi::system::UtsField;
+use linux_abi::mm::PAGE_SIZE;
 use linux_abi::time::NANOS_PER_SEC;
+use platform::{clock, cpus};
 
-use super::{Entry, Subject, Text, process};
-use crate::system::{self, cpu, names};
+use super::{process, settings};
+use crate::synthetic::{Entry, Subject, Text, value};
+use crate::system::memory::Memory;
+use crate::system::{self, cpu, load, names, ticks};
 
-pub(super) static ROOT: Entry = Entry::directory("", &TOP, Some(process::PROCESSES));
+pub(super) static ROOT: Entry = Entry::numbered("", &TOP, &process::PROCESSES);
 
-static TOP: [Entry; 8] = [
+static TOP: [Entry; 14] = [
+    Entry::file("cgroups", cgroups),
+    value!("cmdline", ""),
     Entry::file("cpuinfo", cpuinfo),
+    Entry::file("loadavg", loadavg),
     Entry::file("meminfo", meminfo),
     Entry::link("mounts", |_, _| Ok(Link::Text(b"self/mounts".into()))),
     Entry::link("self", |_, caller| {
         Ok(Link::Text(format!("{}", caller.pid()).into()))
     }),
-    Entry::directory("sys", &[Entry::directory("kernel", &KERNEL, None)], None),
+    Entry::file("stat", stat),
+    value!("swaps", "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority"),
+    Entry::directory("sys", settings::ALL),
     Entry::link("thread-self", |_, caller| {
-        Ok(Link::Text(
-            format!("{}/task/{}", caller.pid(), caller.tid()).into(),
-        ))
+        let path = format!("{}/task/{}", caller.pid(), caller.tid());
+        Ok(Link::Text(path.into()))
     }),
     Entry::file("uptime", uptime),
     Entry::file("version", version),
+    Entry::file("vmstat", vmstat),
 ];
-
-static KERNEL: [Entry; 6] = [
-    Entry::file("domainname", |_, _, out| {
-        name_line(&names::current().domainname, out)
-    }),
-    Entry::file("hostname", |_, _, out| {
-        name_line(&names::current().nodename, out)
-    }),
-    Entry::file("osrelease", |_, _, out| writeln!(out, "{}", names::RELEASE)),
-    Entry::file("ostype", |_, _, out| {
-        name_line(&names::current().sysname, out)
-    }),
-    Entry::file("pid_max", |_, _, out| writeln!(out, "{}", task::PID_MAX)),
-    Entry::file("version", |_, _, out| writeln!(out, "{}", names::VERSION)),
-];
-
-fn name_line(field: &UtsField, out: &mut Text) -> Result<()> {
-    out.push(field.split(|&byte| byte == 0).next().unwrap_or_default())?;
-    writeln!(out)
-}
 
 fn version(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
     writeln!(out, "Linux version {} {}", names::RELEASE, names::VERSION)
 }
 
-fn uptime(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
-    let hundredths = system::uptime() / (NANOS_PER_SEC / 100);
-    writeln!(out, "{}.{:02} 0.00", hundredths / 100, hundredths % 100)
+/// Hierarchy 0 is that of cgroup v2. The JVM looks no further unless it finds all of these.
+fn cgroups(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+    writeln!(out, "#subsys_name\thierarchy\tnum_cgroups\tenabled")?;
+    ["cpuset", "cpu", "cpuacct", "memory", "pids"]
+        .iter()
+        .try_for_each(|name| writeln!(out, "{name}\t0\t1\t1"))
 }
 
-/// A cell has no swap, and no cache that it could drop.
+/// The time of all the CPUs that the cell hasn't used, in ticks. It never goes back.
+fn idle_ticks(busy: u64) -> u64 {
+    static MOST: AtomicU64 = AtomicU64::new(0);
+    let idle = (ticks(system::uptime()) * cpus() as u64).saturating_sub(ticks(busy));
+    MOST.fetch_max(idle, Relaxed).max(idle)
+}
+
+fn hundredths(out: &mut Text, value: u64, end: char) -> Result<()> {
+    write!(out, "{}.{:02}{end}", value / 100, value % 100)
+}
+
+fn uptime(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+    hundredths(out, ticks(system::uptime()), ' ')?;
+    hundredths(out, idle_ticks(task::census().cpu_time), '\n')
+}
+
+fn loadavg(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+    for average in load::averages() {
+        hundredths(out, (average * 100 + load::ONE / 2) / load::ONE, ' ')?;
+    }
+    let census = task::census();
+    let (running, all) = (census.running, task::task_count());
+    writeln!(out, "{running}/{all} {}", census.last_pid)
+}
+
+/// The host moves carriers between CPUs unseen, so each CPU shows an equal share.
+fn stat(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+    let (census, count) = (task::census(), cpus() as u64);
+    let (busy, idle) = (ticks(census.cpu_time), idle_ticks(census.cpu_time));
+    writeln!(out, "cpu  {busy} 0 0 {idle} 0 0 0 0 0 0")?;
+    for cpu in 0..count {
+        let share = |ticks| (ticks + cpu) / count;
+        let (busy, idle) = (share(busy), share(idle));
+        writeln!(out, "cpu{cpu} {busy} 0 0 {idle} 0 0 0 0 0 0")?;
+    }
+    let boot = clock::realtime().saturating_sub(system::uptime());
+    out.pairs(&[
+        ("intr", 0),
+        ("ctxt", 0),
+        ("btime", boot / NANOS_PER_SEC),
+        ("processes", census.started),
+        ("procs_running", census.running as u64),
+        ("procs_blocked", 0),
+    ])
+}
+
+/// A cell has no swap, and no cache of file data that it could drop: that is the host's.
 fn meminfo(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
-    let usage = pager::usage();
-    let free = usage.limit.saturating_sub(usage.used);
+    let memory = Memory::now();
     let lines = [
-        ("MemTotal:", usage.limit),
-        ("MemFree:", free),
-        ("MemAvailable:", free),
+        ("MemTotal:", memory.total),
+        ("MemFree:", memory.free()),
+        ("MemAvailable:", memory.free()),
         ("Buffers:", 0),
-        ("Cached:", 0),
+        ("Cached:", memory.files),
+        ("SwapCached:", 0),
+        ("Active:", memory.used),
+        ("Inactive:", 0),
         ("SwapTotal:", 0),
         ("SwapFree:", 0),
+        ("Dirty:", 0),
+        ("Writeback:", 0),
+        ("Shmem:", memory.files),
         ("SReclaimable:", 0),
     ];
     lines
         .iter()
-        .try_for_each(|(name, bytes)| writeln!(out, "{name:<16}{:>8} kB", bytes >> 10))
+        .try_for_each(|&(name, bytes)| out.kilobytes(name, 16, bytes))
+}
+
+fn vmstat(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+    let (memory, page) = (Memory::now(), PAGE_SIZE as u64);
+    out.pairs(&[
+        ("nr_free_pages", memory.free() / page),
+        ("nr_file_pages", memory.files / page),
+        ("nr_shmem", memory.files / page),
+        ("pgpgin", 0),
+        ("pgpgout", 0),
+        ("pswpin", 0),
+        ("pswpout", 0),
+        ("pgfault", platform::counters().page_faults.load(Relaxed)),
+        ("pgmajfault", 0),
+        ("oom_kill", task::oom_kills()),
+    ])
 }
 
 fn cpuinfo(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
@@ -87,7 +146,7 @@ fn cpuinfo(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
         name,
         flags,
     } = cpu::model();
-    let count = platform::cpus();
+    let count = cpus();
     (0..count).try_for_each(|index| {
         writeln!(
             out,
@@ -96,27 +155,4 @@ fn cpuinfo(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
             core id\t\t: {index}\ncpu cores\t: {count}\nflags\t\t: {flags}\n"
         )
     })
-}
-
-pub(super) fn mounts(_: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
-    let root = caller.context().root();
-    for mount in fs::mounts() {
-        let (kind, flags) = (mount.inode().volume().name(), mount.mount_flags());
-        write!(out, "{kind} ")?;
-        out.push_escaped(&mount.path(&root), b" \t\n\\")?;
-        write!(
-            out,
-            " {kind} {}",
-            if flags.contains(MountFlags::RDONLY) {
-                "ro"
-            } else {
-                "rw"
-            }
-        )?;
-        for (name, _) in flags.difference(MountFlags::RDONLY).iter_names() {
-            write!(out, ",{}", name.to_ascii_lowercase())?;
-        }
-        writeln!(out, " 0 0")?;
-    }
-    Ok(())
 }

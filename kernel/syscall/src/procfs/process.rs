@@ -1,195 +1,178 @@
-//! `/proc/PID` and `/proc/PID/task/TID`: a task's files, links and memory.
+//! `/proc/PID` and `/proc/PID/task/TID`: their shape, and their smaller files.
 
 use alloc::sync::Arc;
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
-use fs::{Caller, File, Link};
-use linux_abi::fs::{Fd, device_parts};
-use linux_abi::mm::Prot;
-use linux_abi::{Errno, Result};
-use task::{Program, Thread};
+use fs::{Caller, FsContext, Link};
+use linux_abi::task::{Resource, Rlimit};
+use linux_abi::{Capabilities, Errno, Result};
+use task::{Name, Program, Thread};
 
-use super::{Entry, Numbered, Subject, Text, machine, status};
+use super::{descriptors, maps, mounts, status};
+use crate::synthetic::{Entry, Numbered, Subject, Text, value};
 
-/// The column at which a mapping's name starts.
-const NAME_COLUMN: usize = 73;
-
-pub(super) const PROCESSES: Numbered = Numbered {
-    entry: || &PROCESS,
+pub(super) static PROCESSES: Numbered = Numbered {
+    prefix: "",
+    entry: &Entry::directory("", ENTRIES.split_at(ENTRIES.len() - 1).0),
     next: |_, from| Some(task::next_process(from)?.pid()),
-    find: |_, tid| Some(subject_of(&*task::find_thread(tid)?, false)),
+    find: |_, tid| Some(Subject::of(&*task::find_thread(tid)?, false)),
 };
 
-static PROCESS: Entry = Entry::directory("", &ENTRIES, None);
-static DESCRIPTOR: Entry = Entry::link("", |subject, caller| {
-    subject.inspect(caller)?;
-    jump(open_file(subject, subject.descriptor).as_ref())
-});
-/// A thread's directory has all of a process's but the first.
-static THREAD: Entry = Entry::directory("", ENTRIES.split_at(1).1, None);
-
-const THREADS: Numbered = Numbered {
-    entry: || &THREAD,
+static THREADS: Numbered = Numbered {
+    prefix: "",
+    entry: &Entry::directory("", ENTRIES.split_at(1).1),
     next: |subject, from| Some(subject.task.as_ref()?.0.next_thread(from)?.tid()),
     find: |subject, tid| {
-        let task = Some((subject.task.as_ref()?.0.clone(), tid));
-        Some(subject_of(
-            &*Subject {
-                task,
-                ..Subject::default()
-            }
-            .thread()
-            .ok()?,
-            true,
-        ))
+        let thread = task::find_thread(tid)?;
+        Arc::ptr_eq(thread.process(), &subject.task.as_ref()?.0).then(|| Subject::of(&thread, true))
     },
 };
 
-const DESCRIPTORS: Numbered = Numbered {
-    entry: || &DESCRIPTOR,
-    next: |subject, from| {
-        let files = subject.thread().ok()?.files()?;
-        (from..files.extent() as u32).find(|&fd| files.get_any(Fd(fd as i32)).is_ok())
-    },
-    find: |subject, descriptor| {
-        open_file(subject, descriptor).map(|_| Subject {
-            descriptor,
-            ..subject.clone()
-        })
-    },
-};
+/// A cell's ids are its own, and all of them can be used.
+const IDENTITY_MAP: &str = "         0          0 4294967295";
 
-static ENTRIES: [Entry; 13] = [
-    Entry::directory("task", &[], Some(THREADS)),
-    Entry::file("cmdline", |subject, _, out| {
-        strings(&*subject.thread()?, |program| &program.args, out)
-    }),
-    Entry::file("comm", |subject, _, out| {
-        out.push(subject.thread()?.name().as_bytes())?;
-        writeln!(out)
-    }),
+/// Only a process has the first, and only a thread the last.
+static ENTRIES: [Entry; 26] = [
+    Entry::numbered("task", &[], &THREADS),
+    Entry::file("auxv", auxv).mode(0o400).private(),
+    value!("cgroup", "0::/"),
+    Entry::file("cmdline", cmdline),
+    Entry::setting("comm", comm, set_comm),
+    value!("cpuset", "/"),
     Entry::link("cwd", |subject, caller| {
-        Ok(Link::Jump(
-            subject
-                .inspect(caller)?
-                .fs_context()
-                .ok_or(Errno::ENOENT)?
-                .cwd(),
-        ))
+        Ok(Link::Jump(context(subject, caller)?.cwd()))
     }),
-    Entry {
-        mode: 0o400,
-        private: true,
-        ..Entry::file("environ", environ)
-    },
+    Entry::file("environ", environ).mode(0o400).private(),
     Entry::link("exe", |subject, caller| {
-        jump(
-            subject
-                .inspect(caller)?
-                .process()
-                .program()
-                .as_ref()
-                .map(|program| &program.file),
-        )
+        let program = subject.inspect(caller)?.process().program();
+        let file = &program.ok_or(Errno::ENOENT)?.file;
+        Ok(Link::Jump(file.location().clone()))
     }),
-    Entry {
-        mode: 0o500,
-        ..Entry::directory("fd", &[], Some(DESCRIPTORS))
-    },
-    Entry {
-        private: true,
-        ..Entry::file("maps", maps)
-    },
-    Entry::file("mounts", machine::mounts),
+    Entry::numbered("fd", &[], &descriptors::LINKS).mode(0o500),
+    Entry::numbered("fdinfo", &[], &descriptors::DESCRIPTIONS),
+    value!("gid_map", IDENTITY_MAP),
+    Entry::file("limits", limits),
+    Entry::file("maps", maps::maps).private(),
+    Entry::file("mounts", mounts::mounts),
+    Entry::file("oom_score", |subject, _, out| {
+        writeln!(out, "{}", subject.thread()?.process().oom_score())
+    }),
+    Entry::setting("oom_score_adj", oom_score_adj, set_oom_score_adj),
     Entry::link("root", |subject, caller| {
-        Ok(Link::Jump(
-            subject
-                .inspect(caller)?
-                .fs_context()
-                .ok_or(Errno::ENOENT)?
-                .root(),
-        ))
+        Ok(Link::Jump(context(subject, caller)?.root()))
     }),
+    value!("setgroups", "allow"),
+    Entry::file("smaps", maps::smaps).private(),
+    Entry::file("smaps_rollup", maps::smaps_rollup).private(),
     Entry::file("stat", status::stat),
     Entry::file("statm", status::statm),
     Entry::file("status", status::status),
+    value!("uid_map", IDENTITY_MAP),
+    Entry::file("children", |subject, _, out| {
+        let thread = subject.thread()?;
+        thread.try_for_each_child(|child| write!(out, "{child} "))
+    }),
 ];
 
-fn subject_of(thread: &Thread, is_thread: bool) -> Subject {
-    Subject {
-        task: Some((thread.process().clone(), thread.tid())),
-        is_thread,
-        descriptor: 0,
+fn context(subject: &Subject, caller: &dyn Caller) -> Result<Arc<FsContext>> {
+    subject.inspect(caller)?.fs_context().ok_or(Errno::ENOENT)
+}
+
+fn comm(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+    out.push(subject.thread()?.name().as_bytes())?;
+    writeln!(out)
+}
+
+fn set_comm(subject: &Subject, caller: &dyn Caller, name: &[u8]) -> Result<()> {
+    let thread = subject.thread()?;
+    if thread.process().pid() != caller.pid() {
+        return Err(Errno::EINVAL);
     }
+    thread.set_name(Name::new(Name::new(name).as_bytes()));
+    Ok(())
 }
 
-fn open_file(subject: &Subject, descriptor: u32) -> Option<Arc<File>> {
-    subject
-        .thread()
-        .ok()?
-        .files()?
-        .get_any(Fd(descriptor as i32))
-        .ok()
+fn oom_score_adj(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+    let adjustment = subject.thread()?.process().oom_adjustment.load(Relaxed);
+    writeln!(out, "{adjustment}")
 }
 
-fn jump(file: Option<&Arc<File>>) -> Result<Link> {
-    Ok(Link::Jump(file.ok_or(Errno::ENOENT)?.location().clone()))
-}
-
-fn environ(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
-    strings(&*subject.inspect(caller)?, |program| &program.env, out)
-}
-
-/// Copies strings from where `execve` put them. A zombie has none.
-fn strings(thread: &Thread, pick: fn(&Program) -> &Range<usize>, out: &mut Text) -> Result<()> {
-    let Some((memory, program)) = thread.process().memory().zip(thread.process().program()) else {
-        return Ok(());
+fn set_oom_score_adj(subject: &Subject, caller: &dyn Caller, text: &[u8]) -> Result<()> {
+    let number = str::from_utf8(text).map(|text| text.trim_end_matches('\0').trim().parse());
+    let Ok(Ok(adjustment @ -1000..=1000)) = number else {
+        return Err(Errno::EINVAL);
     };
-    let range = pick(&program);
-    if memory
-        .read_bytes(range.start, out.grow(range.len())?)
-        .is_err()
-    {
-        *out = Text::default();
+    if adjustment < 0 && !caller.credentials().can(Capabilities::SYS_RESOURCE) {
+        return Err(Errno::EACCES);
+    }
+    let thread = subject.thread()?;
+    thread.process().oom_adjustment.store(adjustment, Relaxed);
+    Ok(())
+}
+
+/// Adds a part of the stack that `execve` made, and returns it. A zombie has none.
+fn copy<'a>(
+    thread: &Thread,
+    pick: fn(&Program) -> Range<usize>,
+    out: &'a mut Text,
+) -> Result<&'a [u8]> {
+    let Some((memory, program)) = thread.process().memory().zip(thread.process().program()) else {
+        return Ok(&[]);
+    };
+    let (range, start) = (pick(&program), out.len());
+    let read = memory.read_bytes(range.start, out.grow(range.len())?);
+    if read.is_err() {
+        out.truncate(start);
+    }
+    Ok(out.since(start))
+}
+
+/// A program that has written a title over the last NUL of its arguments shows that one string,
+/// which may run on into its environment.
+fn cmdline(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+    let thread = subject.thread()?;
+    if let [.., 1..=u8::MAX] = copy(&thread, |program| program.args.clone(), out)? {
+        copy(&thread, |program| program.env.clone(), out)?;
+        let end = out.since(0).iter().position(|&byte| byte == 0);
+        out.truncate(end.map_or(usize::MAX, |end| end + 1));
     }
     Ok(())
 }
 
-fn maps(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
-    let Some(memory) = subject.inspect(caller)?.process().memory() else {
-        return Ok(());
-    };
-    for region in memory.regions() {
-        let line = out.len();
-        write!(out, "{:08x}-{:08x} ", region.range.start, region.range.end)?;
-        let letters = [(Prot::READ, b'r'), (Prot::WRITE, b'w'), (Prot::EXEC, b'x')];
-        out.push(&letters.map(|(prot, letter)| {
-            if region.prot.contains(prot) {
-                letter
-            } else {
-                b'-'
-            }
-        }))?;
-        let file = region.file.map(|file| file.describe());
-        let (offset, device, inode) = file
-            .as_ref()
-            .map_or((0, 0, 0), |file| (region.offset, file.device, file.inode));
-        let (major, minor) = device_parts(device);
-        let sharing = if region.shared { 's' } else { 'p' };
-        write!(
-            out,
-            "{sharing} {offset:08x} {major:02x}:{minor:02x} {inode} "
-        )?;
-        if let Some(name) = file
-            .as_ref()
-            .map(|file| &file.path[..])
-            .or(region.label.map(str::as_bytes))
-        {
-            let padding = (line + NAME_COLUMN).saturating_sub(out.len());
-            out.grow(padding)?.fill(b' ');
-            out.push_escaped(name, b"\n")?;
+fn environ(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
+    let thread = subject.inspect(caller)?;
+    copy(&thread, |program| program.env.clone(), out).map(drop)
+}
+
+fn auxv(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
+    let thread = subject.inspect(caller)?;
+    copy(&thread, |program| program.auxv.clone(), out).map(drop)
+}
+
+fn limits(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+    /// A line for each resource, in order, with its unit after a colon.
+    const NAMES: &str = "cpu time:seconds\nfile size:bytes\ndata size:bytes\nstack size:bytes\n\
+        core file size:bytes\nresident set:bytes\nprocesses:processes\nopen files:files\n\
+        locked memory:bytes\naddress space:bytes\nfile locks:locks\npending signals:signals\n\
+        msgqueue size:bytes\nnice priority:\nrealtime priority:\nrealtime timeout:us";
+    let thread = subject.thread()?;
+    writeln!(
+        out,
+        "Limit                     Soft Limit           Hard Limit           Units     "
+    )?;
+    let names = NAMES.lines().filter_map(|line| line.split_once(':'));
+    for (resource, (name, unit)) in Resource::ALL.into_iter().zip(names) {
+        let Rlimit { soft, hard } = thread.process().limit(resource);
+        write!(out, "Max {name:<22}")?;
+        for value in [soft, hard] {
+            match value {
+                Rlimit::INFINITY => write!(out, "{:<21}", "unlimited"),
+                _ => write!(out, "{value:<21}"),
+            }?;
         }
-        writeln!(out)?;
+        let width = if unit.is_empty() { 0 } else { 10 };
+        writeln!(out, "{unit:<width$}")?;
     }
     Ok(())
 }

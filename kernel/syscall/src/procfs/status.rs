@@ -1,35 +1,58 @@
 //! A task's accounts, in the three layouts that Linux has for them: `stat`, `statm` and `status`.
 
-use fs::{Caller, Ids};
+use fs::Caller;
 use linux_abi::Result;
-use linux_abi::mm::PAGE_SIZE;
-use linux_abi::task::Resource;
-use linux_abi::time::NANOS_PER_SEC;
+use linux_abi::mm::{PAGE_SIZE, Prot};
+use linux_abi::task::{Resource, Signal};
 use task::Thread;
 
-use super::{Subject, Text};
-use crate::system::TICKS_PER_SEC;
+use crate::synthetic::{Subject, Text};
+use crate::sysfs::cpus::{List, Mask};
+use crate::system::ticks;
+use crate::task::nominal_cpu;
 
 /// The sizes of an address space, in bytes.
 #[derive(Default)]
 struct Sizes {
     mapped: u64,
+    /// What is private and writable, but for the stack.
+    data: u64,
+    stack: u64,
+    /// What is executable in the program, and elsewhere.
+    text: u64,
+    libraries: u64,
+    /// Where the program's text starts.
+    text_start: usize,
+    heap_start: usize,
     resident: u64,
     peak_resident: u64,
 }
 
 impl Sizes {
     fn of(thread: &Thread) -> Option<Self> {
-        let memory = thread.process().memory()?;
-        Some(Self {
-            mapped: memory
-                .regions()
-                .iter()
-                .map(|region| region.range.len() as u64)
-                .sum(),
+        let (memory, program) = (thread.process().memory()?, thread.process().program()?);
+        let mut sizes = Self {
             resident: memory.resident_bytes(),
             peak_resident: memory.peak_resident_bytes(),
-        })
+            heap_start: memory.heap().start,
+            ..Self::default()
+        };
+        for region in memory.regions().iter().rev() {
+            let len = region.range.len() as u64;
+            let is_program = (region.file.as_deref())
+                .is_some_and(|file| core::ptr::addr_eq(file, &raw const *program.file));
+            sizes.mapped += len;
+            if region.range.contains(&program.stack) {
+                sizes.stack += len;
+            } else if region.prot.contains(Prot::WRITE) {
+                sizes.data += if region.shared { 0 } else { len };
+            } else if region.prot.contains(Prot::EXEC) && is_program {
+                (sizes.text, sizes.text_start) = (sizes.text + len, region.range.start);
+            } else if region.prot.contains(Prot::EXEC) {
+                sizes.libraries += len;
+            }
+        }
+        Some(sizes)
     }
 }
 
@@ -46,28 +69,38 @@ fn state(thread: &Thread) -> (char, &'static str) {
     }
 }
 
-fn ticks(nanos: u64) -> u64 {
-    nanos / (NANOS_PER_SEC / TICKS_PER_SEC)
-}
-
 fn pages(bytes: u64) -> u64 {
     bytes / PAGE_SIZE as u64
+}
+
+fn columns(out: &mut Text, numbers: &[u64]) -> Result<()> {
+    (numbers.iter()).try_for_each(|number| write!(out, " {number}"))
 }
 
 /// The numbers in the comments are those that proc_pid_stat(5) gives the fields.
 pub(super) fn stat(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
     let thread = subject.thread()?;
-    let process = thread.process();
+    let (process, state) = (thread.process(), state(&thread).0);
     let (own, children) = (process.usage(), process.children_usage());
-    let cpu_time = if subject.is_thread {
-        thread.cpu_time()
-    } else {
-        own.cpu_time
+    let cpu_time = match subject.is_thread {
+        true => thread.cpu_time(),
+        false => own.cpu_time,
     };
     let (sizes, scheduling) = (Sizes::of(&thread).unwrap_or_default(), thread.scheduling());
+    // Addresses are only for those who may look inside.
     let program = subject.inspect(caller).ok().and_then(|_| process.program());
-    let (args, env) = program.map_or((0..0, 0..0), |program| {
-        (program.args.clone(), program.env.clone())
+    let addresses = program.map_or([0; 8], |program| {
+        let (args, env, text) = (&program.args, &program.env, sizes.text_start);
+        let (text_end, heap) = (text + sizes.text as usize, sizes.heap_start);
+        let stack = program.stack;
+        [
+            text, text_end, stack, heap, args.start, args.end, env.start, env.end,
+        ]
+        .map(|it| it as u64)
+    });
+    let (terminal, foreground) = process.terminal().map_or((0, -1), |terminal| {
+        let group = terminal.control().foreground().unwrap_or(0);
+        (terminal.device(), i64::from(group))
     });
     let signals = thread.signals();
 
@@ -77,113 +110,110 @@ pub(super) fn stat(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Re
     let (parent, group, session) = (process.parent_pid(), process.group(), process.session());
     write!(
         out,
-        ") {} {parent} {group} {session} 0 -1 0",
-        state(&thread).0
+        ") {state} {parent} {group} {session} {terminal} {foreground} 0"
     )?;
     // 10 to 17.
-    write!(out, " {} {} 0 0", own.faults, children.faults)?;
-    write!(out, " {} 0 {} 0", ticks(cpu_time), ticks(children.cpu_time))?;
+    columns(out, &[own.faults, children.faults, 0, 0])?;
+    columns(out, &[ticks(cpu_time), 0, ticks(children.cpu_time), 0])?;
     // 18 to 22.
-    let (nice, threads) = (scheduling.nice, process.thread_count().max(1));
-    write!(
-        out,
-        " {} {nice} {threads} 0 {}",
-        20 + nice,
-        ticks(thread.start_time())
-    )?;
-    // 23 to 30.
+    write!(out, " {} {}", 20 + scheduling.nice, scheduling.nice)?;
+    let threads = process.thread_count().max(1) as u64;
+    columns(out, &[threads, 0, ticks(thread.start_time())])?;
+    // 23 to 28.
     let limit = process.limit(Resource::Rss).soft;
-    write!(
-        out,
-        " {} {} {limit} 0 0 0 0 0",
-        sizes.mapped,
-        pages(sizes.resident)
-    )?;
-    // 31 to 34, which leave out the real-time signals.
-    for set in [
+    columns(out, &[sizes.mapped, pages(sizes.resident), limit])?;
+    columns(out, &addresses[..3])?;
+    // 29 to 34, which leave out the real-time signals.
+    let sets = [
         signals.pending,
         thread.blocked(),
         signals.ignored,
         signals.caught,
-    ] {
-        write!(out, " {}", set.0 & 0x7fff_ffff)?;
-    }
-    // 35 to 52.
-    write!(out, " 0 0 0 0 0 0 {} 0 0 0 0 0 0", scheduling.policy)?;
-    writeln!(
-        out,
-        " {} {} {} {} 0",
-        args.start, args.end, env.start, env.end
-    )
+    ];
+    columns(out, &[0, 0])?;
+    columns(out, &sets.map(|set| set.0 & 0x7fff_ffff))?;
+    // 35 to 46.
+    let exit_signal = match thread.tid() == process.pid() {
+        true => process.exit_signal().map_or(0, Signal::number).into(),
+        false => -1i64,
+    };
+    let (cpu, policy) = (nominal_cpu(&thread), scheduling.policy);
+    write!(out, " 0 0 0 {exit_signal} {cpu} 0 {policy} 0 0 0 0 0")?;
+    // 47 to 52.
+    columns(out, &addresses[3..])?;
+    writeln!(out, " 0")
 }
 
 pub(super) fn statm(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
     let sizes = Sizes::of(&*subject.thread()?).unwrap_or_default();
-    writeln!(
-        out,
-        "{} {} 0 0 0 0 0",
-        pages(sizes.mapped),
-        pages(sizes.resident)
-    )
+    let data = sizes.data + sizes.stack;
+    write!(out, "{}", pages(sizes.mapped))?;
+    columns(out, &[sizes.resident, 0, sizes.text, 0, data, 0].map(pages))?;
+    writeln!(out)
 }
 
 pub(super) fn status(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
     let thread = subject.thread()?;
-    let (process, who, signals) = (thread.process(), thread.credentials(), thread.signals());
-
     write!(out, "Name:\t")?;
-    thread
-        .name()
-        .as_bytes()
-        .iter()
-        .try_for_each(|&byte| match byte {
+    for &byte in thread.name().as_bytes() {
+        match byte {
             b'\n' => out.push(br"\n"),
             b'\\' => out.push(br"\\"),
             _ => out.push(&[byte]),
-        })?;
+        }?;
+    }
     if let Some(context) = thread.fs_context() {
         write!(out, "\nUmask:\t{:04o}", context.umask())?;
     }
     let (letter, word) = state(&thread);
+    writeln!(out, "\nState:\t{letter} ({word})")?;
+    identity(&thread, out)?;
+    if let Some(sizes) = Sizes::of(&thread) {
+        memory(&sizes, out)?;
+    }
+    let threads = thread.process().thread_count().max(1);
+    writeln!(out, "Threads:\t{threads}")?;
+    masks(&thread, out)
+}
+
+fn identity(thread: &Thread, out: &mut Text) -> Result<()> {
+    let (process, who) = (thread.process(), thread.credentials());
+    let (pid, tid, parent) = (process.pid(), thread.tid(), process.parent_pid());
     writeln!(
         out,
-        "\nState:\t{letter} ({word})\nTgid:\t{}\nPid:\t{}",
-        process.pid(),
-        thread.tid()
+        "Tgid:\t{pid}\nPid:\t{tid}\nPPid:\t{parent}\nTracerPid:\t0"
     )?;
-    writeln!(out, "PPid:\t{}\nTracerPid:\t0", process.parent_pid())?;
-    for (
-        name,
-        Ids {
-            real,
-            effective,
-            saved,
-            fs,
-        },
-    ) in [("Uid", who.user), ("Gid", who.group)]
-    {
-        writeln!(out, "{name}:\t{real}\t{effective}\t{saved}\t{fs}")?;
+    for (name, ids) in [("Uid", who.user), ("Gid", who.group)] {
+        let (real, effective, saved) = (ids.real, ids.effective, ids.saved);
+        writeln!(out, "{name}:\t{real}\t{effective}\t{saved}\t{}", ids.fs)?;
     }
-    write!(out, "Groups:\t")?;
-    who.groups
-        .iter()
-        .try_for_each(|group| write!(out, "{group} "))?;
-    writeln!(out)?;
-    if let Some(Sizes {
-        mapped,
-        resident,
-        peak_resident,
-    }) = Sizes::of(&thread)
-    {
-        for (name, bytes) in [
-            ("VmSize", mapped),
-            ("VmHWM", peak_resident),
-            ("VmRSS", resident),
-        ] {
-            writeln!(out, "{name}:\t{:>8} kB", bytes >> 10)?;
-        }
-    }
-    writeln!(out, "Threads:\t{}", process.thread_count().max(1))?;
+    let slots = thread.files().map_or(0, |files| files.extent());
+    write!(out, "FDSize:\t{slots}\nGroups:\t")?;
+    (who.groups.iter()).try_for_each(|group| write!(out, "{group} "))?;
+    let (group, session) = (process.group(), process.session());
+    writeln!(
+        out,
+        "\nNStgid:\t{pid}\nNSpid:\t{tid}\nNSpgid:\t{group}\nNSsid:\t{session}"
+    )
+}
+
+fn memory(sizes: &Sizes, out: &mut Text) -> Result<()> {
+    let lines = [
+        ("VmSize:\t", sizes.mapped),
+        ("VmHWM:\t", sizes.peak_resident),
+        ("VmRSS:\t", sizes.resident),
+        ("RssAnon:\t", sizes.resident),
+        ("VmData:\t", sizes.data),
+        ("VmStk:\t", sizes.stack),
+        ("VmExe:\t", sizes.text),
+        ("VmLib:\t", sizes.libraries),
+        ("VmSwap:\t", 0),
+    ];
+    (lines.iter()).try_for_each(|&(name, bytes)| out.kilobytes(name, 0, bytes))
+}
+
+fn masks(thread: &Thread, out: &mut Text) -> Result<()> {
+    let (who, signals) = (thread.credentials(), thread.signals());
     let masks = [
         ("SigPnd", signals.pending.0),
         ("ShdPnd", signals.shared_pending.0),
@@ -196,7 +226,13 @@ pub(super) fn status(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Resul
         ("CapBnd", who.bounding.bits()),
         ("CapAmb", who.ambient.bits()),
     ];
-    masks
-        .iter()
-        .try_for_each(|(name, mask)| writeln!(out, "{name}:\t{mask:016x}"))
+    (masks.iter()).try_for_each(|(name, mask)| writeln!(out, "{name}:\t{mask:016x}"))?;
+    let scheduling = thread.scheduling();
+    let allows = |cpu| scheduling.allows(cpu);
+    let (mask, list) = (Mask(allows), List(allows));
+    writeln!(
+        out,
+        "Seccomp:\t0\nCpus_allowed:\t{mask}\nCpus_allowed_list:\t{list}"
+    )?;
+    writeln!(out, "Mems_allowed:\t00000001\nMems_allowed_list:\t0")
 }

@@ -1,6 +1,8 @@
 //! The system as a whole: its names, its size and its random numbers, and what a cell hasn't got.
 
 pub(crate) mod cpu;
+pub(crate) mod load;
+pub(crate) mod memory;
 pub(crate) mod names;
 
 use linux_abi::fs::Fd;
@@ -17,7 +19,7 @@ crate::table::syscalls! {
     uname => names::uname;
     sethostname => names::sethostname, note "It needs `CAP_SYS_ADMIN`, which root lacks, as in Docker.";
     setdomainname => names::setdomainname, note "As `sethostname`.";
-    sysinfo => sysinfo, partial "The load averages and shared memory are not measured, and read as 0.";
+    sysinfo => sysinfo, note "The load averages are worked out from CPU time.";
     getrandom => getrandom;
 
     socket => refused(EAFNOSUPPORT) "There are no sockets.";
@@ -58,6 +60,11 @@ flags_arg!(RandomFlags => "GRND_");
 /// The unit of `clock_t`.
 pub(crate) const TICKS_PER_SEC: u64 = 100;
 
+/// Nanoseconds in that unit.
+pub(crate) fn ticks(nanos: u64) -> u64 {
+    nanos / (NANOS_PER_SEC / TICKS_PER_SEC)
+}
+
 /// Nanoseconds since the boot. As in a container, that is the host's, so that this agrees with
 /// `CLOCK_BOOTTIME`.
 pub(crate) fn uptime() -> u64 {
@@ -65,11 +72,13 @@ pub(crate) fn uptime() -> u64 {
 }
 
 fn sysinfo(_: &mut Task, out: UserPtr<Sysinfo>) -> Result<()> {
-    let usage = pager::usage();
+    let memory = memory::Memory::now();
     out.write(&Sysinfo {
         uptime: uptime().div_ceil(NANOS_PER_SEC) as i64,
-        totalram: usage.limit,
-        freeram: usage.limit.saturating_sub(usage.used),
+        loads: load::averages(),
+        totalram: memory.total,
+        freeram: memory.free(),
+        sharedram: memory.files,
         procs: task::task_count() as u16,
         mem_unit: 1,
         ..Sysinfo::default()

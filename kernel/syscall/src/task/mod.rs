@@ -1,9 +1,12 @@
 //! Processes, threads, signals, futexes, time and identity.
 
+mod barrier;
 mod clock;
 mod control;
 mod futex;
 mod identity;
+mod inspect;
+mod ioprio;
 mod life;
 mod limits;
 mod sched;
@@ -20,6 +23,8 @@ use task::{Task, Thread};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 crate::args::flags_arg!(WaitOptions => "W");
+
+pub(crate) use self::sched::{MOST_CPUS, nominal_cpu};
 
 crate::table::syscalls! {
     fork => life::fork;
@@ -68,6 +73,12 @@ crate::table::syscalls! {
     prctl => control::prctl, partial "Names, capabilities, the parent-death signal, subreapers, dumpability, `no_new_privs` and timer slack.";
     arch_prctl => control::arch_prctl, partial "No `ARCH_SET_GS`, which the gate needs, and no CPUID faulting, AMX or shadow stacks.";
     personality => control::personality, partial "Only `PER_LINUX`, with no flags.";
+    ioprio_get => ioprio::ioprio_get;
+    ioprio_set => ioprio::ioprio_set, partial "The value is kept, and has no effect.";
+    membarrier => barrier::membarrier, note "As on a Linux without `rseq`.";
+    pidfd_getfd => inspect::pidfd_getfd;
+    process_vm_readv => inspect::process_vm_readv;
+    process_vm_writev => inspect::process_vm_writev;
     rseq => refused(ENOSYS) "The host preempts carriers without the kernel's knowing.";
 
     sched_yield => sched::sched_yield;

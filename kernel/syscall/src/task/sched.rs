@@ -19,7 +19,7 @@ const NICE_BASE: i32 = 20;
 /// The time slice of Linux's fair scheduler, in nanoseconds.
 const TIME_SLICE: u64 = 3_000_000;
 /// The most CPUs that a mask shows.
-const MOST_CPUS: usize = 1024;
+pub const MOST_CPUS: usize = 1024;
 
 fn target(task: &Task, tid: i32) -> Result<Arc<Thread>> {
     if tid < 0 {
@@ -29,7 +29,7 @@ fn target(task: &Task, tid: i32) -> Result<Arc<Thread>> {
     }
 }
 
-fn check_owner(task: &Task, thread: &Thread) -> Result<()> {
+pub(super) fn check_owner(task: &Task, thread: &Thread) -> Result<()> {
     let theirs = thread.credentials().user;
     let owns = [theirs.real, theirs.effective].contains(&task.credentials().user.effective);
     (owns || task.capable(Capabilities::SYS_NICE))
@@ -48,10 +48,9 @@ pub fn sched_yield(_: &mut Task) -> Result<()> {
     Ok(())
 }
 
-/// The CPUs that `scheduling` allows. Only the first 64 can be avoided.
+/// The CPUs that `scheduling` allows.
 fn allowed_cpus(scheduling: Scheduling) -> impl Iterator<Item = usize> {
-    (0..platform::cpus().min(MOST_CPUS))
-        .filter(move |&cpu| cpu >= 64 || scheduling.avoided_cpus >> cpu & 1 == 0)
+    (0..platform::cpus().min(MOST_CPUS)).filter(move |&cpu| scheduling.allows(cpu))
 }
 
 pub fn sched_getaffinity(task: &mut Task, tid: i32, size: u32, mask: UserPtr<u8>) -> Result<usize> {
@@ -82,10 +81,14 @@ pub fn sched_setaffinity(task: &mut Task, tid: i32, size: u32, mask: UserPtr<u8>
 }
 
 /// Threads are spread over their CPUs by id, for the sake of those that shard by CPU.
+pub fn nominal_cpu(thread: &Thread) -> u32 {
+    let scheduling = thread.scheduling();
+    let turn = thread.tid() as usize % allowed_cpus(scheduling).count();
+    allowed_cpus(scheduling).nth(turn).unwrap_or(0) as u32
+}
+
 pub fn getcpu(task: &mut Task, cpu: UserPtr<u32>, node: UserPtr<u32>) -> Result<()> {
-    let scheduling = task.thread().scheduling();
-    let turn = task.tid() as usize % allowed_cpus(scheduling).count();
-    cpu.write_optional(&(allowed_cpus(scheduling).nth(turn).unwrap_or(0) as u32))?;
+    cpu.write_optional(&nominal_cpu(task.thread()))?;
     node.write_optional(&0)
 }
 
@@ -104,6 +107,7 @@ fn set_policy(task: &Task, thread: &Thread, new: Scheduling, priority: u32) -> R
     thread.change_scheduling(|scheduling| {
         *scheduling = Scheduling {
             avoided_cpus: scheduling.avoided_cpus,
+            io_priority: scheduling.io_priority,
             ..new
         }
     });
@@ -210,7 +214,7 @@ pub fn sched_setattr(
         policy: attr.policy,
         nice: attr.nice.clamp(-20, 19),
         reset_on_fork: attr.flags != 0,
-        avoided_cpus: 0,
+        ..Scheduling::default()
     };
     set_policy(task, &*target(task, tid)?, new, attr.priority)
 }
@@ -233,7 +237,12 @@ pub fn sched_rr_get_interval(task: &mut Task, tid: i32, interval: UserPtr<Timesp
 }
 
 /// Shows `visit` the threads that the priority calls name by `which` and `who`.
-fn for_each_named(task: &Task, which: u32, who: u32, mut visit: impl FnMut(&Thread)) -> Result<()> {
+pub(super) fn for_each_named(
+    task: &Task,
+    which: u32,
+    who: u32,
+    mut visit: impl FnMut(&Thread),
+) -> Result<()> {
     let or_own = |own| if who == 0 { own } else { who };
     let (group, uid) = (
         or_own(task.process().group()),

@@ -1,19 +1,23 @@
-//! An open file of `/proc`. Its text is made by a read from the start, and later reads go on in that
-//! same text, so a reader sees one moment and can rewind to see the next.
+//! An open file. Its text is made by a read from the start, and later reads go on in that same
+//! text, so a reader sees one moment and can rewind to see the next.
 
 use alloc::vec::Vec;
 use core::fmt;
 
 use fs::{Addressing, File, FileOps, Io, Seek};
 use linux_abi::{Errno, Result};
-use mm::Sink;
+use mm::{Sink, Source};
 use platform::Lock;
 
-use super::{Print, Subject};
+use super::Subject;
+use super::entry::{Print, Store};
+
+/// No setting is longer. The rest of a write is dropped.
+const MAX_SETTING: usize = 32;
 
 /// Bytes that `write!` can add to, failing with `ENOMEM`.
 #[derive(Default)]
-pub(super) struct Text(Vec<u8>);
+pub(crate) struct Text(Vec<u8>);
 
 impl Text {
     pub fn len(&self) -> usize {
@@ -43,6 +47,28 @@ impl Text {
             })
     }
 
+    /// Its bytes from `start` on.
+    pub fn since(&self, start: usize) -> &[u8] {
+        &self.0[start..]
+    }
+
+    /// Shortens it to `len`.
+    pub fn truncate(&mut self, len: usize) {
+        self.0.truncate(len);
+    }
+
+    /// Adds a line that gives an amount of memory, with the name padded to `width`.
+    pub fn kilobytes(&mut self, name: &str, width: usize, bytes: u64) -> Result<()> {
+        writeln!(self, "{name:<width$}{:>8} kB", bytes >> 10)
+    }
+
+    /// Adds a line for each name and its number.
+    pub fn pairs(&mut self, pairs: &[(&str, u64)]) -> Result<()> {
+        pairs
+            .iter()
+            .try_for_each(|(name, number)| writeln!(self, "{name} {number}"))
+    }
+
     pub fn write_fmt(&mut self, arguments: fmt::Arguments) -> Result<()> {
         fmt::write(self, arguments).or(Err(Errno::ENOMEM))
     }
@@ -56,14 +82,16 @@ impl fmt::Write for Text {
 
 pub(super) struct TextFile {
     print: Print,
+    store: Option<Store>,
     subject: Subject,
     text: Lock<Option<Text>>,
 }
 
 impl TextFile {
-    pub fn new(print: Print, subject: Subject) -> Self {
+    pub fn new(print: Print, store: Option<Store>, subject: Subject) -> Self {
         Self {
             print,
+            store,
             subject,
             text: Lock::new(None),
         }
@@ -86,6 +114,13 @@ impl FileOps for TextFile {
             .as_ref()
             .and_then(|text| text.0.get(io.offset as usize..));
         sink.copy_from(rest.unwrap_or_default())
+    }
+
+    fn write(&self, io: &mut Io, source: &mut Source) -> Result<usize> {
+        let (mut setting, whole) = ([0; MAX_SETTING], source.len());
+        let len = source.copy_to(&mut setting)?;
+        self.store.ok_or(Errno::EINVAL)?(&self.subject, io.caller, &setting[..len])?;
+        Ok(whole)
     }
 
     fn seek(&self, _: &File, position: u64, to: Seek) -> Result<u64> {

@@ -1,0 +1,65 @@
+//! What a file is about, and who may know.
+
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
+
+use fs::{Caller, Ids};
+use linux_abi::task::Pid;
+use linux_abi::{Capabilities, Errno, Result};
+use task::{Process, Thread};
+
+/// What the numbers in a path have named.
+#[derive(Clone, Default)]
+pub(crate) struct Subject {
+    /// The process is held so that a later one with its id isn't mistaken for it.
+    pub task: Option<(Arc<Process>, Pid)>,
+    /// It is under `task/`, so its accounts are the thread's own.
+    pub is_thread: bool,
+    /// A descriptor or a CPU.
+    pub number: u32,
+}
+
+impl Subject {
+    pub fn of(thread: &Thread, is_thread: bool) -> Self {
+        Self {
+            task: Some((thread.process().clone(), thread.tid())),
+            is_thread,
+            number: 0,
+        }
+    }
+
+    pub fn with_number(&self, number: u32) -> Self {
+        Self {
+            number,
+            ..self.clone()
+        }
+    }
+
+    pub fn thread(&self) -> Result<Arc<Thread>> {
+        let (process, tid) = self.task.as_ref().ok_or(Errno::ESRCH)?;
+        let thread = task::find_thread(*tid);
+        thread
+            .filter(|thread| Arc::ptr_eq(thread.process(), process))
+            .ok_or(Errno::ESRCH)
+    }
+
+    /// The thread, if the caller may look inside it.
+    pub fn inspect(&self, caller: &dyn Caller) -> Result<Arc<Thread>> {
+        let thread = self.thread()?;
+        may_inspect(caller, &thread, |ids| ids.fs)
+            .then_some(thread)
+            .ok_or(Errno::EACCES)
+    }
+}
+
+/// Linux's rule for `ptrace`. Files judge the caller by its filesystem ids, and calls by its real
+/// ones, which is what `id` picks.
+pub(crate) fn may_inspect(caller: &dyn Caller, thread: &Thread, id: fn(Ids) -> u32) -> bool {
+    let (ours, theirs) = (caller.credentials(), thread.credentials());
+    let same = |id, ids: Ids| [ids.real, ids.effective, ids.saved] == [id; 3];
+    let is_peer = same(id(ours.user), theirs.user)
+        && same(id(ours.group), theirs.group)
+        && ours.effective.contains(theirs.permitted)
+        && thread.process().dumpable.load(Relaxed);
+    is_peer || caller.pid() == thread.process().pid() || ours.can(Capabilities::SYS_PTRACE)
+}
