@@ -27,10 +27,12 @@ use crate::memory::Memory;
 use crate::process::carriers::Carriers;
 use crate::process::loader::{self, Loader};
 use crate::process::spawn::{Plan, spawn};
+use crate::share::{FileDevice, Owner, Share};
 
 /// A cell whose kernel has been entered, unless its loader has failed.
 pub struct Booted {
     pub carriers: Carriers,
+    pub files: FileDevice,
     pub memory: Arc<Memory>,
     pub timekeeper: Timekeeper,
     pub loader: Loader,
@@ -43,7 +45,12 @@ pub struct Booted {
 }
 
 /// Boots a cell.
-pub fn boot(config: &Config, boot_config: &BootConfig, attached: &[File]) -> Result<Booted> {
+pub fn boot(
+    config: &Config,
+    boot_config: &BootConfig,
+    attached: &[File],
+    shares: Vec<Share>,
+) -> Result<Booted> {
     let mut timekeeper = Timekeeper::new().context("make a timer")?;
     let encoded = boot_config.encode();
     if encoded.len() > BOOT_CONFIG.len() {
@@ -94,9 +101,14 @@ pub fn boot(config: &Config, boot_config: &BootConfig, attached: &[File]) -> Res
     let ready = unsafe { memory.shared::<AtomicU32>(loader::READY) };
     ready.store(1, SeqCst);
     futex::wake(ready, futex::Flags::empty(), 1).context("wake the loader")?;
+    let carriers = Carriers::new(spawned.group, spawned.listener, carrier_cap);
+    let (uid, gid) = (boot_config.uid, boot_config.gid);
+    let user = Owner { uid, gid };
+    let files = FileDevice::start(&memory, &carriers, spawned.attachments, shares, user)?;
     image::release_embedded();
     Ok(Booted {
-        carriers: Carriers::new(spawned.group, spawned.listener, carrier_cap),
+        carriers,
+        files,
         memory,
         timekeeper,
         loader,

@@ -52,7 +52,13 @@ impl Cell {
         let (config, started) = (&self.config, Instant::now());
         let signals = Signals::new().context("receive signals")?;
         self.world.boot_config.merge_output = stdio.is_merged();
-        let cell = boot(config, &self.world.boot_config, &self.world.attached)?;
+        let shares = std::mem::take(&mut self.world.shares);
+        let cell = boot(
+            config,
+            &self.world.boot_config,
+            &self.world.attached,
+            shares,
+        )?;
         let streams = Streams::start(&cell.memory, stdio, cell.parallel);
         let mut monitor = Monitor {
             boot_config: &self.world.boot_config,
@@ -105,19 +111,23 @@ impl Monitor<'_> {
             let retry = self.control.flush()?;
             let timeouts = [left, retry, watchdog.timeout(), cell.timekeeper.timeout()];
             let fds = [
-                cell.carriers.listener(),
+                cell.files.as_fd(),
                 self.signals.as_fd(),
                 self.streams.as_fd(),
                 cell.timekeeper.as_fd(),
             ];
-            let [listener, signalled, finished, stepped] =
+            // The listener is here for its hang-up alone.
+            let [news, signalled, finished, stepped] = fds.map(readable);
+            let listener = PollFd::new(&cell.carriers.listener, PollFlags::empty());
+            let fds = [listener, news, signalled, finished, stepped];
+            let [listener, news, signalled, finished, stepped] =
                 wait(fds, timeouts.into_iter().flatten().min())?;
 
             if listener.contains(PollFlags::HUP) {
                 let death = cell.carriers.reap(true).expect("it waits for the end");
                 return explain(death, self.control.report(), cell, self.boot_config);
-            } else if listener.contains(PollFlags::IN) {
-                cell.carriers.answer()?;
+            } else if !news.is_empty() {
+                cell.files.collect()?;
                 watchdog.wake();
             }
             while !signalled.is_empty()
@@ -159,7 +169,7 @@ impl Monitor<'_> {
             _ => grace,
         };
         while !self.streams.is_drained() {
-            let fds = [self.streams.as_fd(), self.signals.as_fd()];
+            let fds = [self.streams.as_fd(), self.signals.as_fd()].map(readable);
             if wait(fds, time_left(deadline))? == [PollFlags::empty(); 2] {
                 return Ok(natural.then_some(End::TimedOut));
             }
@@ -178,9 +188,12 @@ fn time_left(deadline: Option<Instant>) -> Option<Duration> {
     Some(deadline?.saturating_duration_since(Instant::now()))
 }
 
+fn readable(fd: BorrowedFd) -> PollFd {
+    PollFd::from_borrowed_fd(fd, PollFlags::IN)
+}
+
 /// Sleeps until one is ready, or until the timeout, and returns the events of each.
-fn wait<const N: usize>(fds: [BorrowedFd; N], timeout: Option<Duration>) -> Result<[PollFlags; N]> {
-    let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+fn wait<const N: usize>(mut fds: [PollFd; N], timeout: Option<Duration>) -> Result<[PollFlags; N]> {
     let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
     loop {
         match poll(&mut fds, timeout.as_ref()) {

@@ -112,7 +112,10 @@ fn arguments_are_pinned() {
         // FUTEX_REQUEUE, FUTEX_LOCK_PI, and a private wake.
         (Futex, &[SPARE, 1, 1], &[(1, &[3, 6, 129])]),
         (Fallocate, &[0, 3, 1 << 39, 4096], &[(0, &[PROGRAM]), (1, &[0, 1])]),
-        (Lseek, &[0, 0, 3], &[(0, &[PROGRAM]), (2, &[0])]),
+        (Lseek, &[0, 0, 3], &[(0, &[1, 2, 3]), (2, &[0, 2])]),
+        (Lseek, &[PROGRAM, 0, 2], &[(0, &[0, 1, 2, 3]), (2, &[0, 1])]),
+        (Poll, &[SPARE, 1, 0], &[(1, &[0, 2]), (2, &[1, MINUS_ONE])]),
+        (SchedYield, &[1], &[(0, &[2])]),
         (Pread64, &[PROGRAM, SPARE, 0], &[(0, &[0, 1, 2])]),
         (Pwrite64, &[PROGRAM, SPARE, 0], &[(0, &[0, 1, 2])]),
         (Close, &[PROGRAM], &[(0, &[0, 1, 2, 1 << 32 | 1])]),
@@ -167,7 +170,7 @@ fn a_carrier_inherits_nothing() {
             !direct && !line.contains("memfd:paracell") && !line.contains("[vsyscall]")
         });
         assert_eq!(foreign.count(), 0, "{maps}");
-        assert_eq!(fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(), 4);
+        assert_eq!(fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(), 5);
         let status = proc_file(pid, "status");
         for field in [
             "CapPrm:\t0000000000000000",

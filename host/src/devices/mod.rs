@@ -4,5 +4,5 @@
 //! doorbell when there is nothing to do. The control streams are served from the main loop.
 
 pub mod control;
-mod queue;
+pub mod queue;
 pub mod stdio;

@@ -14,7 +14,7 @@ use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use hypercall::device::{MAX_QUEUE_SIZE, MAX_WINDOW, QueueRegisters, Stream};
-use hypercall::layout::FRAMES;
+use hypercall::layout::{FRAMES, SHARE_BUFFERS};
 use hypercall::shared::Bell;
 use rustix::io::Errno;
 use rustix::thread::futex;
@@ -59,7 +59,8 @@ impl Queue {
         &self.memory.registers().queues[self.stream as usize]
     }
 
-    fn broken(&self, why: impl std::fmt::Display) -> Error {
+    /// The error with which to end a cell that has misused it.
+    pub fn broken(&self, why: impl std::fmt::Display) -> Error {
         let stream = self.stream;
         Error::Kernel(format!(
             "the guest kernel broke its {stream:?} queue: {why}"
@@ -98,7 +99,10 @@ impl Queue {
         let Some(chain) = next.map_err(|error| self.broken(error))? else {
             return Ok(None);
         };
-        let for_input = matches!(self.stream, Stream::Stdin | Stream::Commands);
+        let for_input = matches!(
+            self.stream,
+            Stream::Stdin | Stream::Commands | Stream::Files
+        );
         // Not by way of `chain`, which would follow an indirect descriptor anywhere.
         let head = chain.head_index();
         let place = GuestAddress(table + u64::from(head) * size_of::<Descriptor>() as u64);
@@ -131,24 +135,34 @@ impl Queue {
 
     /// Returns buffers, each with this many bytes written, and interrupts unless asked not to.
     pub fn complete(&mut self, buffers: &[Buffer], written: usize) -> Result<()> {
-        let guest = self.memory.guest();
-        let ring = self.ring.as_mut().expect("buffers come from a ring");
-        let flags = GuestAddress(ring.avail_ring());
-        let mut used = buffers.iter();
-        used.try_for_each(|buffer| ring.add_used(guest, buffer.head, written as u32))
-            .map_err(|error| self.broken(error))?;
+        self.put_back(buffers, written)?;
         fence(SeqCst);
-        if guest.load::<u16>(flags, Relaxed).unwrap_or(0) & NO_INTERRUPT == 0 {
-            ring_bell(&self.memory.bells().interrupt);
+        let flags = GuestAddress(self.ring.as_ref().map_or(0, QueueT::avail_ring));
+        if self.memory.guest().load::<u16>(flags, Relaxed).unwrap_or(0) & NO_INTERRUPT == 0 {
+            self.interrupt();
         }
         Ok(())
+    }
+
+    /// The same, with no interrupt.
+    pub fn put_back(&mut self, buffers: &[Buffer], written: usize) -> Result<()> {
+        let guest = self.memory.guest();
+        let ring = self.ring.as_mut().expect("buffers come from a ring");
+        let mut used = buffers.iter();
+        used.try_for_each(|buffer| ring.add_used(guest, buffer.head, written as u32))
+            .map_err(|error| self.broken(error))
+    }
+
+    /// Wakes the kernel's service task.
+    pub fn interrupt(&self) {
+        ring_bell(&self.memory.bells().interrupt);
     }
 
     /// Tells the kernel that the host's end has failed.
     pub fn fail(&self, errno: Errno) {
         let errno = errno.raw_os_error() as u32;
         self.registers().error.store(errno, SeqCst);
-        ring_bell(&self.memory.bells().interrupt);
+        self.interrupt();
     }
 
     /// Whether the kernel has finished with the stream. Requests may still be waiting.
@@ -181,7 +195,7 @@ impl Queue {
 
 /// Whether it is clear of the fixed pages, where a write of the monitor's could silence a bell.
 fn is_frame(address: u64) -> bool {
-    address >= FRAMES.start as u64
+    address >= FRAMES.start as u64 || SHARE_BUFFERS.contains(&(address as usize))
 }
 
 fn ring_bell(bell: &Bell) {

@@ -2,18 +2,20 @@
 //! them can leave. The monitor approves each new one, reaps each old one, and can kill them all.
 
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitOptions, WaitStatus, getpgid, kill_process_group, waitpgid,
 };
 
-use crate::error::{Context, Result, checked};
+use super::calls::{Held, Listener, Verdict};
+use crate::error::Result;
 
 /// The process group. Dropping it kills and reaps every carrier.
 pub struct Group {
-    id: Pid,
+    members: Members,
     /// Its closing kills the group, even if the monitor never gets to.
     _lifeline: OwnedFd,
     /// The last carrier has been reaped, so the number may be someone else's.
@@ -30,9 +32,13 @@ pub enum Death {
 }
 
 impl Group {
+    /// Call it on the thread that has spawned the first carrier.
     pub fn new(id: Pid, lifeline: OwnedFd) -> Self {
         Self {
-            id,
+            members: Members {
+                group: id,
+                parent: rustix::thread::gettid(),
+            },
             _lifeline: lifeline,
             empty: false,
         }
@@ -40,7 +46,7 @@ impl Group {
 
     fn wait(&mut self, options: WaitOptions) -> Option<WaitStatus> {
         while !self.empty {
-            match waitpgid(self.id, options) {
+            match waitpgid(self.id(), options) {
                 Ok(child) => return child.map(|(_, status)| status),
                 Err(Errno::INTR) => {}
                 Err(_) => self.empty = true,
@@ -54,17 +60,36 @@ impl Group {
         // Only while a child is left, dead or alive, is the group's number certain to be ours.
         while self.wait(WaitOptions::NOHANG).is_some() {}
         if !self.empty {
-            _ = kill_process_group(self.id, Signal::KILL);
+            _ = kill_process_group(self.id(), Signal::KILL);
         }
         while self.wait(WaitOptions::empty()).is_some() {}
     }
 
-    /// The carriers, if `/proc` can list them. Call it on the thread that spawned the first.
+    /// The first carrier, which lasts as long as the cell.
+    pub fn id(&self) -> Pid {
+        self.members.group
+    }
+
+    /// The carriers, if `/proc` can list them.
     pub fn list(&self) -> Option<Vec<Pid>> {
-        let children = fs::read_to_string("/proc/thread-self/children").ok()?;
+        self.members.list()
+    }
+}
+
+/// How any thread finds the carriers: they are children of the one that spawned the first.
+#[derive(Clone, Copy)]
+struct Members {
+    group: Pid,
+    parent: Pid,
+}
+
+impl Members {
+    fn list(self) -> Option<Vec<Pid>> {
+        let path = format!("/proc/self/task/{}/children", self.parent.as_raw_pid());
+        let children = fs::read_to_string(path).ok()?;
         let pids = children.split_whitespace();
         let pids = pids.filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
-        let ours = |&pid: &Pid| getpgid(Some(pid)) == Ok(self.id);
+        let ours = |&pid: &Pid| getpgid(Some(pid)) == Ok(self.group);
         Some(pids.filter(ours).collect())
     }
 }
@@ -75,71 +100,53 @@ impl Drop for Group {
     }
 }
 
-/// The group, and the count that limits it.
-pub struct Carriers {
-    pub group: Group,
-    listener: OwnedFd,
+/// The count that limits the group.
+pub struct Census {
+    members: Members,
     limit: usize,
     /// Those approved, less those reaped. It is too high after a `clone` that then failed.
-    count: usize,
+    count: Mutex<usize>,
+}
+
+impl Census {
+    fn count(&self) -> MutexGuard<'_, usize> {
+        self.count.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lets one `clone` go on, or fails it with `EAGAIN`.
+    pub fn answer(&self, listener: &Listener, call: Held) -> Result<()> {
+        let mut count = self.count();
+        if *count >= self.limit {
+            *count = self.members.list().map_or(*count, |list| list.len());
+        }
+        if *count >= self.limit {
+            listener.answer(call, Verdict::Fail(Errno::AGAIN))?;
+        } else if listener.answer(call, Verdict::Proceed)? {
+            *count += 1;
+        }
+        Ok(())
+    }
+}
+
+/// The group, and what the thread that answers its calls needs.
+pub struct Carriers {
+    pub group: Group,
+    pub listener: Arc<Listener>,
+    pub census: Arc<Census>,
 }
 
 impl Carriers {
     /// Takes charge of a group of one.
     pub fn new(group: Group, listener: OwnedFd, limit: usize) -> Self {
-        // From 6.6 on, the host can hand the CPU straight to the monitor and back.
-        const SET_FLAGS: libc::Ioctl = 0x4008_2104;
-        const SYNC_WAKE_UP: usize = 1;
-        // SAFETY: the request takes an integer.
-        unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+        let (members, count) = (group.members, Mutex::new(1));
         Self {
             group,
-            listener,
-            limit,
-            count: 1,
-        }
-    }
-
-    /// Readable when a `clone` waits for an [`answer`](Self::answer). It hangs up when the last
-    /// carrier is exiting.
-    pub fn listener(&self) -> BorrowedFd<'_> {
-        self.listener.as_fd()
-    }
-
-    /// Lets one `clone` go on, or fails it with `EAGAIN`. The answer doesn't depend on its
-    /// arguments, which the filter has already pinned.
-    pub fn answer(&mut self) -> Result<()> {
-        // SAFETY: it is all integers, and the host insists that it start as zeros.
-        let mut request: libc::seccomp_notif = unsafe { std::mem::zeroed() };
-        if !self.exchange(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut request)? {
-            return Ok(());
-        }
-        if self.count >= self.limit {
-            self.count = self.group.list().map_or(self.count, |list| list.len());
-        }
-        let approved = self.count < self.limit;
-        let (error, flags) = match approved {
-            true => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            false => (-libc::EAGAIN, 0),
-        };
-        let mut response = libc::seccomp_notif_resp {
-            id: request.id,
-            val: 0,
-            error,
-            flags,
-        };
-        let delivered = self.exchange(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response)?;
-        self.count += usize::from(approved && delivered);
-        Ok(())
-    }
-
-    /// Returns false if a signal took the caller away, in which case it will ask again.
-    fn exchange<T>(&self, request: libc::Ioctl, message: &mut T) -> Result<bool> {
-        // SAFETY: both callers pass the type that goes with their request.
-        let result = unsafe { libc::ioctl(self.listener.as_raw_fd(), request, &raw mut *message) };
-        match checked(result) {
-            Err(Errno::NOENT | Errno::INTR) => Ok(false),
-            result => result.map(|_| true).context("answer the cell's clone"),
+            listener: Arc::new(Listener::new(listener)),
+            census: Arc::new(Census {
+                members,
+                limit,
+                count,
+            }),
         }
     }
 
@@ -148,7 +155,8 @@ impl Carriers {
         let mut options = WaitOptions::empty();
         options.set(WaitOptions::NOHANG, !wait);
         while let Some(status) = self.group.wait(options) {
-            self.count = self.count.saturating_sub(1);
+            let mut count = self.census.count();
+            *count = count.saturating_sub(1);
             match (status.exit_status(), status.terminating_signal()) {
                 (_, Some(signal)) => return Some(Death::Signal(signal)),
                 (Some(status @ 1..), _) => return Some(Death::Exit(status)),

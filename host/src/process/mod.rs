@@ -2,6 +2,7 @@
 //! keeping them within their limits.
 
 pub mod backing;
+pub mod calls;
 pub mod carriers;
 pub mod confine;
 pub mod filter;

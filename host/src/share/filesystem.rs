@@ -34,6 +34,9 @@ impl Identity {
 pub struct Status(pub Statx);
 
 impl Status {
+    /// The setuid and setgid bits.
+    pub const SETID: u32 = 0o6000;
+
     pub fn of(file: impl AsFd) -> Result<Self> {
         Self::at(file, c"")
     }
@@ -63,6 +66,17 @@ impl Status {
     /// The permission bits.
     pub fn mode(&self) -> u32 {
         u32::from(self.0.stx_mode) & 0o7777
+    }
+
+    pub fn is_setid(&self) -> bool {
+        self.mode() & Self::SETID != 0
+    }
+
+    pub fn is_device(&self) -> bool {
+        matches!(
+            self.kind(),
+            FileType::BlockDevice | FileType::CharacterDevice
+        )
     }
 
     /// A digest of when it was made, which tells it from an earlier file with its number.

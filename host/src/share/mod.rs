@@ -1,20 +1,40 @@
 //! The file server, by which a cell reaches the host directories and files that it has been given.
+//!
+//! Every request may be forged. [`resolve`] keeps each within its share, a node's realm says whether
+//! it may be changed, and the handlers refuse whatever would give a host file privilege.
 
+mod attributes;
+mod contents;
+mod device;
 mod filesystem;
+mod image;
+mod locks;
+mod lookup;
+mod message;
+mod names;
+mod nodes;
+mod owners;
+mod resolve;
+mod server;
+mod watch;
+mod xattrs;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use rustix::fs::{FileType, Mode, OFlags};
 
+pub use self::device::FileDevice;
 use self::filesystem::{Filesystem, Status};
+pub use self::owners::Owner;
 use crate::root::view::View;
 
 /// A host directory or regular file that a cell may reach.
 #[derive(Debug)]
 pub struct Share {
-    root: OwnedFd,
+    root: Arc<OwnedFd>,
     kind: Kind,
     status: Status,
     filesystem: Filesystem,
@@ -51,7 +71,7 @@ impl Share {
             return Err(io::Error::other(why));
         }
         Ok(Self {
-            root,
+            root: root.into(),
             kind,
             status,
             filesystem,
@@ -62,10 +82,14 @@ impl Share {
     pub fn is_directory(&self) -> bool {
         self.status.kind() == FileType::Directory
     }
+
+    fn is_volume(&self) -> bool {
+        matches!(self.kind, Kind::Volume { .. })
+    }
 }
 
-impl std::os::fd::AsFd for Share {
-    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+impl AsFd for Share {
+    fn as_fd(&self) -> BorrowedFd<'_> {
         self.root.as_fd()
     }
 }

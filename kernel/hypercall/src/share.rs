@@ -97,6 +97,8 @@ pub enum Opcode {
     /// Nothing → nothing, and an attachment that is readable while the host holds events that the
     /// monitor hasn't read, or `EOPNOTSUPP` if nothing is ever watched. The node is ignored.
     Watcher = 4097,
+    /// [`GetattrIn`] → nothing, or `ENOSPC`. It watches the node itself, even a regular file.
+    Watch = 4098,
 }
 
 impl Opcode {

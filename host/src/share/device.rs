@@ -1,0 +1,261 @@
+//! The thread that serves the file server's queue.
+//!
+//! It sleeps on the cell's held host calls, since a carrier that has queued a request yields to it.
+//! That makes it the one that answers `clone` too. A slow request gets a thread of its own, and its
+//! reply an interrupt. The main loop never touches a share, so a stuck disk can't stop the timeout.
+
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use hypercall::device::Stream;
+use hypercall::share::{BUFFERS, InHeader, MAX_MESSAGE, OutHeader};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use vm_memory::Bytes;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::message::Reply;
+use super::server::{Outcome, Server};
+use super::{Owner, Share};
+use crate::devices::queue::{Buffer, Queue};
+use crate::error::{Context, Error, Result};
+use crate::memory::Memory;
+use crate::process::calls::{Listener, Verdict};
+use crate::process::carriers::{Carriers, Census};
+
+/// The main loop's side of the thread, which ends with the cell.
+pub struct FileDevice(Arc<Shared>);
+
+/// What the threads share.
+struct Shared {
+    ring: Mutex<Ring>,
+    /// Readable when a carrier has been approved, or there is a `failure`.
+    news: OwnedFd,
+    failure: Mutex<Option<Error>>,
+}
+
+struct Ring {
+    queue: Queue,
+    /// How many slow requests are being served.
+    slow: usize,
+}
+
+/// What only the main thread of the device uses.
+struct Worker {
+    shared: Arc<Shared>,
+    server: Server,
+    attachments: UnixDatagram,
+    request: Vec<u8>,
+    reply: Reply,
+}
+
+impl FileDevice {
+    /// Starts serving a cell that runs as `user`.
+    pub fn start(
+        memory: &Arc<Memory>,
+        carriers: &Carriers,
+        attachments: UnixDatagram,
+        shares: Vec<Share>,
+        user: Owner,
+    ) -> Result<Self> {
+        let news = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        crate::process::reserve_descriptors(&attachments);
+        let queue = Queue::new(memory, Stream::Files);
+        let shared = Arc::new(Shared {
+            ring: Mutex::new(Ring { queue, slow: 0 }),
+            news: news.context("make an eventfd")?,
+            failure: Mutex::new(None),
+        });
+        // It bounds the descriptors in flight to a few dozen, whether or not the kernel takes them.
+        let limited = net::sockopt::set_socket_send_buffer_size(&attachments, BUFFERS * 2048);
+        limited.context("size a socket's buffer")?;
+        let memory = memory.clone();
+        let announce = move |any: bool| {
+            memory
+                .registers()
+                .files
+                .has_events
+                .store(any.into(), SeqCst)
+        };
+        let server = Server::new(shares, user, carriers.group.id(), announce);
+        let mut worker = Worker {
+            shared: shared.clone(),
+            server: server.context("open /proc/self/fd, which the file server needs")?,
+            attachments,
+            request: Vec::new(),
+            reply: Reply::default(),
+        };
+        let (listener, census) = (carriers.listener.clone(), carriers.census.clone());
+        let work = move || {
+            let result = worker.run(&listener, &census);
+            worker.shared.report(result);
+        };
+        thread::Builder::new()
+            .spawn(work)
+            .context("start a thread")?;
+        Ok(Self(shared))
+    }
+
+    /// Fails if the kernel has broken the queue. Call it when the descriptor is readable, which it
+    /// also is after each new carrier.
+    pub fn collect(&self) -> Result<()> {
+        _ = rustix::io::read(&self.0.news, &mut [0; 8]);
+        lock(&self.0.failure).take().map_or(Ok(()), Err)
+    }
+}
+
+impl AsFd for FileDevice {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.news.as_fd()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Shared {
+    fn wake_main_loop(&self) {
+        _ = rustix::io::write(&self.news, &1u64.to_ne_bytes());
+    }
+
+    fn report(&self, result: Result<()>) {
+        if let Err(error) = result {
+            *lock(&self.failure) = Some(error);
+            self.wake_main_loop();
+        }
+    }
+}
+
+impl Ring {
+    fn reply(&mut self, buffer: Buffer, unique: u64, body: Result<&[u8], Errno>) -> Result<()> {
+        let (error, body) = match body {
+            Ok(body) => (0, body),
+            Err(errno) => (-errno.raw_os_error(), &[][..]),
+        };
+        let len = size_of::<OutHeader>() + body.len();
+        let header = OutHeader {
+            len: len as u32,
+            error,
+            unique,
+        };
+        let bytes = self.queue.bytes(buffer);
+        _ = bytes.write(header.as_bytes(), 0);
+        _ = bytes.write(body, size_of::<OutHeader>());
+        self.queue.put_back(&[buffer], len)
+    }
+}
+
+impl Worker {
+    /// Serves until the cell has gone.
+    fn run(&mut self, listener: &Listener, census: &Census) -> Result<()> {
+        loop {
+            let events = self.server.watcher.awaited();
+            let fds = [listener.as_fd(), events.unwrap_or(listener.as_fd())];
+            let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let count = 1 + usize::from(events.is_some());
+            retry_on_intr(|| poll(&mut fds[..count], None)).context("wait for the cell")?;
+            let [calls, events] = fds.map(|fd| fd.revents());
+            if calls.contains(PollFlags::HUP) {
+                return Ok(());
+            }
+            let was_urgent = self.server.watcher.is_urgent();
+            if !events.is_empty() {
+                self.server.catch_up();
+            }
+            match (!calls.is_empty())
+                .then(|| listener.receive())
+                .transpose()?
+            {
+                Some(Some(call)) if call.is_clone => {
+                    census.answer(listener, call)?;
+                    self.shared.wake_main_loop();
+                }
+                Some(Some(call)) => {
+                    self.serve_all()?;
+                    listener.answer(call, Verdict::Done)?;
+                }
+                _ => {}
+            }
+            if self.server.watcher.is_urgent() && !was_urgent {
+                lock(&self.shared.ring).queue.interrupt();
+            }
+        }
+    }
+
+    /// Serves every request that an honest kernel can have queued by now.
+    fn serve_all(&mut self) -> Result<()> {
+        for _ in 0..BUFFERS {
+            let Some((buffer, unique)) = self.take()? else {
+                break;
+            };
+            self.reply.0.clear();
+            let result = match self.server.serve(&self.request, &mut self.reply) {
+                Ok(Outcome::Done) => Ok(()),
+                Ok(Outcome::Attach(file)) => attach(&self.attachments, &file),
+                Ok(Outcome::Later(work)) => match self.set_aside(buffer, unique, work) {
+                    Ok(()) => continue,
+                    refusal => refusal,
+                },
+                Err(errno) => Err(errno),
+            };
+            lock(&self.shared.ring).reply(buffer, unique, result.and(Ok(&self.reply.0)))?;
+        }
+        Ok(())
+    }
+
+    /// Copies the next request out of guest memory.
+    fn take(&mut self) -> Result<Option<(Buffer, u64)>> {
+        let queue = &mut lock(&self.shared.ring).queue;
+        let Some(buffer) = queue.pop()? else {
+            return Ok(None);
+        };
+        let (bytes, mut header) = (queue.bytes(buffer), [0; size_of::<InHeader>()]);
+        _ = bytes.read(&mut header, 0);
+        let InHeader { len, unique, .. } = InHeader::read_from_bytes(&header).unwrap_or_default();
+        if bytes.len() != MAX_MESSAGE || len as usize > MAX_MESSAGE {
+            return Err(queue.broken("a request or its buffer is of the wrong size"));
+        }
+        self.request.resize(len as usize, 0);
+        _ = bytes.read(&mut self.request, 0);
+        Ok(Some((buffer, unique)))
+    }
+
+    fn set_aside(
+        &self,
+        buffer: Buffer,
+        unique: u64,
+        work: impl FnOnce() -> Result<(), Errno> + Send + 'static,
+    ) -> Result<(), Errno> {
+        let shared = self.shared.clone();
+        let serve = move || {
+            let result = work();
+            let mut ring = lock(&shared.ring);
+            ring.slow -= 1;
+            shared.report(ring.reply(buffer, unique, result.and(Ok(&[]))));
+            ring.queue.interrupt();
+        };
+        let mut ring = lock(&self.shared.ring);
+        if ring.slow == BUFFERS || thread::Builder::new().spawn(serve).is_err() {
+            return Err(Errno::NOMEM);
+        }
+        ring.slow += 1;
+        Ok(())
+    }
+}
+
+/// Sends the cell a descriptor.
+fn attach(socket: &UnixDatagram, file: &OwnedFd) -> Result<(), Errno> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let (mut control, files) = (SendAncillaryBuffer::new(&mut space), [file.as_fd()]);
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    let sent = net::sendmsg(socket, &[IoSlice::new(&[])], &mut control, flags);
+    sent.map(drop).or(Err(Errno::NFILE))
+}

@@ -1,0 +1,176 @@
+//! Finding names, singly and by listing a directory, and making nodes of what is found.
+
+use std::ffi::CStr;
+use std::mem::{MaybeUninit, offset_of};
+use std::os::fd::OwnedFd;
+
+use hypercall::share::{Dirent, DirentPlus, EntryOut, FOREVER, MAX_REPLY, ReadIn};
+use rustix::fs::{FileType, Mode, OFlags, RawDir, SeekFrom, seek};
+use rustix::io::{Errno, Result};
+use zerocopy::IntoBytes;
+
+use super::filesystem::{Filesystem, Status};
+use super::message::Reply;
+use super::nodes::{Id, Node, Realm};
+use super::resolve::{anchor, open_beneath};
+use super::server::Server;
+
+impl Server {
+    pub(super) fn lookup(&mut self, parent: Id, name: &CStr) -> Result<EntryOut> {
+        let miss = |entry_valid| EntryOut {
+            entry_valid,
+            ..EntryOut::default()
+        };
+        let node = self.nodes.get(parent)?;
+        if node.filesystem == Filesystem::Kernel || node.view.child(name.to_bytes()).is_none() {
+            return Ok(miss(FOREVER));
+        }
+        let directory = self.directory(parent)?;
+        let mut status = match Status::at(&directory, name) {
+            Err(Errno::NOENT) => return Ok(miss(self.validity(parent))),
+            status => status?,
+        };
+        let id = self.remember(parent, &directory, name, &status)?;
+        // A directory's attributes last only once it is watched, and this one is about to be used.
+        if self.nodes[id].is_directory() && self.validity(id) != FOREVER {
+            status = self.status(id, 0).unwrap_or(status);
+        }
+        Ok(self.entry(id, parent, &status))
+    }
+
+    /// What the kernel is told of a node that it has found in `parent`.
+    pub(super) fn entry(&mut self, id: Id, parent: Id, status: &Status) -> EntryOut {
+        let attributes = self.describe(id, status);
+        EntryOut {
+            nodeid: id,
+            entry_valid: self.validity(parent),
+            attr_valid: attributes.attr_valid,
+            attr: attributes.attr,
+            ..EntryOut::default()
+        }
+    }
+
+    /// The realm of a file in `parent`.
+    pub(super) fn realm(&self, parent: Id, status: &Status) -> Realm {
+        let Realm { share, writable } = self.nodes[parent].realm;
+        let writable = writable && !self.is_shielded(status);
+        Realm { share, writable }
+    }
+
+    /// Counts a lookup of what has been found under a visible name, and makes its node if need be.
+    pub(super) fn remember(
+        &mut self,
+        parent: Id,
+        directory: &OwnedFd,
+        name: &CStr,
+        status: &Status,
+    ) -> Result<Id> {
+        let (identity, mut realm) = (status.identity(), self.realm(parent, status));
+        let mut filesystem = self.nodes[parent].filesystem;
+        if identity.mount != self.nodes[parent].identity.mount {
+            let mounted = anchor(directory, name)?;
+            if Status::of(&mounted)?.identity() != identity {
+                return Err(Errno::STALE);
+            }
+            filesystem = Filesystem::of(&mounted, status)?;
+            realm.writable &= filesystem != Filesystem::Kernel;
+        }
+        if let Some(id) = self.nodes.find(realm, identity) {
+            // An overlay gives a directory a new birth when it copies it up.
+            if self.nodes[id].birth == status.birth() || self.nodes[id].is_directory() {
+                self.nodes.place(id, parent, name)?;
+                self.nodes[id].lookups = self.nodes[id].lookups.saturating_add(1);
+                return Ok(id);
+            }
+            self.retire(id);
+        }
+        self.nodes.check_room()?;
+        let view = self.nodes[parent].view.child(name.to_bytes());
+        let key = self.key(parent, name);
+        Ok(self.nodes.add(Node {
+            parent: Some(parent),
+            name: (!name.is_empty()).then(|| name.into()),
+            identity,
+            birth: status.birth(),
+            realm,
+            filesystem,
+            view: view.ok_or(Errno::NOENT)?,
+            key,
+            lookups: 1,
+            children: 0,
+        }))
+    }
+
+    /// Lists as much of a directory as fits. With `plus`, it looks each name up too.
+    pub(super) fn list(&mut self, id: Id, how: ReadIn, plus: bool, out: &mut Reply) -> Result<()> {
+        if self.nodes.get(id)?.filesystem == Filesystem::Kernel || how.offset == Dirent::END {
+            return Ok(());
+        }
+        let directory = self.directory(id)?;
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY;
+        let stream = open_beneath(&directory, c".", flags, Mode::empty())?;
+        if how.offset != 0 {
+            seek(&stream, SeekFrom::Start(how.offset))?;
+        }
+        // Not much more is read than will fit, since the rest must be read again.
+        let mut buffer = [MaybeUninit::uninit(); MAX_REPLY];
+        let buffer = &mut buffer[..if plus { MAX_REPLY / 5 } else { MAX_REPLY }];
+        let (mut entries, view) = (RawDir::new(&stream, buffer), self.nodes[id].view);
+        let mut last = None;
+        while let Some(entry) = entries.next().transpose().or_else(ends_listing)? {
+            let name = entry.file_name();
+            if matches!(name.to_bytes(), b"." | b"..") || view.child(name.to_bytes()).is_none() {
+                continue;
+            }
+            let has_room = match plus {
+                true => out.has_room::<DirentPlus>(name, how.size as usize),
+                false => out.has_room::<Dirent>(name, how.size as usize),
+            };
+            if !has_room {
+                return last.map(drop).ok_or(Errno::INVAL);
+            }
+            let mut dirent = Dirent {
+                ino: entry.ino(),
+                off: entry.next_entry_cookie(),
+                namelen: name.count_bytes() as u32,
+                kind: match entry.file_type() {
+                    FileType::Unknown => libc::DT_UNKNOWN.into(),
+                    kind => kind.as_raw_mode() >> 12,
+                },
+            };
+            if !plus {
+                dirent.kind = self
+                    .listed_mode(id, name)
+                    .map_or(dirent.kind, |it| it >> 12);
+                last = Some(out.0.len());
+                out.put_record(&dirent, name);
+                continue;
+            }
+            let found = Status::at(&directory, name).and_then(|status| {
+                let child = self.remember(id, &directory, name, &status)?;
+                Ok(self.entry(child, id, &status))
+            });
+            let entry = match found {
+                Err(Errno::NOENT) => continue,
+                found => found.unwrap_or_default(),
+            };
+            if entry.nodeid != 0 {
+                dirent.kind = entry.attr.mode >> 12;
+            }
+            last = Some(out.0.len() + offset_of!(DirentPlus, dirent));
+            out.put_record(&DirentPlus { entry, dirent }, name);
+        }
+        if let Some(last) = last {
+            out.0[last + offset_of!(Dirent, off)..][..8].copy_from_slice(Dirent::END.as_bytes());
+        }
+        Ok(())
+    }
+}
+
+/// A directory that has been removed is empty.
+fn ends_listing<T>(errno: Errno) -> Result<Option<T>> {
+    match errno {
+        Errno::NOENT => Ok(None),
+        errno => Err(errno),
+    }
+}

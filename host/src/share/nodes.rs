@@ -1,0 +1,150 @@
+//! The table of nodes: the host files that the kernel has looked up and not yet forgotten.
+//!
+//! A node holds no descriptor. It is a parent and a name, and the identity of what was found there,
+//! which is checked at each use. It lasts while it has lookups or children, and the parents always
+//! form a tree.
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::ops::{Index, IndexMut};
+
+use hypercall::share::MAX_NODES;
+use paracell_image::Key;
+use rustix::fs::FileType;
+use rustix::io::{Errno, Result};
+
+use super::filesystem::{Filesystem, Identity};
+use crate::root::view::View;
+
+/// A node's number. None is ever used again.
+pub type Id = u64;
+
+/// A part of a share with one access mode. No file is linked or moved from one to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Realm {
+    pub share: u32,
+    pub writable: bool,
+}
+
+/// One host file.
+#[derive(Debug)]
+pub struct Node {
+    /// Its directory, and its name there. A share's root has neither, and a file that has been
+    /// removed has no name.
+    pub parent: Option<Id>,
+    pub name: Option<Box<CStr>>,
+    pub identity: Identity,
+    pub birth: u32,
+    pub realm: Realm,
+    pub filesystem: Filesystem,
+    pub view: View,
+    /// Its place in an image's table.
+    pub key: Key,
+    pub lookups: u64,
+    pub children: u32,
+}
+
+impl Node {
+    pub fn kind(&self) -> FileType {
+        self.identity.kind()
+    }
+
+    pub fn is_directory(&self) -> bool {
+        self.kind() == FileType::Directory
+    }
+}
+
+/// All of them. Indexing is for numbers that [`get`](Self::get) has accepted.
+#[derive(Default)]
+pub struct Nodes {
+    nodes: HashMap<Id, Node>,
+    index: HashMap<(Realm, Identity), Id>,
+    last: Id,
+    /// Those that have lost a child. They stay until the request ends, as it may be using them.
+    pub bereft: Vec<Id>,
+}
+
+impl Nodes {
+    pub fn get(&self, id: Id) -> Result<&Node> {
+        self.nodes.get(&id).ok_or(Errno::STALE)
+    }
+
+    pub fn find(&self, realm: Realm, identity: Identity) -> Option<Id> {
+        self.index.get(&(realm, identity)).copied()
+    }
+
+    /// Fails if no more can be added.
+    pub fn check_room(&self) -> Result<()> {
+        match self.nodes.len() < MAX_NODES {
+            true => Ok(()),
+            false => Err(Errno::NFILE),
+        }
+    }
+
+    pub fn add(&mut self, node: Node) -> Id {
+        self.last += 1;
+        if let Some(parent) = node.parent {
+            self[parent].children += 1;
+        }
+        self.index.insert((node.realm, node.identity), self.last);
+        self.nodes.insert(self.last, node);
+        self.last
+    }
+
+    /// Notes that a node is now this name in `parent`.
+    pub fn place(&mut self, id: Id, parent: Id, name: &CStr) -> Result<()> {
+        let former = self[id].parent.ok_or(Errno::LOOP)?;
+        if former != parent {
+            // The host may have turned two directories inside out since we last looked.
+            let mut ancestors = std::iter::successors(Some(parent), |&it| self[it].parent);
+            if self[id].is_directory() && ancestors.any(|it| it == id) {
+                return Err(Errno::STALE);
+            }
+            self[former].children -= 1;
+            self[parent].children += 1;
+            self.bereft.push(former);
+        }
+        let node = &mut self[id];
+        node.parent = Some(parent);
+        if node.name.as_deref() != Some(name) {
+            node.name = Some(name.into());
+        }
+        Ok(())
+    }
+
+    /// Notes that a node's file has been removed, so that the host may use its number again.
+    pub fn retire(&mut self, id: Id) {
+        let node = &mut self[id];
+        node.name = None;
+        let key = (node.realm, node.identity);
+        if self.index.get(&key) == Some(&id) {
+            self.index.remove(&key);
+        }
+    }
+
+    /// Removes a node if nothing needs it, and then returns its parent.
+    pub fn prune(&mut self, id: Id) -> Option<Id> {
+        let node = self.nodes.get(&id)?;
+        let parent = node
+            .parent
+            .filter(|_| node.lookups == 0 && node.children == 0)?;
+        self.retire(id);
+        self.nodes.remove(&id);
+        self[parent].children -= 1;
+        Some(parent)
+    }
+}
+
+impl Index<Id> for Nodes {
+    type Output = Node;
+
+    fn index(&self, id: Id) -> &Node {
+        &self.nodes[&id]
+    }
+}
+
+impl IndexMut<Id> for Nodes {
+    fn index_mut(&mut self, id: Id) -> &mut Node {
+        self.nodes.get_mut(&id).expect("the node has been checked")
+    }
+}

@@ -1,0 +1,238 @@
+//! From a node to its host file, without leaving the share.
+//!
+//! Each step opens one name, which is never `..`, follows no link, and must find the file that the
+//! node stands for. What it gets is an `O_PATH` descriptor, which opens no device. Everything else
+//! is done through that descriptor, so a name that changes afterwards changes nothing.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, CString};
+use std::mem;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, open, openat, openat2};
+use rustix::io::{Errno, Result};
+
+use super::filesystem::{Filesystem, Status};
+use super::nodes::Id;
+use super::server::Server;
+
+/// An `O_PATH` descriptor.
+pub type Anchor = Arc<OwnedFd>;
+
+/// The directories that were used last. When the young ones are many, the old ones go.
+pub struct Directories {
+    young: HashMap<Id, Anchor>,
+    old: HashMap<Id, Anchor>,
+    most: usize,
+}
+
+impl Directories {
+    /// A cache of at most this many.
+    pub fn new(most: usize) -> Self {
+        Self {
+            young: HashMap::new(),
+            old: HashMap::new(),
+            most,
+        }
+    }
+
+    fn get(&mut self, id: Id) -> Option<Anchor> {
+        if let Some(anchor) = self.young.get(&id) {
+            return Some(anchor.clone());
+        }
+        let anchor = self.old.remove(&id)?;
+        self.insert(id, anchor.clone());
+        Some(anchor)
+    }
+
+    fn insert(&mut self, id: Id, anchor: Anchor) {
+        if self.young.len() >= self.most / 2 {
+            self.old = mem::take(&mut self.young);
+        }
+        self.young.insert(id, anchor);
+    }
+
+    pub fn remove(&mut self, id: Id) {
+        self.young.remove(&id);
+        self.old.remove(&id);
+    }
+
+    pub fn clear(&mut self) {
+        self.young.clear();
+        self.old.clear();
+    }
+}
+
+/// Opens one name in a directory, and never follows it.
+pub fn open_beneath(
+    directory: &OwnedFd,
+    name: &CStr,
+    flags: OFlags,
+    mode: Mode,
+) -> Result<OwnedFd> {
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_MAGICLINKS;
+    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    openat2(directory, name, flags, mode, resolve)
+}
+
+/// An `O_PATH` descriptor for one name in a directory.
+pub fn anchor(directory: &OwnedFd, name: &CStr) -> Result<OwnedFd> {
+    open_beneath(directory, name, OFlags::PATH, Mode::empty())
+}
+
+/// A path to exactly what a descriptor stands for, for calls that take no `O_PATH` descriptor.
+pub fn path_of(file: impl AsFd) -> CString {
+    let path = format!("/proc/self/fd/{}", file.as_fd().as_raw_fd());
+    CString::new(path).expect("digits are not NUL")
+}
+
+impl Server {
+    /// A directory in which names may be used.
+    pub(super) fn directory(&mut self, id: Id) -> Result<Anchor> {
+        let node = self.nodes.get(id)?;
+        if !node.is_directory() {
+            return Err(Errno::NOTDIR);
+        } else if node.filesystem == Filesystem::Kernel {
+            return Err(Errno::ACCESS);
+        }
+        let (mut missing, mut next) = (Vec::new(), id);
+        let mut directory = loop {
+            let node = &self.nodes[next];
+            let Some(parent) = node.parent else {
+                break self.share(node).root.clone();
+            };
+            if let Some(directory) = self.directories.get(next) {
+                break directory;
+            }
+            missing.push(next);
+            next = parent;
+        };
+        // A directory is kept only if we would hear of its leaving the share.
+        let mut keep = self.watch(next, &directory);
+        for &id in missing.iter().rev() {
+            let name = self.nodes[id].name.as_deref().ok_or(Errno::STALE)?;
+            let child = Arc::new(anchor(&directory, name).map_err(stale)?);
+            self.confirm(id, Status::of(&child)?)?;
+            directory = child;
+            keep &= self.watch(id, &directory);
+            if keep {
+                self.directories.insert(id, directory.clone());
+            }
+        }
+        Ok(directory)
+    }
+
+    /// Any node's file. If its name no longer leads there, the cell's descriptor `handle` may.
+    pub(super) fn locate(&mut self, id: Id, handle: u64) -> Result<(Anchor, Status)> {
+        let by_name = self.locate_by_name(id);
+        by_name.or_else(|errno| self.locate_by_handle(id, handle).ok_or(errno))
+    }
+
+    /// The same, for a request that changes the file.
+    pub(super) fn locate_writable(&mut self, id: Id, handle: u64) -> Result<(Anchor, Status)> {
+        self.check_writable(id)?;
+        self.locate_by_name(id).or_else(|errno| {
+            // A stale node proves nothing: its number may now be that of a file in a read-only
+            // share. So the cell must be able to write to the file already, unless that is gone.
+            let (file, status) = self.locate_by_handle(id, handle).ok_or(errno)?;
+            let is_gone = status.0.stx_nlink == 0 && status.birth() == self.nodes[id].birth;
+            match is_gone || self.cell_writes(handle, &status) == Some(true) {
+                true => Ok((file, status)),
+                false => Err(errno),
+            }
+        })
+    }
+
+    fn locate_by_handle(&self, id: Id, handle: u64) -> Option<(Anchor, Status)> {
+        if handle == 0 || self.nodes.get(id).ok()?.kind() != FileType::RegularFile {
+            return None;
+        }
+        let path = format!("/proc/{}/fd/{handle}", self.cell.as_raw_pid());
+        let file = open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        let status = self.confirm(id, Status::of(&file).ok()?).ok()?;
+        Some((Arc::new(file), status))
+    }
+
+    /// Whether one of the cell's descriptors is writable, and is of this file. The cell may replace
+    /// it at any moment, so both are learnt from one reading.
+    fn cell_writes(&self, handle: u64, status: &Status) -> Option<bool> {
+        let path = format!("/proc/{}/fdinfo/{handle}", self.cell.as_raw_pid());
+        let text = std::fs::read_to_string(path).ok()?;
+        let field = |name, radix| {
+            let digits = text.lines().find_map(|line| line.strip_prefix(name))?;
+            u64::from_str_radix(digits.trim(), radix).ok()
+        };
+        let file = (field("mnt_id:", 10)?, field("ino:", 10)?);
+        let writes = field("flags:", 8)? & libc::O_RDWR as u64 != 0;
+        Some(writes && file == (status.0.stx_mnt_id, status.0.stx_ino))
+    }
+
+    fn locate_by_name(&mut self, id: Id) -> Result<(Anchor, Status)> {
+        let node = self.nodes.get(id)?;
+        let file = match node.parent {
+            None => {
+                let root = self.share(node).root.clone();
+                self.watch(id, &root);
+                root
+            }
+            Some(_) if node.is_directory() && node.filesystem != Filesystem::Kernel => {
+                self.directory(id)?
+            }
+            Some(parent) => {
+                let directory = self.directory(parent)?;
+                let name = self.nodes[id].name.as_deref().ok_or(Errno::STALE)?;
+                Arc::new(anchor(&directory, name).map_err(stale)?)
+            }
+        };
+        let status = self.confirm(id, Status::of(&file)?)?;
+        Ok((file, status))
+    }
+
+    pub(super) fn check_writable(&self, id: Id) -> Result<()> {
+        match self.nodes.get(id)?.realm.writable {
+            true => Ok(()),
+            false => Err(Errno::ROFS),
+        }
+    }
+
+    /// A node's attributes, with no descriptor if its name will do.
+    pub(super) fn status(&mut self, id: Id, handle: u64) -> Result<Status> {
+        let node = self.nodes.get(id)?;
+        if let Some(parent) = node.parent.filter(|_| !node.is_directory())
+            && let Ok(directory) = self.directory(parent)
+            && let Some(name) = &self.nodes[id].name
+            && let Ok(status) = Status::at(&directory, name).and_then(|it| self.confirm(id, it))
+        {
+            return Ok(status);
+        }
+        Ok(self.locate(id, handle)?.1)
+    }
+
+    fn confirm(&self, id: Id, status: Status) -> Result<Status> {
+        match self.nodes[id].identity == status.identity() {
+            true => Ok(status),
+            false => Err(Errno::STALE),
+        }
+    }
+
+    /// Really opens a node's file, provided that it is a regular file or a directory.
+    pub(super) fn reopen(&self, id: Id, file: &OwnedFd, flags: OFlags) -> Result<OwnedFd> {
+        let node = &self.nodes[id];
+        let is_ordinary = matches!(node.kind(), FileType::RegularFile | FileType::Directory);
+        if !is_ordinary || node.filesystem == Filesystem::Kernel {
+            return Err(Errno::ACCESS);
+        }
+        // It doesn't wait for whoever has a lease on the file.
+        let flags = flags | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let name = rustix::path::DecInt::from_fd(file);
+        openat(&self.own_descriptors, name, flags, Mode::empty())
+    }
+}
+
+fn stale(errno: Errno) -> Errno {
+    match errno {
+        Errno::NOENT => Errno::STALE,
+        errno => errno,
+    }
+}
