@@ -13,6 +13,7 @@ pub mod elf;
 mod errno;
 pub mod fs;
 pub mod mm;
+pub mod socket;
 mod syscall;
 #[allow(missing_docs, reason = "their man pages describe them")]
 pub mod system;
@@ -23,5 +24,5 @@ pub mod time;
 
 pub use capability::Capabilities;
 pub use errno::{Errno, Result};
-pub use linux_raw_sys::{auxvec, general, ioctl, prctl};
+pub use linux_raw_sys::{auxvec, general, ioctl, net, prctl};
 pub use syscall::Syscall;

@@ -16,6 +16,7 @@ mod manual;
 mod mm;
 mod procfs;
 mod run;
+mod socket;
 pub mod strace;
 mod synthetic;
 mod sysfs;

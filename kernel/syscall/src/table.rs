@@ -13,8 +13,9 @@ use crate::args::{Arg, Return};
 use crate::strace;
 
 /// Each family's title and rows.
-pub(crate) const FAMILIES: [(&str, &[Row]); 5] = [
+pub(crate) const FAMILIES: [(&str, &[Row]); 6] = [
     ("Files", crate::fs::ROWS),
+    ("Sockets", crate::socket::ROWS),
     ("Tasks, signals and time", crate::task::ROWS),
     ("Programs", crate::exec::ROWS),
     ("Memory", crate::mm::ROWS),

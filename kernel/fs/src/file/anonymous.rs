@@ -12,7 +12,7 @@ use crate::vfs::{Dentry, Mount};
 use crate::{Attributes, Credentials, File, FileOps, Inode, Location, Node, Volume};
 
 /// A volume outside the tree, which is made when it is first used.
-pub(crate) struct Hidden {
+pub struct Hidden {
     make: fn() -> Arc<Volume>,
     mount: Once<&'static Mount>,
 }
@@ -23,6 +23,7 @@ struct Inert;
 impl Node for Inert {}
 
 impl Hidden {
+    /// The volume that `make` will make.
     pub const fn new(make: fn() -> Arc<Volume>) -> Self {
         Self {
             make,

@@ -13,7 +13,7 @@ use alloc::sync::Arc;
 use core::any::Any;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-pub(crate) use anonymous::Hidden;
+pub use anonymous::Hidden;
 pub use contents::Contents;
 pub(crate) use directory::Directory;
 use linux_abi::fs::{OpenFlags, PollEvents};

@@ -1,6 +1,8 @@
 //! Calls that make and close descriptors.
 
-use fs::EventFd;
+use alloc::sync::Arc;
+
+use fs::{EventFd, File};
 use linux_abi::fs::{Fd, NAME_MAX, OpenFlags, Seals};
 use linux_abi::general::{
     CLONE_FILES, CLONE_FS, CLONE_SYSVSEM, EFD_SEMAPHORE, MFD_ALLOW_SEALING, MFD_CLOEXEC, MFD_EXEC,
@@ -113,7 +115,17 @@ pub(super) fn pipe2(task: &mut Task, out: UserPtr<[Fd; 2]>, flags: OpenFlags) ->
         task.credentials(),
         only(flags, CREATION | OpenFlags::DIRECT)?,
     );
-    let fds = ends.map(|end| task.install(end, flags.contains(OpenFlags::CLOEXEC)));
+    install_pair(task, ends, flags.contains(OpenFlags::CLOEXEC), out)
+}
+
+/// Gives two files descriptors and reports them, or else gives neither one.
+pub(crate) fn install_pair(
+    task: &Task,
+    files: [Arc<File>; 2],
+    close_on_exec: bool,
+    out: UserPtr<[Fd; 2]>,
+) -> Result<()> {
+    let fds = files.map(|file| task.install(file, close_on_exec));
     let report = || out.write(&[fds[0]?, fds[1]?]);
     report().inspect_err(|_| {
         for fd in fds.into_iter().flatten() {

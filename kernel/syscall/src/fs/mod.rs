@@ -15,6 +15,7 @@ mod xattr;
 use alloc::string::String;
 
 use bitflags::Flags;
+pub(crate) use descriptors::install_pair;
 pub(crate) use io::with_vectors;
 use linux_abi::fs::{Access, AllocateFlags, AtFlags, Fd, OpenFlags, RenameFlags, RwFlags};
 use linux_abi::{Errno, Result};

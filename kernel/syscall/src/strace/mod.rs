@@ -7,6 +7,7 @@
 
 mod names;
 mod shape;
+mod sockets;
 mod text;
 
 use alloc::collections::BTreeMap;

@@ -7,6 +7,7 @@ pub(super) type Names = &'static [(u32, &'static str)];
 macro_rules! names {
     ($module:ident: $($name:ident)*) => { &[$(($module::$name, stringify!($name))),*] };
 }
+pub(super) use names;
 
 pub(super) const WHENCE: Names = names!(raw: SEEK_SET SEEK_CUR SEEK_END SEEK_DATA SEEK_HOLE);
 pub(super) const MASKING: Names = names!(raw: SIG_BLOCK SIG_UNBLOCK SIG_SETMASK);

@@ -10,6 +10,7 @@ use linux_abi::{Syscall, general as raw};
 use mm::{IoVec, UserPtr};
 
 use super::names::{self, Names};
+use super::sockets;
 use super::text::{show_bytes, show_string, show_strings};
 use crate::args::{Arg, show_address, show_flags};
 
@@ -47,6 +48,12 @@ pub(super) enum Shape {
     Mode,
     /// A signal's number.
     Signal,
+    /// A socket's type, and flags.
+    SocketType,
+    /// A socket's address. The next argument is its length.
+    SocketAddress,
+    /// A message that the call sends.
+    Message,
     /// One of some named numbers.
     Named(Names),
 }
@@ -84,6 +91,16 @@ impl Shape {
             (rt_sigprocmask, 1) | (rt_sigsuspend | rt_sigtimedwait, 0) => Self::Signals,
             (open, 1) | (openat, 2) => Self::Open,
             (clone, 0) => Self::Clone,
+            (socket | socketpair, 0) => Self::Named(sockets::FAMILIES),
+            (socket | socketpair, 1) => Self::SocketType,
+            (socketpair, 3) => Self::PairOut,
+            (bind | connect, 1) | (sendto, 4) => Self::SocketAddress,
+            (sendto, 1) => Self::BytesIn,
+            (recvfrom, 1) => Self::BytesOut,
+            (sendmsg, 1) => Self::Message,
+            (shutdown, 1) => Self::Named(sockets::DIRECTIONS),
+            (getsockopt | setsockopt, 1) => Self::Named(sockets::LEVELS),
+            (getsockopt | setsockopt, 2) => Self::Named(sockets::OPTIONS),
             _ => return None,
         })
     }
@@ -99,6 +116,9 @@ impl Shape {
                 show_address(raw, out)
             }
             Self::Signals => show_signals(raw, out),
+            Self::SocketType => sockets::show_type(raw, out),
+            Self::SocketAddress => sockets::show_name(raw, args[1], out),
+            Self::Message => sockets::show_message(raw, out),
             Self::Open => show_open_flags(raw, out),
             Self::Clone => show_clone_flags(raw, out),
             Self::Time => match UserPtr::<Timespec>::new(raw as usize).read() {
@@ -147,7 +167,7 @@ pub(super) fn show_signal(raw: u64, out: &mut String) {
     }
 }
 
-fn show_parts(address: u64, count: u64, out: &mut String) {
+pub(super) fn show_parts(address: u64, count: u64, out: &mut String) {
     out.push('[');
     for index in 0..count.min(PARTS_SHOWN + 1) {
         if index > 0 {
