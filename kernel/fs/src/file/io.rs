@@ -74,8 +74,9 @@ impl File {
         })
     }
 
+    /// A read or a write with these flags, and the file's own.
     #[inline]
-    fn io<'a>(&'a self, caller: &'a dyn Caller, flags: RwFlags) -> Io<'a> {
+    pub fn io<'a>(&'a self, caller: &'a dyn Caller, flags: RwFlags) -> Io<'a> {
         let open = self.flags();
         Io {
             caller,

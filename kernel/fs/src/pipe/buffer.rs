@@ -5,6 +5,7 @@
 //! that a conversation over it never allocates.
 
 use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 
 use linux_abi::{Errno, Result};
 use mm::{Sink, Source};
@@ -26,6 +27,16 @@ pub(super) struct Buffer {
     slots: VecDeque<Slot>,
     max_slots: usize,
     spare: Option<Frame>,
+}
+
+/// Frames for bytes that are yet to be read from somewhere, and can't be put back there.
+pub(super) struct Reserve(Vec<Frame>);
+
+impl Reserve {
+    pub fn new(bytes: usize) -> Result<Self> {
+        let frames = (0..bytes.div_ceil(FRAME)).map(|_| Frame::new().ok_or(Errno::ENOMEM));
+        frames.collect::<Result<_>>().map(Self)
+    }
 }
 
 impl Buffer {
@@ -54,7 +65,7 @@ impl Buffer {
     }
 
     pub fn room(&self) -> usize {
-        (self.max_slots - self.slots.len()) * FRAME
+        self.max_slots.saturating_sub(self.slots.len()) * FRAME
     }
 
     pub fn set_capacity(&mut self, bytes: usize) -> Result<()> {
@@ -117,5 +128,44 @@ impl Buffer {
             }
         }
         Ok(done)
+    }
+
+    /// Adds bytes for which there is a reserve, whether or not they fit.
+    pub fn append(&mut self, reserve: Reserve, bytes: &[u8]) {
+        for (mut frame, part) in reserve.0.into_iter().zip(bytes.chunks(FRAME)) {
+            frame[..part.len()].copy_from_slice(part);
+            self.slots.push_back(Slot {
+                frame,
+                start: 0,
+                end: part.len(),
+                is_packet: false,
+            });
+        }
+    }
+
+    /// Copies the first bytes, or the first packet, and returns how many.
+    pub fn peek(&self, out: &mut [u8]) -> usize {
+        let mut done = 0;
+        for slot in &self.slots {
+            let len = (slot.end - slot.start).min(out.len() - done);
+            out[done..][..len].copy_from_slice(&slot.frame[slot.start..][..len]);
+            done += len;
+            if slot.is_packet || done == out.len() {
+                break;
+            }
+        }
+        done
+    }
+
+    /// Drops the first `count` bytes.
+    pub fn discard(&mut self, mut count: usize) {
+        while let Some(first) = self.slots.front_mut() {
+            if count < first.end - first.start {
+                first.start += count;
+                return;
+            }
+            count -= first.end - first.start;
+            self.spare = self.slots.pop_front().map(|slot| slot.frame);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Pipes, named or not, as pipe(7) and fifo(7) describe them.
 
 mod buffer;
+mod splice;
 
 use alloc::boxed::Box;
 use alloc::format;
@@ -29,6 +30,18 @@ struct State {
     buffer: Buffer,
     readers: Side,
     writers: Side,
+    /// A `splice` is passing the first bytes on, and nobody else may read.
+    is_lent: bool,
+}
+
+impl State {
+    #[inline]
+    fn check_readable(&self) -> Result<()> {
+        match self.is_lent || self.buffer.is_empty() && self.writers.open > 0 {
+            true => Err(Errno::EAGAIN),
+            false => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -87,6 +100,7 @@ impl Fifo {
             buffer: Buffer::new(),
             readers: Side::default(),
             writers: Side::default(),
+            is_lent: false,
         };
         Self {
             pipe: Arc::new(Pipe {
@@ -155,11 +169,6 @@ impl PipeEnd {
         self.pipe.state.lock().buffer.capacity()
     }
 
-    /// How many bytes would surely fit now.
-    pub fn room(&self) -> usize {
-        self.pipe.state.lock().buffer.room()
-    }
-
     /// `F_SETPIPE_SZ`.
     pub fn set_capacity(&self, who: &Credentials, bytes: u32) -> Result<usize> {
         let bytes = bytes.checked_next_power_of_two().ok_or(Errno::EINVAL)?;
@@ -181,9 +190,7 @@ impl FileOps for PipeEnd {
         let Pipe { state, queue } = &*self.pipe;
         let (read, made_room) = io.block(queue, || {
             let mut state = state.lock();
-            if state.buffer.is_empty() && state.writers.open > 0 {
-                return Err(Errno::EAGAIN);
-            }
+            state.check_readable()?;
             let was_full = state.buffer.is_full();
             Ok((
                 state.buffer.read(sink)?,

@@ -1,34 +1,52 @@
-//! Calls that copy from one file to another. The bytes pass through a buffer in the kernel.
+//! Calls that copy from one file to another, and the two sides that each such call has.
 
 use alloc::sync::Arc;
 use alloc::vec;
+use alloc::vec::Vec;
 
-use fs::{Addressing, File, Seek};
+use fs::{Addressing, File, PipeEnd, Seek};
 use linux_abi::fs::{Fd, FileType, MAX_RW_COUNT, OpenFlags, RwFlags};
 use linux_abi::{Errno, Result};
 use mm::{Sink, Source, UserPtr};
+use platform::Lock;
 use task::Task;
 
 use super::unsigned;
 
-const BUFFER: usize = 32 << 10;
+/// The most that passes through the kernel at a time.
+const SCRATCH: usize = 64 << 10;
+
+/// Calls `action` with a buffer of at most `len` bytes. The last one is kept, since fresh memory
+/// costs more than the copy.
+pub(super) fn with_scratch<R>(len: usize, action: impl FnOnce(&mut [u8]) -> R) -> R {
+    static KEPT: Lock<Option<Vec<u8>>> = Lock::new(None);
+    let kept = KEPT.lock().take();
+    let mut scratch = kept.unwrap_or_else(|| vec![0; SCRATCH]);
+    let result = action(&mut scratch[..len.min(SCRATCH)]);
+    *KEPT.lock() = Some(scratch);
+    result
+}
 
 /// One side of a copy.
-struct Side {
-    file: Arc<File>,
+pub(super) struct Side {
+    pub file: Arc<File>,
     /// Where the application keeps the offset. If it is null, the file's position is used.
     pointer: UserPtr<i64>,
     offset: Option<u64>,
 }
 
 impl Side {
-    fn new(
+    pub fn new(
         task: &Task,
         fd: Fd,
         pointer: UserPtr<i64>,
         allowed: fn(OpenFlags) -> bool,
     ) -> Result<Self> {
-        let (offset, file) = (pointer.read_optional()?, task.file(fd)?);
+        let file = task.file(fd)?;
+        if !pointer.is_null() && file.ops().addressing() == Addressing::Stream {
+            return Err(Errno::ESPIPE);
+        }
+        let offset = pointer.read_optional()?;
         if !allowed(file.flags()) {
             return Err(Errno::EBADF);
         }
@@ -39,49 +57,61 @@ impl Side {
         })
     }
 
+    pub fn pipe(&self) -> Option<&PipeEnd> {
+        self.file.downcast()
+    }
+
+    pub fn appends(&self) -> bool {
+        self.file.flags().contains(OpenFlags::APPEND)
+    }
+
     fn start(&self) -> u64 {
         self.offset.unwrap_or_else(|| self.file.position())
+    }
+
+    pub fn read(&self, task: &Task, flags: RwFlags, room: &mut [u8]) -> Result<usize> {
+        (self.file).read_with(task, self.offset, flags, &mut Sink::kernel(room))
+    }
+
+    /// Writes after the `done` bytes that this call has written.
+    pub fn write(&self, task: &Task, flags: RwFlags, done: usize, bytes: &[u8]) -> Result<usize> {
+        let offset = self.offset.map(|offset| offset + done as u64);
+        (self.file).write_with(task, offset, flags, &mut Source::kernel(bytes))
+    }
+
+    /// Tells the application its new offset.
+    pub fn report(&self, done: usize) -> Result<()> {
+        let end = self.offset.map(|offset| (offset + done as u64) as i64);
+        end.map_or(Ok(()), |end| self.pointer.write(&end))
     }
 }
 
 /// Copies up to `len` bytes, and advances both sides by as many as were written.
 fn copy(task: &Task, from: &Side, to: &Side, len: usize) -> Result<usize> {
     let (start, len) = (from.start(), len.min(MAX_RW_COUNT));
-    let mut buffer = vec![0; len.min(BUFFER)];
     let mut done = 0;
     while done < len {
-        let part = &mut buffer[..BUFFER.min(len - done)];
-        let wanted = part.len();
-        let step = from
-            .file
-            .read_at(task, start + done as u64, &mut Sink::kernel(part))
-            .and_then(|read| {
-                let offset = to.offset.map(|offset| offset + done as u64);
-                to.file.write_with(
-                    task,
-                    offset,
-                    RwFlags::empty(),
-                    &mut Source::kernel(&part[..read]),
-                )
-            });
+        let step = with_scratch(len - done, |scratch| {
+            let sink = &mut Sink::kernel(scratch);
+            let read = from.file.read_at(task, start + done as u64, sink)?;
+            match read {
+                0 => Ok(0),
+                _ => to.write(task, RwFlags::empty(), done, &scratch[..read]),
+            }
+        });
         match step {
             Ok(written) => done += written,
             Err(error) if done == 0 => return Err(error),
             Err(_) => break,
         }
-        if step != Ok(wanted) || platform::interrupted() {
+        if step != Ok(SCRATCH) || platform::interrupted() {
             break;
         }
     }
     if from.offset.is_none() && done > 0 {
         from.file.seek(Seek::Start((start + done as u64) as i64))?;
     }
-    for side in [from, to] {
-        if let Some(offset) = side.offset {
-            side.pointer.write(&((offset + done as u64) as i64))?;
-        }
-    }
-    Ok(done)
+    from.report(done).and(to.report(done)).and(Ok(done))
 }
 
 pub(super) fn sendfile(
@@ -92,22 +122,17 @@ pub(super) fn sendfile(
     len: usize,
 ) -> Result<usize> {
     let from = Side::new(task, input, offset, OpenFlags::reads)?;
-    let is_stream = from.file.ops().addressing() == Addressing::Stream;
-    if is_stream && from.offset.is_some() {
-        return Err(Errno::ESPIPE);
-    }
     let to = Side::new(task, output, UserPtr::new(0), OpenFlags::writes)?;
-    let appends =
-        to.file.flags().contains(OpenFlags::APPEND) && to.file.inode().kind() != FileType::Fifo;
-    if is_stream || appends || from.file.inode().is_directory() || isize::try_from(len).is_err() {
+    if from.pipe().is_some() || from.file.inode().is_directory() || isize::try_from(len).is_err() {
         return Err(Errno::EINVAL);
     }
-    // A pipe takes what it has room for: a caller may be the one who will empty it.
-    let len = to
-        .file
-        .downcast::<fs::PipeEnd>()
-        .map_or(len, |pipe| len.min(pipe.room().max(1)));
-    copy(task, &from, &to, len)
+    match to.pipe() {
+        Some(pipe) => super::splice::into_pipe(task, &from, &to, pipe, len, false),
+        // What the output declined couldn't be put back into a stream.
+        None if from.file.ops().addressing() == Addressing::Stream => Err(Errno::EINVAL),
+        None if to.appends() => Err(Errno::EINVAL),
+        None => copy(task, &from, &to, len),
+    }
 }
 
 pub(super) fn copy_file_range(
@@ -133,8 +158,8 @@ pub(super) fn copy_file_range(
     let to = Side::new(task, output, output_offset, |flags| {
         flags.writes() && !flags.contains(OpenFlags::APPEND)
     })?;
-    let (source, target) = (from.file.inode(), to.file.inode());
-    if source.volume().name() != target.volume().name() {
+    // A file that is made as it is read has no length to go by.
+    if from.file.contents().is_none() || to.file.contents().is_none() {
         return Err(Errno::EXDEV);
     }
     if from
@@ -145,6 +170,7 @@ pub(super) fn copy_file_range(
     {
         return Err(Errno::EOVERFLOW);
     }
+    let (source, target) = (from.file.inode(), to.file.inode());
     let len = (len as u64).min(source.size().saturating_sub(from.start()));
     if Arc::ptr_eq(source, target) && from.start().abs_diff(to.start()) < len {
         return Err(Errno::EINVAL);

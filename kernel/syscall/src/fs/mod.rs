@@ -9,6 +9,7 @@ mod names;
 mod notify;
 mod path;
 mod poll;
+mod splice;
 mod stat;
 mod xattr;
 
@@ -17,7 +18,7 @@ use alloc::string::String;
 use bitflags::Flags;
 pub(crate) use descriptors::install_pair;
 pub(crate) use io::with_vectors;
-use linux_abi::fs::{Access, AllocateFlags, AtFlags, Fd, OpenFlags, RenameFlags, RwFlags};
+use linux_abi::fs::{Access, AllocateFlags, AtFlags, Fd, OpenFlags, RenameFlags, RwFlags, SpliceFlags};
 use linux_abi::{Errno, Result};
 pub(crate) use path::locate;
 
@@ -67,7 +68,11 @@ crate::table::syscalls! {
     fadvise64 => io::fadvise64;
     readahead => io::readahead;
     sendfile => copy::sendfile;
-    copy_file_range => copy::copy_file_range;
+    copy_file_range => copy::copy_file_range,
+        note "It copies between filesystems too, as Linux did from 5.3 to 5.18.";
+    splice => splice::splice, note "The bytes are copied, not shared.";
+    tee => splice::tee, note "As `splice`.";
+    vmsplice => splice::vmsplice, note "As `splice`.";
 
     chdir => path::chdir;
     fchdir => path::fchdir;
@@ -173,6 +178,7 @@ flags_arg!(
     RenameFlags => "RENAME_",
     AllocateFlags => "FALLOC_FL_",
     RwFlags => "RWF_",
+    SpliceFlags => "SPLICE_F_",
 );
 
 impl Arg for Fd {
