@@ -159,7 +159,7 @@ impl Unix {
         let unread = (!state.has_peer(&old)).then(|| take(&mut state.inbox));
         drop(state);
         self.stop_watching(&old);
-        if unread.is_some_and(|inbox| !inbox.is_empty()) {
+        if unread.is_some_and(|inbox| self.discard(inbox)) {
             let mut state = old.state.lock();
             if state.has_peer(self) {
                 state.error = Some(Errno::ECONNRESET);
@@ -202,12 +202,13 @@ impl Unix {
             binding.remove();
         }
         self.note_change();
+        let is_reset = is_unaccepted || !state.inbox.is_empty();
         match state.link {
             Link::Connected(peer) if self.kind == Kind::Datagram => self.stop_watching(&peer),
             Link::Connected(peer) => {
                 let mut other = peer.state.lock();
                 other.shut_down(BOTH_WAYS);
-                if is_unaccepted || !state.inbox.is_empty() {
+                if is_reset {
                     other.error = Some(Errno::ECONNRESET);
                 }
                 drop(other);
@@ -216,5 +217,6 @@ impl Unix {
             Link::Listening { waiting, .. } => waiting.iter().for_each(|end| end.release(true)),
             Link::None | Link::Closed => {}
         }
+        self.discard(state.inbox);
     }
 }

@@ -16,6 +16,8 @@ use crate::bytes::ByteQueue;
 
 /// What a record costs its sender besides its bytes. It bounds the empty datagrams.
 const OVERHEAD: usize = 256;
+/// An inbox is full with more datagrams than this: Linux's default `net.unix.max_dgram_qlen`.
+const MAX_DATAGRAMS: usize = 10;
 
 /// One message, or a stretch of a stream that has one origin.
 pub(super) struct Record {
@@ -35,6 +37,12 @@ impl Inbox {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.records.is_empty()
+    }
+
+    /// Whether it takes datagrams only from its socket's peer.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.records.len() > MAX_DATAGRAMS
     }
 
     #[inline]

@@ -194,7 +194,15 @@ impl Unix {
     /// Tells its waiters of a change that isn't the arrival or the departure of data.
     fn note_change(&self) {
         self.queue.notify(u32::MAX);
-        self.room.notify(WRITABLE.bits());
+        self.room.notify(PollEvents::empty().bits());
+    }
+
+    /// Drops what it hasn't read, and says whether there was any. Its lock isn't held.
+    fn discard(&self, inbox: Inbox) -> bool {
+        if inbox.is_full() {
+            self.room.notify(WRITABLE.bits());
+        }
+        !inbox.is_empty()
     }
 }
 

@@ -145,8 +145,9 @@ impl Unix {
             // A message that can't be copied is lost.
             let copied = state.inbox.bytes().copy(0, len.min(room), sink);
             if !is_peek {
+                let was_full = is_datagram && state.inbox.is_full();
                 parcel = state.inbox.consume(len);
-                made_room = is_datagram && state.has_just_got_room();
+                made_room = was_full && !state.inbox.is_full();
             } else if let Some(parcel) = &record.parcel {
                 received.files = parcel.peek();
             }

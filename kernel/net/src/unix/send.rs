@@ -16,9 +16,6 @@ use crate::{Call, Envelope};
 /// The most of a stream that is copied at a time. The reader can start on one piece, and the lock
 /// isn't held for long.
 const PIECE: usize = 32 << 10;
-/// A socket takes one more datagram than this from those that aren't its peer: Linux's default
-/// `net.unix.max_dgram_qlen`.
-const MAX_DATAGRAMS: usize = 10;
 /// By how much a message must be shorter than the send buffer.
 const MARGIN: usize = 32;
 
@@ -33,12 +30,7 @@ impl State {
     }
 
     pub(super) fn has_room_for(&self, sender: &Unix) -> bool {
-        self.inbox.records().len() <= MAX_DATAGRAMS || self.has_peer(sender)
-    }
-
-    /// Whether the datagram that has just been taken was the one that kept others out.
-    pub(super) fn has_just_got_room(&self) -> bool {
-        self.inbox.records().len() == MAX_DATAGRAMS
+        !self.inbox.is_full() || self.has_peer(sender)
     }
 }
 

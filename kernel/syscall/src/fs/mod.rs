@@ -18,7 +18,9 @@ use alloc::string::String;
 use bitflags::Flags;
 pub(crate) use descriptors::install_pair;
 pub(crate) use io::with_vectors;
-use linux_abi::fs::{Access, AllocateFlags, AtFlags, Fd, OpenFlags, RenameFlags, RwFlags, SpliceFlags};
+use linux_abi::fs::{
+    Access, AllocateFlags, AtFlags, Fd, OpenFlags, RenameFlags, RwFlags, SpliceFlags,
+};
 use linux_abi::{Errno, Result};
 pub(crate) use path::locate;
 

@@ -5,7 +5,6 @@ pub(crate) mod load;
 pub(crate) mod memory;
 pub(crate) mod names;
 
-use linux_abi::fs::Fd;
 use linux_abi::system::{RandomFlags, Sysinfo};
 use linux_abi::time::NANOS_PER_SEC;
 use linux_abi::{Errno, Result};
@@ -21,25 +20,6 @@ crate::table::syscalls! {
     setdomainname => names::setdomainname, note "As `sethostname`.";
     sysinfo => sysinfo, note "The load averages are worked out from CPU time.";
     getrandom => getrandom;
-
-    socket => refused(EAFNOSUPPORT) "There are no sockets.";
-    socketpair => refused(EAFNOSUPPORT) "There are no sockets.";
-    accept => not_a_socket, partial "No descriptor is a socket.";
-    accept4 => not_a_socket, partial "No descriptor is a socket.";
-    bind => not_a_socket, partial "No descriptor is a socket.";
-    connect => not_a_socket, partial "No descriptor is a socket.";
-    listen => not_a_socket, partial "No descriptor is a socket.";
-    shutdown => not_a_socket, partial "No descriptor is a socket.";
-    getpeername => not_a_socket, partial "No descriptor is a socket.";
-    getsockname => not_a_socket, partial "No descriptor is a socket.";
-    getsockopt => not_a_socket, partial "No descriptor is a socket.";
-    setsockopt => not_a_socket, partial "No descriptor is a socket.";
-    recvfrom => not_a_socket, partial "No descriptor is a socket.";
-    recvmsg => not_a_socket, partial "No descriptor is a socket.";
-    recvmmsg => not_a_socket, partial "No descriptor is a socket.";
-    sendto => not_a_socket, partial "No descriptor is a socket.";
-    sendmsg => not_a_socket, partial "No descriptor is a socket.";
-    sendmmsg => not_a_socket, partial "No descriptor is a socket.";
 
     acct => refused(EPERM) "A cell has no process accounting.";
     init_module => refused(EPERM) "The kernel has no modules.";
@@ -109,7 +89,3 @@ fn getrandom(_: &mut Task, buffer: Address, len: usize, flags: RandomFlags) -> R
 
 /// The most that Linux moves in one call.
 const MAX_TRANSFER: usize = 0x7fff_f000;
-
-fn not_a_socket(task: &mut Task, fd: Fd) -> Result<()> {
-    task.files().get(fd).and(Err(Errno::ENOTSOCK))
-}
