@@ -41,6 +41,8 @@ pub struct Config {
     pub pids_limit: u32,
     /// How long it may run, by the wall clock.
     pub timeout: Option<Duration>,
+    /// Whether the program runs on a terminal.
+    pub terminal: Terminal,
     /// How syscalls reach the guest kernel.
     pub gate: Gate,
     /// Decode each syscall on standard error.
@@ -97,6 +99,18 @@ impl Volume {
     }
 }
 
+/// Whether the program's three streams are a terminal, which then also controls its session.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Terminal {
+    /// No: they are like pipes.
+    #[default]
+    None,
+    /// Yes, and it is shown on standard output. Nothing is typed on it.
+    Output,
+    /// Yes, and standard input, which must be a terminal, is put in raw mode and typed on it.
+    Interactive,
+}
+
 /// How syscalls reach the guest kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Gate {
@@ -145,6 +159,7 @@ impl Config {
             cpus: None,
             pids_limit: Self::DEFAULT_PIDS,
             timeout: None,
+            terminal: Terminal::default(),
             gate: Gate::default(),
             strace: false,
             stats: false,

@@ -35,7 +35,7 @@ mod root;
 mod share;
 mod signals;
 
-pub use config::{Backing, Config, Gate, Root, Volume};
+pub use config::{Backing, Config, Gate, Root, Terminal, Volume};
 pub use devices::stdio::Stdio;
 pub use error::{Error, describe, printable};
 pub use monitor::Cell;

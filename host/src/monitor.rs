@@ -14,6 +14,7 @@ use crate::boot::{Booted, boot};
 use crate::config::Config;
 use crate::devices::control::Control;
 use crate::devices::stdio::{Stdio, Streams};
+use crate::devices::terminal::UserTerminal;
 use crate::error::{Context, Error, Result};
 use crate::outcome::{End, Outcome, Stats, explain};
 use crate::process::watchdog::Watchdog;
@@ -47,10 +48,13 @@ impl Cell {
     ///
     /// Meanwhile the monitor takes over `SIGCHLD`, `SIGVTALRM` and the signals that it forwards:
     /// `SIGHUP`, `SIGINT`, `SIGQUIT`, `SIGTERM`, `SIGUSR1` and `SIGUSR2`. So a process runs one
-    /// cell at a time, and any other thread that it has must block those.
+    /// cell at a time, and any other thread that it has must block those. With a terminal, so
+    /// it is with `SIGWINCH`, `SIGCONT` and `SIGTSTP`.
     pub fn run(mut self, stdio: Stdio) -> Result<Outcome> {
         let (config, started) = (&self.config, Instant::now());
-        let signals = Signals::new().context("receive signals")?;
+        let terminal = UserTerminal::take(config.terminal, &stdio)?;
+        let signals = Signals::new(terminal.signals()).context("receive signals")?;
+        self.world.boot_config.console = terminal.console();
         self.world.boot_config.merge_output = stdio.is_merged();
         let shares = std::mem::take(&mut self.world.shares);
         let cell = boot(
@@ -66,6 +70,7 @@ impl Cell {
             streams: streams.context("start a thread")?,
             control: Control::new(&cell.memory),
             cell,
+            terminal,
             forwarded: 0,
             signals,
         };
@@ -92,6 +97,7 @@ struct Monitor<'a> {
     cell: Booted,
     streams: Streams,
     control: Control,
+    terminal: UserTerminal,
     /// A bit for each signal that has gone to the cell, at its number.
     forwarded: u128,
     /// Dropped last, when nothing is left to raise one.
@@ -109,7 +115,13 @@ impl Monitor<'_> {
                 return Ok(End::TimedOut);
             }
             let retry = self.control.flush()?;
-            let timeouts = [left, retry, watchdog.timeout(), cell.timekeeper.timeout()];
+            let timeouts = [
+                left,
+                retry,
+                self.terminal.resume(),
+                watchdog.timeout(),
+                cell.timekeeper.timeout(),
+            ];
             let fds = [
                 cell.files.as_fd(),
                 self.signals.as_fd(),
@@ -139,6 +151,10 @@ impl Monitor<'_> {
                         Origin::Terminal => Command::SignalGroup(signal as u8),
                         Origin::Process => Command::Signal(signal as u8),
                     });
+                } else if self.terminal.signals().contains(&signal) {
+                    if let Some(command) = self.terminal.handle(signal) {
+                        self.control.send(command);
+                    }
                 } else if signal == ACTIVITY {
                     watchdog.wake();
                 } else if let Some(death) = cell.carriers.reap(false) {
@@ -175,6 +191,9 @@ impl Monitor<'_> {
             }
             self.streams.collect()?;
             let signal = self.signals.take().map(|(signal, _)| signal);
+            if let Some(signal) = signal.filter(|it| self.terminal.signals().contains(it)) {
+                self.terminal.handle(signal);
+            }
             let signal = signal.filter(|it| FORWARDED.contains(it));
             if let Some(signal) = signal.filter(|_| !self.streams.is_drained()) {
                 return Ok(natural.then_some(End::Killed(signal as u8)));

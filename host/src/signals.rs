@@ -53,14 +53,15 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Takes over [`FORWARDED`], [`ACTIVITY`] and `SIGCHLD`. What the caller ignores, as `nohup` and
-    /// a script's `&` arrange, stays ignored and isn't forwarded.
-    pub fn new() -> io::Result<Self> {
+    /// Takes over [`FORWARDED`], [`ACTIVITY`], `SIGCHLD` and `more`. What the caller ignores, as
+    /// `nohup` and a script's `&` arrange, stays ignored and isn't forwarded.
+    pub fn new(more: &[c_int]) -> io::Result<Self> {
         if is_ignored(SIGCHLD) {
             // SAFETY: the default runs no code. Ignoring it would throw carriers' statuses away.
             unsafe { libc::signal(SIGCHLD, libc::SIG_DFL) };
         }
-        let signals = FORWARDED.into_iter().filter(|&it| !is_ignored(it));
+        let signals = FORWARDED.iter().chain(more).copied();
+        let signals = signals.filter(|&it| !is_ignored(it));
         let signals = set(signals.chain([ACTIVITY, SIGCHLD]));
         let _blocked = Blocked::new(&signals);
         // SAFETY: the set is valid, and the new descriptor is ours.
@@ -96,6 +97,21 @@ impl Drop for Signals {
     /// What came too late for the cell must not strike the monitor.
     fn drop(&mut self) {
         while self.take().is_some() {}
+    }
+}
+
+/// Sends this thread a signal.
+pub fn raise(signal: c_int) {
+    // SAFETY: it touches no memory.
+    unsafe { libc::raise(signal) };
+}
+
+/// Lets a signal that is blocked have its usual effect, once.
+pub fn suffer(signal: c_int) {
+    raise(signal);
+    for how in [libc::SIG_UNBLOCK, libc::SIG_BLOCK] {
+        // SAFETY: the set is valid.
+        unsafe { libc::pthread_sigmask(how, &set([signal]), ptr::null_mut()) };
     }
 }
 

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use drivers::control::Report;
 use fs::{Caller, Credentials, FdTable, FsContext, Impersonation, Location, Privileged};
 use hypercall::boot::BootConfig;
+use linux_abi::fs::MountFlags;
 use linux_abi::{Errno, Result};
 use task::Task;
 
@@ -18,6 +19,7 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
     syscall::set_hostname(&config.hostname).map_err(failed)?;
     if config.strace {
         syscall::strace::enable(match config.merge_output {
+            true if config.console.is_some() => tty::console::log,
             true => |line| drivers::stdout().write_all(line),
             false => |line| drivers::stderr().write_all(line),
         });
@@ -32,7 +34,7 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
     context.set_cwd(workdir);
 
     let credentials = Credentials::new(config.uid, config.gid);
-    let files = open_stdio(&credentials, config.merge_output).map_err(failed)?;
+    let files = open_stdio(&privileged, &credentials, &config).map_err(failed)?;
     let caller = Impersonation {
         caller: &privileged,
         credentials,
@@ -46,18 +48,38 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
         config.pids_limit,
         service::first_process_ended,
     );
+    tty::console::attach(task.process()).map_err(failed)?;
     task.spawn(syscall::run).map_err(failed)
 }
 
 fn build_root(config: &BootConfig) -> Result<Location> {
     let root = fs::build_root(&config.root.entries)?;
     syscall::mount_proc(&fs::make_directories(&root, b"/proc")?)?;
+    let pts = || fs::make_directories(&root, b"/dev/pts");
+    fs::mount(
+        &pts()?,
+        tty::devpts(),
+        MountFlags::NOSUID | MountFlags::NOEXEC,
+    )?;
+    tty::init(pts()?);
     Ok(root)
 }
 
-fn open_stdio(owner: &Credentials, merge_output: bool) -> Result<Arc<FdTable>> {
+fn open_stdio(
+    kernel: &Privileged,
+    owner: &Credentials,
+    config: &BootConfig,
+) -> Result<Arc<FdTable>> {
+    let streams = match config.console {
+        Some(console) => {
+            let file = tty::console::open(kernel, owner, console.interactive)?;
+            tty::console::resize(console.size);
+            [file.clone(), file.clone(), file]
+        }
+        None => fs::stdio(owner, config.merge_output)?,
+    };
     let files = FdTable::new();
-    for file in fs::stdio(owner, merge_output)? {
+    for file in streams {
         files.insert(file, false, u64::MAX)?;
     }
     Ok(files)

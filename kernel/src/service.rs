@@ -12,11 +12,16 @@ pub fn serve() -> ! {
             let (number, send): (_, fn(Signal)) = match command {
                 Command::Signal(number) => (number, task::forward_signal),
                 Command::SignalGroup(number) => (number, task::forward_signal_to_group),
+                Command::Resize(size) => {
+                    tty::console::resize(size);
+                    continue;
+                }
             };
             if let Some(signal) = Signal::new(number.into()) {
                 send(signal);
             }
         }
+        tty::console::serve();
         let deadlines = [
             task::fire_timers(),
             fs::run_timers(),

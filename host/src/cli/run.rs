@@ -13,7 +13,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::FalseyValueParser;
 use paracell::{Backing, Cell, Config, End, Error, Gate, Outcome, Pull, Root, Stdio};
-use paracell::{describe, printable};
+use paracell::{Terminal, describe, printable};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 
 use super::{say, say_last, units, volume};
@@ -61,6 +61,12 @@ pub struct Args {
     /// The user in the cell, by name or number [default: the image's, or root]
     #[arg(short, long, value_name = "USER[:GROUP]")]
     user: Option<String>,
+    /// Run the program on a terminal
+    #[arg(short, long)]
+    tty: bool,
+    /// With -t, type on that terminal from this one. Without -t, input is always connected
+    #[arg(short, long)]
+    interactive: bool,
     /// The memory limit, such as 512m, 1G or 1.5GiB [default: the host's memory]
     #[arg(short, long, value_name = "SIZE", value_parser = units::size)]
     #[arg(allow_hyphen_values = true)]
@@ -186,6 +192,11 @@ impl Args {
         config.cpus = self.cpus.filter(|&count| count > 0);
         config.pids_limit = self.pids_limit;
         config.timeout = self.timeout.filter(|time| !time.is_zero());
+        config.terminal = match (self.tty, self.interactive) {
+            (false, _) => Terminal::None,
+            (true, false) => Terminal::Output,
+            (true, true) => Terminal::Interactive,
+        };
         config.gate = self.gate;
         config.strace = self.strace;
         config.stats = self.stats.is_some();

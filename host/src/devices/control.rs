@@ -16,7 +16,8 @@ use crate::memory::Memory;
 pub struct Control {
     commands: Queue,
     reports: Queue,
-    /// What waits for a buffer. Like pending signals, equal commands merge.
+    /// What waits for a buffer. Like pending signals, equal commands merge. Only the last size
+    /// matters.
     unsent: VecDeque<Command>,
     retry: Duration,
 }
@@ -33,6 +34,8 @@ impl Control {
 
     /// Queues a command for [`flush`](Self::flush).
     pub fn send(&mut self, command: Command) {
+        let is_size = |it: &Command| matches!(it, Command::Resize(_));
+        self.unsent.retain(|it| !(is_size(it) && is_size(&command)));
         if !self.unsent.contains(&command) {
             self.unsent.push_back(command);
         }

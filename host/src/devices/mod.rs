@@ -6,3 +6,4 @@
 pub mod control;
 pub mod queue;
 pub mod stdio;
+pub mod terminal;

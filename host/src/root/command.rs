@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use paracell_image::ImageConfig;
 
 use super::{DEFAULT_PATH, HOSTNAME};
-use crate::config::Config;
+use crate::config::{Config, Terminal};
 use crate::error::{Error, Result, printable};
 
 /// The program's name, and then its arguments.
@@ -41,8 +41,9 @@ pub fn environment<'a>(
         ("HOSTNAME", HOSTNAME.trim()),
         ("HOME", home),
     ];
+    let term = (config.terminal != Terminal::None).then_some(("TERM", "xterm"));
     let images = image.env.iter().filter_map(|text| text.split_once('='));
-    let inherited = defaults.into_iter().chain(images);
+    let inherited = defaults.into_iter().chain(term).chain(images);
     let inherited = inherited.map(|(name, value)| (OsStr::new(name), OsStr::new(value)));
     let given = config.env.iter().map(|(name, value)| (&**name, &**value));
 

@@ -1,41 +1,59 @@
-//! Character devices, found by their numbers.
+//! Character devices, found by their numbers. Terminals are a layer above, which sets a driver.
 
 use alloc::boxed::Box;
 
 use linux_abi::fs::{OpenFlags, device_number};
 use linux_abi::{Errno, Result};
 use mm::{Backing, Sink, Source};
-use platform::random;
+use platform::{Once, random};
 
 use crate::{Addressing, Caller, File, FileOps, Io, Node, Seek};
 
 /// A long read or write looks for signals after this many bytes.
 const STRETCH: usize = 1 << 20;
 
+/// The caller's controlling terminal.
+pub const TTY: u64 = device_number(5, 0);
+/// The console.
+pub const CONSOLE: u64 = device_number(5, 1);
+/// The device that makes a pseudo-terminal each time that it is opened.
+pub const PTMX: u64 = device_number(5, 2);
+
+/// Opens the device with this number.
+pub type Driver = fn(u64, &dyn Caller, OpenFlags) -> Result<Box<dyn FileOps>>;
+
+static TERMINALS: Once<Driver> = Once::new();
+
 /// The devices in `/dev`, with their numbers.
-pub(crate) const DEVICES: [(&str, u64, Option<Memory>); 6] = [
+pub(crate) const DEVICES: [(&str, u64, Option<Memory>); 7] = [
     ("null", device_number(1, 3), Some(Memory::Null)),
     ("zero", device_number(1, 5), Some(Memory::Zero)),
     ("full", device_number(1, 7), Some(Memory::Full)),
     ("random", device_number(1, 8), Some(Memory::Random)),
     ("urandom", device_number(1, 9), Some(Memory::Random)),
-    // No task has a controlling terminal.
-    ("tty", device_number(5, 0), None),
+    ("tty", TTY, None),
+    ("ptmx", PTMX, None),
 ];
 
+/// Sets the driver of every device that isn't known here.
+pub fn set_terminal_driver(driver: Driver) {
+    TERMINALS.get_or_init(|| driver);
+}
+
 /// The node of the character device with this number.
-pub(crate) struct CharDevice(pub u64);
+pub struct CharDevice(pub u64);
 
 impl Node for CharDevice {
     fn device(&self) -> u64 {
         self.0
     }
 
-    fn open(&self, _: &dyn Caller, _: OpenFlags) -> Result<Box<dyn FileOps>> {
+    fn open(&self, caller: &dyn Caller, flags: OpenFlags) -> Result<Box<dyn FileOps>> {
         let device = DEVICES.iter().find(|device| device.1 == self.0);
-        Ok(Box::new(
-            device.and_then(|device| device.2).ok_or(Errno::ENXIO)?,
-        ))
+        match device.and_then(|device| device.2) {
+            Some(memory) => Ok(Box::new(memory)),
+            None => TERMINALS.get().ok_or(Errno::ENXIO)?(self.0, caller, flags),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ extern crate alloc;
 
 mod caller;
 mod credentials;
-mod devices;
+pub mod devices;
 mod file;
 mod locks;
 pub mod notify;

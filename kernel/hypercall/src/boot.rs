@@ -60,8 +60,19 @@ pub struct BootConfig {
     /// Standard output and standard error lead to one place, so they share one stream and keep
     /// their order.
     pub merge_output: bool,
+    /// The terminal that it starts on, in place of the three streams.
+    pub console: Option<Console>,
     /// Its file tree.
     pub root: Root,
+}
+
+/// A pseudo-terminal whose master is standard output, and perhaps standard input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Console {
+    /// Standard input is typed on it.
+    pub interactive: bool,
+    /// Its rows and columns, and its width and height in pixels.
+    pub size: [u16; 4],
 }
 
 /// A cell's file tree, which the kernel builds in the order of these fields. A *share* is a host

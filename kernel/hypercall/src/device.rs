@@ -81,6 +81,8 @@ pub enum Command {
     Signal(u8),
     /// Send this signal to the first process's group, as a terminal would.
     SignalGroup(u8),
+    /// The console's [size](crate::boot::Console::size) is now this.
+    Resize([u16; 4]),
 }
 
 /// Why the kernel ends the cell.

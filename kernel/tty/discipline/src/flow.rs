@@ -15,7 +15,13 @@ pub(crate) enum Flow {
 }
 
 impl Discipline {
-    /// `tcflow`'s `TCOOFF` and `TCOON`.
+    /// The master's `TCOOFF` and `TCOON`.
+    pub fn hold_input(&mut self, hold: bool) {
+        self.input_held = hold;
+        self.news |= News::INPUT_ROOM;
+    }
+
+    /// The slave's.
     pub fn hold_output(&mut self, hold: bool) {
         if hold {
             self.stop();

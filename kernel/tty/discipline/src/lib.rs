@@ -72,6 +72,8 @@ pub struct Discipline {
     erasing: bool,
     output: Output,
     flow: flow::Flow,
+    /// `tcflow` has stopped the master's writes.
+    input_held: bool,
     /// In packet mode, the `TIOCPKT_*` bits that the master has yet to read.
     status: Option<u8>,
     news: News,
@@ -88,6 +90,7 @@ impl Default for Discipline {
             erasing: false,
             output: Output::default(),
             flow: flow::Flow::Running,
+            input_held: false,
             status: None,
             news: News::empty(),
         }

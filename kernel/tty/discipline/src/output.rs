@@ -5,7 +5,7 @@
 
 use alloc::collections::VecDeque;
 
-use linux_abi::terminal::{LocalModes, OutputModes, Termios};
+use linux_abi::terminal::{Key, LocalModes, OutputModes, Termios};
 
 use crate::flow::Flow;
 use crate::{BACKLOG_LIMIT, Discipline, INPUT_LIMIT, News, hand_over, text};
@@ -136,8 +136,9 @@ impl Discipline {
     }
 
     /// Sends the start or the stop key to the master, even while output is stopped.
-    pub fn send_key(&mut self, byte: u8) {
-        if self.flow != Flow::Held && self.output.bytes.len() < BACKLOG_LIMIT {
+    pub fn send_key(&mut self, key: Key) {
+        let (byte, has_room) = (self.key(key), self.output.bytes.len() < BACKLOG_LIMIT);
+        if byte != Termios::DISABLED && self.flow != Flow::Held && has_room {
             self.output.bytes.push_back(byte);
             self.news |= News::OUTPUT;
         }

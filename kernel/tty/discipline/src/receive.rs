@@ -16,7 +16,10 @@ const SIGNALS: [(Key, News); 3] = [
 impl Discipline {
     /// How many bytes [`type_in`](Self::type_in) is sure to have room for.
     pub fn input_room(&self) -> usize {
-        BACKLOG_LIMIT - self.backlog.len()
+        match self.input_held {
+            true => 0,
+            false => BACKLOG_LIMIT - self.backlog.len(),
+        }
     }
 
     /// Takes what the master writes, which must fit in [`input_room`](Self::input_room).

@@ -1,0 +1,68 @@
+//! The guardian: a process that restores the terminal if the monitor dies without doing so.
+//!
+//! It sleeps on a pipe whose only writer is the monitor. It has a process group and a name of its
+//! own, and blocks every signal, so that what is aimed at `paracell` or its job misses it.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::io::{read, retry_on_intr, write};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, setpgid, waitpid};
+
+use super::raw::Settings;
+use crate::error::checked;
+use crate::signals::Blocked;
+
+/// The monitor's hold on it. Dropping this dismisses it.
+pub struct Guardian {
+    pid: Pid,
+    pipe: OwnedFd,
+}
+
+impl Guardian {
+    /// Starts one, which isn't yet armed.
+    pub fn start(terminal: &OwnedFd, settings: &Settings) -> io::Result<Self> {
+        let (reader, pipe) = pipe_with(PipeFlags::CLOEXEC)?;
+        let _blocked = Blocked::all();
+        // SAFETY: the child makes only async-signal-safe calls, and never returns.
+        let Some(pid) = Pid::from_raw(checked(unsafe { libc::fork() })? as i32) else {
+            drop(pipe);
+            guard(&reader, terminal, settings);
+        };
+        let guardian = Self { pid, pipe };
+        setpgid(Some(pid), Some(pid))?;
+        Ok(guardian)
+    }
+
+    /// Tells it whether the terminal would need restoring.
+    pub fn arm(&self, armed: bool) {
+        _ = write(&self.pipe, &[armed.into()]);
+    }
+}
+
+impl Drop for Guardian {
+    fn drop(&mut self) {
+        _ = kill_process(self.pid, Signal::KILL);
+        _ = retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()));
+    }
+}
+
+fn guard(pipe: &OwnedFd, terminal: &OwnedFd, settings: &Settings) -> ! {
+    _ = rustix::thread::set_name(c"tty-guardian");
+    let mut kept = [pipe, terminal].map(|fd| fd.as_raw_fd() as u32);
+    kept.sort_unstable();
+    for gap in [0..kept[0], kept[0] + 1..kept[1], kept[1] + 1..u32::MAX] {
+        if !gap.is_empty() {
+            // SAFETY: nothing that owns these descriptors runs in this process again.
+            unsafe { libc::syscall(libc::SYS_close_range, gap.start, gap.end - 1, 0) };
+        }
+    }
+    let mut armed = [0];
+    while retry_on_intr(|| read(pipe, &mut armed)) == Ok(1) {}
+    if armed != [0] {
+        settings.restore(terminal);
+    }
+    // SAFETY: it ends the process, and runs nothing of the monitor's.
+    unsafe { libc::_exit(0) }
+}
