@@ -8,6 +8,7 @@ pub mod guest;
 mod hostile;
 mod run;
 pub mod source;
+mod terminal;
 
 use std::env;
 use std::fs::Permissions;
@@ -23,6 +24,7 @@ pub use footprint::Footprint;
 pub use guest::Libc;
 pub use hostile::hostile_kernel;
 pub use run::{Gate, Outcome, Run, Running};
+pub use terminal::Terminal;
 
 /// The top of the source tree: `PARACELL_TREE`, or where it was when this was compiled.
 pub fn tree() -> &'static Path {

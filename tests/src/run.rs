@@ -159,15 +159,11 @@ impl Run {
         let child =
             start(&mut command).unwrap_or_else(|error| panic!("cannot run {line}: {error}"));
         let pidfd = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).expect("a pidfd");
-        let patience = env::var("PARACELL_TEST_PATIENCE").map_or(1, |text| {
-            text.parse()
-                .expect("PARACELL_TEST_PATIENCE is a whole number")
-        });
         Running {
             child,
             pidfd,
             line,
-            timeout: self.timeout * patience,
+            timeout: self.timeout * patience(),
             directory,
             reaped: false,
         }
@@ -203,9 +199,15 @@ impl Run {
     }
 }
 
+/// What hang guards are multiplied by.
+pub(crate) fn patience() -> u32 {
+    let factor = env::var("PARACELL_TEST_PATIENCE").map_or(Ok(1), |text| text.parse());
+    factor.expect("PARACELL_TEST_PATIENCE is a whole number")
+}
+
 /// Spawns a command. A program that a test has just written is busy for as long as another
 /// thread's fork holds the descriptor that wrote it.
-fn start(command: &mut Command) -> std::io::Result<Child> {
+pub(crate) fn start(command: &mut Command) -> std::io::Result<Child> {
     // Tests that were started with `&` or `nohup` would pass on their ignoring of these.
     for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
         // SAFETY: the default runs no code.
