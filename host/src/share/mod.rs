@@ -16,6 +16,8 @@ mod nodes;
 mod owners;
 mod resolve;
 mod server;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod xattrs;
 

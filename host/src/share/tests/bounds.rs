@@ -1,0 +1,225 @@
+//! What a hostile kernel asks.
+
+use libc::{O_RDONLY, O_RDWR, O_TRUNC, S_IFBLK, S_IFCHR, S_IFIFO, S_IFREG, S_IFSOCK};
+use rustix::fs::{CWD, FileType, Mode, XattrFlags, getxattr, makedev, mknodat, setxattr};
+
+use super::*;
+
+#[test]
+fn a_name_is_one_component() {
+    let mut bench = Bench::new();
+    let outside = bench.path("outside");
+    for name in [
+        "",
+        ".",
+        "..",
+        "../outside",
+        "dir/file",
+        outside.to_str().unwrap(),
+    ] {
+        assert_fails(bench.lookup(RW, name), Errno::INVAL);
+        assert_fails(bench.mkdir(RW, name), Errno::INVAL);
+        assert_fails(bench.rename((RW, "file"), (RW, name), 0), Errno::INVAL);
+    }
+    assert_fails(bench.lookup(RW, &"x".repeat(256)), Errno::NAMETOOLONG);
+}
+
+#[test]
+fn no_link_is_followed() {
+    let mut bench = Bench::new();
+    let (up, far) = (bench.walk(RW, "up"), bench.walk(RW, "far"));
+    assert_fails(bench.lookup(up, "file"), Errno::NOTDIR);
+    assert_fails(bench.open(far, O_RDONLY), Errno::ACCESS);
+    assert_fails(bench.truncate(far, 0, 0), Errno::ACCESS);
+    assert_fails(bench.chmod(far, 0), Errno::OPNOTSUPP);
+    assert_fails(bench.create(RW, "far", 0), Errno::EXIST);
+    assert_eq!(bench.link(far, 0, RW, "twin").unwrap().attr.mode, 0o120777);
+
+    // Nor is one that has taken a directory's place.
+    let (dir, file) = (bench.walk(RW, "dir"), bench.walk(RW, "dir/file"));
+    fs::remove_dir_all(bench.path("rw/dir")).unwrap();
+    symlink("../outside", bench.path("rw/dir")).unwrap();
+    assert_fails(bench.lookup(dir, "file"), Errno::STALE);
+    assert_fails(bench.open(file, O_RDONLY), Errno::STALE);
+}
+
+#[test]
+fn a_directory_that_leaves_its_share_is_lost() {
+    for refuge in ["outside/moved", "rw/held/moved"] {
+        let mut bench = Bench::new();
+        let dir = bench.walk(RW, "dir");
+        let inner = bench.mkdir(dir, "inner").unwrap().nodeid;
+        bench.walk(RW, "held");
+        bench.mkdir(inner, "before").unwrap();
+        fs::rename(bench.path("rw/dir"), bench.path(refuge)).unwrap();
+        assert_fails(bench.mkdir(inner, "after"), Errno::STALE);
+    }
+}
+
+#[test]
+fn what_is_read_only_is_so_through_every_share() {
+    let mut bench = Bench::new();
+    for dir in [
+        RO,
+        HELD,
+        SYSTEM,
+        bench.walk(RW, "held"),
+        bench.walk(RW, "held/dir"),
+    ] {
+        let file = bench.walk(dir, "file");
+        assert_fails(bench.open(file, O_RDWR), Errno::ROFS);
+        assert_fails(bench.chmod(file, 0o777), Errno::ROFS);
+        assert_fails(bench.create(dir, "new", 0), Errno::ROFS);
+        assert_fails(bench.unlink(dir, "file"), Errno::ROFS);
+        assert_fails(bench.link(file, 0, RW, "twin"), Errno::XDEV);
+        assert_fails(bench.rename((dir, "file"), (RW, "moved"), 0), Errno::XDEV);
+        let opened = bench.open(file, O_RDONLY | O_TRUNC).unwrap();
+        assert_ne!(opened.metadata().unwrap().len(), 0);
+    }
+    assert_fails(bench.rename((RW, "held"), (RW, "moved"), 0), Errno::BUSY);
+    assert_fails(
+        bench.rename((RW, "dir"), (RW, "held"), libc::RENAME_EXCHANGE),
+        Errno::BUSY,
+    );
+    assert_fails(bench.rename((RW, "file"), (OTHER, "moved"), 0), Errno::XDEV);
+}
+
+#[test]
+fn a_handle_grants_no_more_than_it_has() {
+    let mut bench = Bench::new();
+    let (node, other) = (bench.walk(RW, "file"), bench.walk(RO, "file"));
+    fs::rename(bench.path("rw/file"), bench.path("ro/moved")).unwrap();
+    let moved = bench.walk(RO, "moved");
+    for file in [moved, other].map(|it| bench.open(it, O_RDONLY).unwrap()) {
+        assert_fails(bench.truncate(node, handle(&file), 0), Errno::STALE);
+        assert_fails(bench.link(node, handle(&file), RW, "back"), Errno::STALE);
+    }
+}
+
+#[test]
+fn a_view_hides_names() {
+    let mut bench = Bench::new();
+    assert_eq!(bench.lookup(SYSTEM, "hidden").unwrap().nodeid, 0);
+    let names = bench.list(Opcode::Readdir, SYSTEM, u32::MAX, |it| it);
+    assert_eq!(names, ["dir", "far", "file", "up"]);
+}
+
+#[test]
+fn special_files_are_never_opened_and_devices_never_made() {
+    let mut bench = Bench::new();
+    for format in [S_IFCHR, S_IFBLK, 0] {
+        assert_fails(bench.mknod("new", format | 0o666), Errno::PERM);
+    }
+    assert_fails(
+        bench.rename((RW, "file"), (RW, "new"), libc::RENAME_WHITEOUT),
+        Errno::INVAL,
+    );
+    let made = [("fifo", S_IFIFO), ("socket", S_IFSOCK)];
+    let mut nodes = made
+        .map(|(name, it)| bench.mknod(name, it | 0o666).unwrap().nodeid)
+        .to_vec();
+    let (path, kind) = (bench.path("rw/null"), FileType::CharacterDevice);
+    if is_root("make a device") && mknodat(CWD, path, kind, Mode::RUSR, makedev(1, 3)).is_ok() {
+        let device = bench.walk(RW, "null");
+        assert_fails(bench.chmod(device, 0o666), Errno::PERM);
+        assert_fails(bench.link(device, 0, RW, "twin"), Errno::PERM);
+        nodes.push(device);
+    }
+    for node in nodes {
+        assert_fails(bench.open(node, O_RDONLY), Errno::ACCESS);
+        assert_fails(bench.open(node, O_RDWR), Errno::ACCESS);
+        assert_fails(
+            bench.send(Opcode::Fsync, node, &[0; 16], &[]),
+            Errno::ACCESS,
+        );
+        assert_fails(
+            bench.send(Opcode::Setlk, node, &[0; 48], &[]),
+            Errno::ACCESS,
+        );
+    }
+}
+
+#[test]
+fn no_file_is_left_setuid() {
+    let mut bench = Bench::new();
+    let node = bench.create(RW, "new", 0o6755).unwrap().0.nodeid;
+    bench.mknod("plain", S_IFREG | 0o6755).unwrap();
+    assert_eq!([bench.mode("rw/new"), bench.mode("rw/plain")], [0o755; 2]);
+    for mode in [0o4755, 0o2755, 0o2644] {
+        assert_fails(bench.chmod(node, mode), Errno::PERM);
+        bench.set_mode("rw/new", mode);
+        assert_fails(bench.link(node, 0, RW, "twin"), Errno::PERM);
+        bench.open(node, O_RDWR).unwrap();
+        assert_eq!(bench.mode("rw/new"), mode & 0o777);
+    }
+}
+
+#[test]
+fn only_user_attributes_are_shared() {
+    const CAPABILITIES: &str = "security.capability";
+    let mut bench = Bench::new();
+    let (node, path) = (bench.walk(RW, "file"), bench.path("rw/file"));
+    let set = |bench: &mut Bench, name| bench.send(Opcode::Setxattr, node, &[0; 8], &[name, "x"]);
+    for name in [
+        CAPABILITIES,
+        "trusted.overlay.opaque",
+        "system.posix_acl_access",
+    ] {
+        assert_fails(set(&mut bench, name), Errno::OPNOTSUPP);
+    }
+    // Version 2, with no capability in it.
+    let none = [0x0200_0000u32, 0, 0, 0, 0];
+    if is_root("set a file's capabilities")
+        && setxattr(&path, CAPABILITIES, none.as_bytes(), XattrFlags::empty()).is_ok()
+    {
+        assert_fails(
+            bench.send(Opcode::Getxattr, node, &[], &[CAPABILITIES]),
+            Errno::NODATA,
+        );
+        assert_eq!(
+            bench.send(Opcode::Listxattr, node, &[], &[]).unwrap().0,
+            b""
+        );
+        bench.open(node, O_RDWR).unwrap();
+        assert_fails(getxattr(&path, CAPABILITIES, &mut [0; 32]), Errno::NODATA);
+    }
+    // A tmpfs has these only from Linux 6.6 on.
+    if set(&mut bench, "user.a").err() != Some(Errno::OPNOTSUPP) {
+        assert_eq!(
+            bench
+                .send(Opcode::Getxattr, node, &[], &["user.a"])
+                .unwrap()
+                .0,
+            b"x\0"
+        );
+        assert_eq!(
+            bench.send(Opcode::Listxattr, node, &[], &[]).unwrap().0,
+            b"user.a\0"
+        );
+    }
+}
+
+#[test]
+fn descriptors_are_bounded() {
+    let mut bench = Bench::new();
+    let first = bench.mkdir(RW, "deep").unwrap().nodeid;
+    let held = |bench: &Bench| {
+        let files = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let paths = files.filter_map(|it| fs::read_link(it.path()).ok());
+        paths.filter(|it| it.starts_with(bench.tree.path())).count()
+    };
+    bench.server.directories = crate::share::resolve::Directories::new(8);
+    bench.server.locks = crate::share::locks::Locks::new(8);
+    let last = (0..100).fold(first, |it, _| bench.mkdir(it, "d").unwrap().nodeid);
+    bench.server.directories.clear();
+    let file = bench.create(last, "file", 0o600).unwrap().0.nodeid;
+    for owner in 0..20 {
+        let how = LkIn {
+            owner,
+            ..LkIn::default()
+        };
+        let result = bench.get::<()>(Opcode::Setlk, file, how.as_bytes(), &[]);
+        assert_eq!(result, if owner < 8 { Ok(()) } else { Err(Errno::NOLCK) });
+    }
+    assert!(held(&bench) <= bench.server.shares.len() + 8 + 8);
+}
