@@ -3,9 +3,10 @@
 use alloc::sync::Arc;
 
 use drivers::control::Report;
-use fs::{Caller, Credentials, FdTable, FsContext, Impersonation, Location, Privileged};
+use fs::{
+    Caller, Credentials, FdTable, FsContext, Impersonation, Location, Privileged, RootBuilder,
+};
 use hypercall::boot::BootConfig;
-use linux_abi::fs::MountFlags;
 use linux_abi::{Errno, Result};
 use task::Task;
 
@@ -13,7 +14,6 @@ use crate::{service, vdso};
 
 /// Starts the program, or says why it can't be started.
 pub fn start_first_process() -> core::result::Result<(), Report> {
-    let failed = |errno: Errno| Report::BootFailed(errno.number());
     let config = platform::take_boot_config().ok_or(failed(Errno::EINVAL))?;
     syscall::set_vdso(&vdso::IMAGE);
     syscall::set_hostname(&config.hostname).map_err(failed)?;
@@ -25,10 +25,8 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
         });
     }
 
-    let root = build_root(&config).map_err(failed)?;
+    let (root, workdir) = build_root(&config)?;
     let privileged = Privileged::new(root.clone());
-    let workdir = fs::make_directories(&root, &config.workdir);
-    let workdir = workdir.map_err(|errno| Report::WorkdirFailed(errno.number()))?;
     privileged.context().set_cwd(workdir.clone());
     let context = FsContext::new(root);
     context.set_cwd(workdir);
@@ -52,17 +50,27 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
     task.spawn(syscall::run).map_err(failed)
 }
 
-fn build_root(config: &BootConfig) -> Result<Location> {
-    let root = fs::build_root(&config.root.entries)?;
-    syscall::mount_proc(&fs::make_directories(&root, b"/proc")?)?;
-    let pts = || fs::make_directories(&root, b"/dev/pts");
-    fs::mount(
-        &pts()?,
-        tty::devpts(),
-        MountFlags::NOSUID | MountFlags::NOEXEC,
-    )?;
-    tty::init(pts()?);
-    Ok(root)
+fn failed(errno: Errno) -> Report {
+    Report::BootFailed(errno.number())
+}
+
+/// The root and the working directory.
+fn build_root(config: &BootConfig) -> core::result::Result<(Location, Location), Report> {
+    let tree = RootBuilder::new(config.root.base).map_err(failed)?;
+    syscall::mount_system(&tree).map_err(failed)?;
+    for entry in &config.root.entries {
+        tree.add(entry).map_err(failed)?;
+    }
+    for (index, volume) in (0..).zip(&config.root.volumes) {
+        tree.add_volume(volume)
+            .map_err(|errno| Report::VolumeFailed(index, errno.number()))?;
+    }
+    let workdir = tree.directory(&config.workdir);
+    let workdir = workdir.map_err(|errno| Report::WorkdirFailed(errno.number()))?;
+    if config.root.read_only {
+        tree.seal();
+    }
+    Ok((tree.root(), workdir))
 }
 
 fn open_stdio(

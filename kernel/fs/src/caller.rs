@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use linux_abi::Capabilities;
 use linux_abi::task::Signal;
 
-use crate::{Credentials, FsContext, Location};
+use crate::{Confined, Credentials, FsContext, Location};
 
 /// The task on whose behalf an operation runs.
 pub trait Caller {
@@ -21,6 +21,10 @@ pub trait Caller {
     fn file_size_limit(&self) -> u64;
     /// Sends it a signal. No lock is held.
     fn raise(&self, signal: Signal);
+    /// The limits on its walks.
+    fn confinement(&self) -> Option<&Confined<'_>> {
+        None
+    }
 }
 
 /// The kernel itself, with every capability and no umask. It isn't a task, so it has no ids and

@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 
 use linux_abi::Capabilities;
 
-/// What root may do in a cell: the same as in a container.
+/// What root may do in a cell: the same as in a container, and mounting, which means nothing to
+/// the host.
 const ROOT: Capabilities = Capabilities::CHOWN
     .union(Capabilities::DAC_OVERRIDE)
     .union(Capabilities::FOWNER)
@@ -17,6 +18,7 @@ const ROOT: Capabilities = Capabilities::CHOWN
     .union(Capabilities::NET_BIND_SERVICE)
     .union(Capabilities::NET_RAW)
     .union(Capabilities::SYS_CHROOT)
+    .union(Capabilities::SYS_ADMIN)
     .union(Capabilities::MKNOD)
     .union(Capabilities::AUDIT_WRITE)
     .union(Capabilities::SETFCAP);

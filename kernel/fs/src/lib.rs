@@ -21,6 +21,7 @@ pub mod notify;
 mod pipe;
 mod ready;
 mod root;
+pub mod share;
 mod stdio;
 mod table;
 mod tmpfs;
@@ -34,13 +35,14 @@ pub use file::{Addressing, Contents, File, FileOps, Hidden, Io, Listed, Seek, te
 pub use locks::{FileLock, LockClass, Owner};
 pub use pipe::{MAX_CAPACITY as MAX_PIPE_CAPACITY, PipeEnd, pipe};
 pub use ready::{Epoll, EventFd, Poller, TimerFd, TimerSetting, run_timers};
-pub use root::{build_root, make_directories};
+pub use root::RootBuilder;
 pub use stdio::stdio;
 pub use table::FdTable;
-pub use tmpfs::{memfd, tmpfs};
+pub use tmpfs::{Options as TmpfsOptions, memfd, tmpfs};
 pub use vfs::{
-    Attributes, DirEntry, Follow, FsContext, Inode, Link, Location, NewFile, NewTime, Node, Path,
-    Volume, create, link, mount, mounts, open, open_executable, remove_directory, rename, resolve,
-    unlink,
+    Attributes, Batch, Change, Confined, DirEntry, Entry, FOREVER, FileId, Follow, FsContext,
+    Inode, Item, Link, Location, Lookup, Mirror, MountInfo, NameIn, NewFile, NewTime, Node, Path,
+    Status, Store, Stored, Volume, bind, check_mount, create, link, mount, mounts, move_mount,
+    open, open_executable, pivot_root, remount, remove_directory, rename, resolve, sync_all,
+    unlink, unmount,
 };
-pub use vfs::{Batch, Change, Entry, FOREVER, FileId, Item, Lookup, NameIn, Status, Store};

@@ -1,24 +1,27 @@
-//! The tree that a cell starts with: a tmpfs, the devices, and what the monitor lists.
+//! The tree that a cell starts with: the copy-on-write layer over its base, and what is added.
+//!
+//! The root is one volume. What the cell makes in it is in memory, as in a tmpfs, and the rest
+//! comes from constant shares through layered mirrors.
 
 use alloc::format;
 use alloc::sync::Arc;
 
-use hypercall::boot::{RootEntry, RootKind};
-use linux_abi::fs::{FileType, MountFlags, OpenFlags};
+use hypercall::boot::{self, RootEntry, RootKind};
+use linux_abi::fs::{FileType, MountFlags};
+use linux_abi::general::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC};
 use linux_abi::time::Timespec;
 use linux_abi::{Errno, Result};
 use mm::{PageCache, Source};
 use platform::HostFile;
 
 use crate::devices::DEVICES;
-use crate::vfs::Mount;
+use crate::vfs::{Mount, Origin, Protection, graft, reclaim};
 use crate::{
-    Attributes, Caller, Contents, Follow, Inode, Location, NewFile, NewTime, Path, Privileged,
-    Volume, create, mount, open, resolve, tmpfs, unlink,
+    Attributes, Caller, Change, Contents, Follow, Inode, Location, NewFile, NewTime, Path,
+    Privileged, Volume, create, mount, resolve, share, tmpfs,
 };
 
-/// What `statfs` reports for an attached file: virtio-fs's number.
-const HOST_MAGIC: u32 = 0x6573_5546;
+const PLAIN_FILES: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 const LINKS: [(&str, &str); 4] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -27,132 +30,158 @@ const LINKS: [(&str, &str); 4] = [
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
 
-/// Builds the tree, and returns its root.
-pub fn build_root(entries: &[RootEntry]) -> Result<Location> {
-    let root = Mount::first(tmpfs(0o755));
-    let kernel = &Privileged::new(root.clone());
-    let directory =
-        |path: &str, mode| create(kernel, Path::new(path.as_bytes()), NewFile::Directory, mode);
-    directory("/proc", 0o555)?;
-    directory("/tmp", 0o1777)?;
-    mount(&directory("/dev", 0o755)?, tmpfs(0o755), MountFlags::NOSUID)?;
-    mount(
-        &directory("/dev/shm", 0o755)?,
-        tmpfs(0o1777),
-        MountFlags::NOSUID | MountFlags::NODEV,
-    )?;
-    for (name, number, _) in DEVICES {
-        let path = format!("/dev/{name}");
-        create(
-            kernel,
-            Path::new(path.as_bytes()),
-            NewFile::CharDevice(number),
-            0o666,
-        )?;
-    }
-    for (path, target) in LINKS {
-        create(
-            kernel,
-            Path::new(path.as_bytes()),
-            NewFile::Symlink(target.as_bytes()),
-            0,
-        )?;
-    }
-    let host = &Volume::new("hostfs", HOST_MAGIC);
-    entries
-        .iter()
-        .try_for_each(|entry| add(kernel, host, entry))?;
-    Ok(root)
+/// The tree while the kernel builds it.
+pub struct RootBuilder {
+    kernel: Privileged,
+    volume: Arc<Volume>,
 }
 
-/// Makes a directory and its missing parents, as root.
-pub fn make_directories(root: &Location, path: &[u8]) -> Result<Location> {
-    make_all(&Privileged::new(root.clone()), path)
+fn share_top(index: u32, volume: &Arc<Volume>, layered: bool) -> Result<Arc<Inode>> {
+    let (mirror, id) = share::mirror(index, volume, layered);
+    mirror.root(id)
 }
 
-fn make_all(kernel: &Privileged, path: &[u8]) -> Result<Location> {
-    let mut at = kernel.context().root();
-    for text in path
-        .split(|&byte| byte == b'/')
-        .filter(|name| !name.is_empty())
-    {
-        let path = Path {
-            from: Some(&at),
-            text,
-        };
-        at = match resolve(kernel, path, Follow::Yes) {
-            Err(Errno::ENOENT) => create(kernel, path, NewFile::Directory, 0o755),
-            found => found,
+/// A path's directory.
+fn parent(path: &[u8]) -> &[u8] {
+    &path[..path.iter().rposition(|&byte| byte == b'/').unwrap_or(0)]
+}
+
+impl RootBuilder {
+    /// Starts with the share `base`, or with nothing, and mounts `/dev` and `/dev/shm`.
+    pub fn new(base: Option<u32>) -> Result<Self> {
+        mm::on_reclaim(reclaim);
+        let volume = Volume::with_origin("overlay", OVERLAYFS_SUPER_MAGIC, Origin::Memory);
+        let root = Mount::first(match base {
+            Some(index) => share_top(index, &volume, true)?,
+            None => tmpfs::top(&volume, 0o755),
+        });
+        // One request answers for all the mount points, and for the first name of every path.
+        if let Some(stored) = root.inode().stored() {
+            let _ = stored.prefetch(&root.dentry);
+        }
+        let kernel = Privileged::new(root);
+        let this = Self { kernel, volume };
+        this.mount(b"/dev", tmpfs(0o755), MountFlags::NOSUID)?;
+        this.mount(b"/dev/shm", tmpfs(0o1777), PLAIN_FILES)?;
+        for (name, number, _) in DEVICES {
+            let path = format!("/dev/{name}");
+            this.create(path.as_bytes(), NewFile::CharDevice(number), 0o666)?;
+        }
+        for (path, target) in LINKS {
+            this.create(path.as_bytes(), NewFile::Symlink(target.as_bytes()), 0)?;
+        }
+        Ok(this)
+    }
+
+    /// The top of the tree.
+    pub fn root(&self) -> Location {
+        self.kernel.context().root()
+    }
+
+    fn create(&self, path: &[u8], new: NewFile, mode: u32) -> Result<Location> {
+        create(&self.kernel, Path::new(path), new, mode)
+    }
+
+    /// What is at a path. If it is missing, it is made as `new`, and so are its parents.
+    fn ensure(&self, path: &[u8], new: NewFile, mode: u32) -> Result<Location> {
+        let mut at = self.root();
+        let mut names = path.split(|&byte| byte == b'/').filter(|it| !it.is_empty());
+        let mut name = names.next();
+        while let Some(text) = name {
+            name = names.next();
+            let (new, mode) = name.map_or((new, mode), |_| (NewFile::Directory, 0o755));
+            let from = Some(&at);
+            at = match resolve(&self.kernel, Path { from, text }, Follow::Yes) {
+                Err(Errno::ENOENT) => create(&self.kernel, Path { from, text }, new, mode),
+                found => found,
+            }?;
+        }
+        Ok(at)
+    }
+
+    /// A directory, which is made with its parents if it is missing.
+    pub fn directory(&self, path: &[u8]) -> Result<Location> {
+        let directory = self.ensure(path, NewFile::Directory, 0o755)?;
+        directory.check_searchable(self.kernel.credentials())?;
+        Ok(directory)
+    }
+
+    /// Mounts a volume's top on a path, which is made if it is missing.
+    pub fn mount(&self, path: &[u8], top: Arc<Inode>, flags: MountFlags) -> Result<()> {
+        let point = match top.is_directory() {
+            true => self.ensure(path, NewFile::Directory, 0o755),
+            false => self.ensure(path, NewFile::Regular, 0o644),
         }?;
+        let source = top.volume().name().as_bytes();
+        mount(&self.root(), &point, top, source, flags)
     }
-    at.check_searchable(kernel.credentials())?;
-    Ok(at)
-}
 
-/// Adds an entry. A later one replaces an earlier one that isn't a directory.
-fn add(kernel: &Privileged, host: &Arc<Volume>, entry: &RootEntry) -> Result<()> {
-    let (path, mode) = (Path::new(&entry.path), entry.mode & 0o7777);
-    let make_way = || {
-        let parent = entry
-            .path
-            .iter()
-            .rposition(|&byte| byte == b'/')
-            .ok_or(Errno::EINVAL)?;
-        make_all(kernel, &entry.path[..parent])?;
-        unlink(kernel, path).or_else(|error| {
-            if error == Errno::ENOENT {
-                Ok(())
-            } else {
-                Err(error)
+    /// Adds an entry.
+    pub fn add(&self, entry: &RootEntry) -> Result<()> {
+        let (path, mode) = (&entry.path, entry.mode & 0o7777);
+        let attributes = |kind| Attributes {
+            number: self.volume.new_number(),
+            kind,
+            mode,
+            uid: 0,
+            gid: 0,
+        };
+        let make = |new: NewFile| tmpfs::make(&self.volume, attributes(new.kind()), new);
+        let inode = match &entry.kind {
+            RootKind::Directory => return self.ensure(path, NewFile::Directory, mode).map(drop),
+            RootKind::Tmpfs => return self.mount(path, tmpfs(mode), PLAIN_FILES),
+            RootKind::Symlink(target) => make(NewFile::Symlink(target))?,
+            RootKind::File(bytes) => {
+                let inode = make(NewFile::Regular)?;
+                let cache = inode.node.contents().ok_or(Errno::EINVAL)?.cache();
+                if cache.write(0, &mut Source::kernel(bytes))? < bytes.len() {
+                    return Err(Errno::ENOSPC);
+                }
+                inode
             }
-        })
-    };
-    match &entry.kind {
-        RootKind::Directory => make_all(kernel, &entry.path)?.set_mode(kernel.credentials(), mode),
-        RootKind::Tmpfs => mount(
-            &make_all(kernel, &entry.path)?,
-            tmpfs(mode),
-            MountFlags::empty(),
-        ),
-        RootKind::Graft(_) => Err(Errno::ENODEV),
-        RootKind::Symlink(target) => {
-            make_way()?;
-            create(kernel, path, NewFile::Symlink(target), mode).map(drop)
-        }
-        RootKind::File(bytes) => {
-            make_way()?;
-            let file = open(kernel, path, OpenFlags::CREAT | OpenFlags::WRONLY, mode)?;
-            match file.write(kernel, &mut Source::kernel(bytes))? == bytes.len() {
-                true => Ok(()),
-                false => Err(Errno::ENOSPC),
+            &RootKind::Graft(index) => {
+                let inode = share_top(index, &self.volume, true)?;
+                inode.apply(&Change {
+                    mode: Some(mode),
+                    uid: Some(0),
+                    gid: Some(0),
+                    ..Change::default()
+                });
+                inode
             }
-        }
-        // It is a mount of its own, so that it can be neither changed nor removed.
-        &RootKind::Attached { handle, len, mtime } => {
-            make_way()?;
-            let cache = PageCache::host(len, true);
-            cache.attach(HostFile::attached(handle), false);
-            let contents = Contents::attached(cache);
-            let (number, kind) = (host.new_number(), FileType::Regular);
-            let inode = Inode::new(
-                host,
-                Attributes {
-                    number,
-                    kind,
-                    mode,
-                    uid: 0,
-                    gid: 0,
-                },
-                contents,
-            );
-            inode.apply_times(
-                [NewTime::At(Timespec {
+            &RootKind::Attached { handle, len, mtime } => {
+                let cache = PageCache::host(len, true);
+                cache.attach(HostFile::attached(handle), false);
+                let volume = Volume::new("hostfs", FUSE_SUPER_MAGIC);
+                let contents = Contents::attached(cache);
+                let inode = Inode::new(&volume, attributes(FileType::Regular), contents);
+                let times = [NewTime::At(Timespec {
                     sec: mtime,
                     nsec: 0,
-                }); 2],
-            );
-            let point = create(kernel, path, NewFile::Regular, 0)?;
-            mount(&point, inode, MountFlags::RDONLY | MountFlags::NOSUID)
+                }); 2];
+                inode.apply(&Change {
+                    times,
+                    ..Change::default()
+                });
+                return self.mount(path, inode, MountFlags::RDONLY | MountFlags::NOSUID);
+            }
+        };
+        self.directory(parent(path))?;
+        graft(&self.kernel, Path::new(path), inode)
+    }
+
+    /// Mounts a share that both sides may change.
+    pub fn add_volume(&self, shared: &boot::Volume) -> Result<()> {
+        let volume = Volume::new("virtiofs", FUSE_SUPER_MAGIC);
+        if shared.read_only {
+            volume.protect(Protection::Sealed);
         }
+        let top = share_top(shared.share, &volume, false)?;
+        self.mount(&shared.path, top, PLAIN_FILES)
+    }
+
+    /// From now on only what is mounted on the root can change.
+    pub fn seal(&self) {
+        self.volume.protect(Protection::Sealed);
     }
 }

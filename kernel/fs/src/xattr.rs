@@ -5,6 +5,7 @@
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use linux_abi::fs::{Access, Events, FileType, XattrFlags};
@@ -12,7 +13,8 @@ use linux_abi::general::S_ISVTX;
 use linux_abi::{Capabilities, Errno, Result};
 use platform::{Lock, Once};
 
-use crate::{Credentials, Inode, Location, notify, tmpfs};
+use crate::vfs::Origin;
+use crate::{Credentials, Inode, Location, Stored, notify, tmpfs};
 
 /// Where a file's attributes are kept. Names are whole, such as `user.x`, and have been checked.
 pub trait Xattrs {
@@ -91,6 +93,25 @@ impl Xattrs for Store {
     }
 }
 
+impl Xattrs for Stored {
+    fn get(&self, name: &[u8]) -> Result<Vec<u8>> {
+        self.store().xattr(self.id(), name)
+    }
+
+    fn list(&self) -> Result<Vec<u8>> {
+        self.store().xattr_names(self.id())
+    }
+
+    fn set(&self, name: &[u8], value: &[u8], flags: XattrFlags) -> Result<()> {
+        let store = self.store();
+        store.set_xattr(self.id(), name, Some(value), flags.bits())
+    }
+
+    fn remove(&self, name: &[u8]) -> Result<()> {
+        self.store().set_xattr(self.id(), name, None, 0)
+    }
+}
+
 /// What the start of a name says about who may use it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Namespace {
@@ -123,11 +144,24 @@ impl Inode {
     }
 
     fn xattr_store(&self) -> Result<&dyn Xattrs> {
-        match self.node.xattrs() {
-            Some(store) => Ok(store),
-            None if self.volume().resident => Ok(&self.xattrs),
-            None => Err(Errno::EOPNOTSUPP),
+        match self.stored() {
+            Some(stored) if self.xattrs.0.get().is_none() => Ok(stored),
+            _ if self.origin() == Origin::Asked => Err(Errno::EOPNOTSUPP),
+            _ => Ok(&self.xattrs),
         }
+    }
+
+    /// Beneath the copy-on-write layer, the first change copies them all into memory.
+    fn copy_xattrs_up(self: &Arc<Self>) -> Result<()> {
+        if let Some(stored) = self.layered().filter(|_| self.xattrs.0.get().is_none()) {
+            let mut map = Map::new();
+            for name in names(&Xattrs::list(stored)?) {
+                map.insert(name.into(), stored.get(name)?);
+            }
+            self.keep();
+            self.xattrs.0.get_or_init(|| Box::new(Lock::new(map)));
+        }
+        Ok(())
     }
 }
 
@@ -198,6 +232,7 @@ impl Location {
         if namespace == Namespace::User {
             inode.check(who, Access::WRITE)?;
         }
+        inode.copy_xattrs_up()?;
         change(inode.xattr_store()?)?;
         inode.note_change();
         notify::happened(self, Events::ATTRIB);

@@ -16,8 +16,17 @@ fn reconcile_all() {
     registry::all().for_each(|space| space.state.lock().reconcile(pages_of(&USER)));
 }
 
+/// Shrinks the caches of the layers above.
+static SHRINK: platform::Once<fn()> = platform::Once::new();
+
+/// Has [`reclaim`] call `shrink`. Locks of its layer may be held, so it mustn't wait for one.
+pub fn on_reclaim(shrink: fn()) {
+    SHRINK.get_or_init(|| shrink);
+}
+
 /// Frees all that can be freed without loss. The caller holds no address space.
 pub fn reclaim() {
+    SHRINK.get().inspect(|shrink| shrink());
     reconcile_all();
     pager::drain();
 }

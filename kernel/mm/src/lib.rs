@@ -40,7 +40,7 @@ pub use area::{Backing, MappedFile, MappedName, Mapping, Placement, Region};
 pub use areas::MAX_AREAS;
 pub use cache::PageCache;
 pub use census::{Footprint, file_bytes};
-pub use housekeeping::{housekeep, publish_counters, reclaim};
+pub use housekeeping::{housekeep, on_reclaim, publish_counters, reclaim};
 pub use run::{Event, Exception};
 pub use space::{AddressSpace, FutexKey, Limits, random_address};
 pub use user::{IoVec, Sink, Source, UserPtr, UserStr};

@@ -24,7 +24,7 @@ mod system;
 mod table;
 mod task;
 
+pub use self::fs::mount_system;
 pub use exec::{ExecError, load_first, set_vdso};
-pub use procfs::mount_proc;
 pub use run::run;
 pub use system::names::set_hostname;

@@ -103,6 +103,23 @@ bitflags! {
         const NOEXEC = raw::MS_NOEXEC;
     }
 
+    /// `RESOLVE_*`: the limits that `openat2` puts on a path.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct ResolveFlags: u32 {
+        /// It may not cross a mount.
+        const NO_XDEV = raw::RESOLVE_NO_XDEV;
+        /// It may not follow a link such as those in `/proc/self/fd`.
+        const NO_MAGICLINKS = raw::RESOLVE_NO_MAGICLINKS;
+        /// It may not follow any link.
+        const NO_SYMLINKS = raw::RESOLVE_NO_SYMLINKS;
+        /// It may not leave its start.
+        const BENEATH = raw::RESOLVE_BENEATH;
+        /// Its start is its root.
+        const IN_ROOT = raw::RESOLVE_IN_ROOT;
+        /// It may only use names that are cached.
+        const CACHED = raw::RESOLVE_CACHED;
+    }
+
     /// `FALLOC_FL_*`.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct AllocateFlags: u32 {

@@ -8,13 +8,13 @@ use linux_abi::fs::{FileType, MountFlags, OpenFlags};
 use linux_abi::general::ANON_INODE_FS_MAGIC;
 use platform::Once;
 
-use crate::vfs::{Dentry, Mount};
+use crate::vfs::{Dentry, Mount, Standing};
 use crate::{Attributes, Credentials, File, FileOps, Inode, Location, Node, Volume};
 
 /// A volume outside the tree, which is made when it is first used.
 pub struct Hidden {
     make: fn() -> Arc<Volume>,
-    mount: Once<&'static Mount>,
+    mount: Once<Arc<Mount>>,
 }
 
 /// A node that does nothing.
@@ -31,7 +31,7 @@ impl Hidden {
         }
     }
 
-    fn mount(&self) -> &'static Mount {
+    fn mount(&self) -> &Arc<Mount> {
         self.mount.get_or_init(|| {
             let volume = &(self.make)();
             let (number, kind) = (volume.new_number(), FileType::Anonymous);
@@ -46,7 +46,7 @@ impl Hidden {
                 },
                 Inert,
             );
-            Mount::new(root, None, MountFlags::empty())
+            Mount::new(root, b"", MountFlags::empty())
         })
     }
 
@@ -76,8 +76,8 @@ impl Hidden {
     /// A location that shows as `description`.
     pub fn described(&self, inode: Arc<Inode>, description: &[u8]) -> Location {
         Location {
-            mount: self.mount(),
-            dentry: Dentry::new(inode, None, description, false),
+            mount: self.mount().clone(),
+            dentry: Dentry::new(inode, None, description, Standing::Loose),
         }
     }
 
@@ -85,8 +85,8 @@ impl Hidden {
     pub fn deleted(&self, inode: Arc<Inode>, name: &[u8]) -> Location {
         let mount = self.mount();
         Location {
-            mount,
-            dentry: Dentry::new(inode, Some(&mount.root), name, true),
+            mount: mount.clone(),
+            dentry: Dentry::new(inode, Some(&mount.root), name, Standing::Removed),
         }
     }
 }

@@ -15,7 +15,8 @@ use linux_abi::{Errno, Result};
 use mm::{PageCache, Source};
 use platform::Lock;
 
-use crate::{Caller, Io};
+use crate::tmpfs::Share;
+use crate::{Caller, Io, Volume};
 
 const NO_WRITING: Seals = Seals::WRITE.union(Seals::FUTURE_WRITE);
 
@@ -25,6 +26,8 @@ pub struct Contents {
     /// The bytes are the host's, which has no seals.
     attached: bool,
     sealing: Option<Box<Sealing>>,
+    /// Its share of a tmpfs that has a size.
+    share: Option<Box<Share>>,
 }
 
 struct Sealing {
@@ -47,6 +50,15 @@ impl Contents {
             cache: PageCache::new(),
             attached: false,
             sealing,
+            share: None,
+        }
+    }
+
+    /// No bytes yet, in a tmpfs.
+    pub(crate) fn within(volume: &Arc<Volume>) -> Self {
+        Self {
+            share: Share::of(volume),
+            ..Self::new(None)
         }
     }
 
@@ -56,6 +68,7 @@ impl Contents {
             cache,
             attached: true,
             sealing: None,
+            share: None,
         }
     }
 
@@ -79,7 +92,11 @@ impl Contents {
         {
             return Err(Errno::EPERM);
         }
-        change()
+        let result = change();
+        if let Some(share) = &self.share {
+            share.settle(&self.cache);
+        }
+        result
     }
 
     /// The seal that forbids reaching up to `end`, if any does.
@@ -104,8 +121,18 @@ impl Contents {
             return Err(Errno::EFBIG);
         }
         source.limit((limit.min(MAX_FILE_SIZE) - io.offset) as usize);
+        if let Some(share) = &self.share {
+            source.limit(share.admit(&self.cache, io.offset, source.len() as u64)? as usize);
+        }
         let end = io.offset + source.len() as u64;
         let change = || {
+            if let Some(stored) = io.file.inode().live() {
+                let (store, offset) = (stored.store(), (!io.append).then_some(io.offset));
+                let written;
+                (io.offset, written) = store.write(stored.id(), &self.cache, offset, source)?;
+                return Ok(written);
+            }
+            io.file.inode().copy_up(u64::MAX)?;
             if !io.append {
                 return self.cache.write(io.offset, source);
             }
@@ -116,15 +143,14 @@ impl Contents {
         self.unless_sealed(|| NO_WRITING | self.growth(end), change)
     }
 
-    fn check_limit(&self, caller: &dyn Caller, len: u64) -> Result<()> {
+    pub(crate) fn check_limit(&self, caller: &dyn Caller, len: u64) -> Result<()> {
         if len > caller.file_size_limit() && len > self.cache.len() {
             return Err(too_large(caller));
         }
         Ok(())
     }
 
-    pub(crate) fn set_len(&self, caller: &dyn Caller, len: u64) -> Result<()> {
-        self.check_limit(caller, len)?;
+    pub(crate) fn set_len(&self, len: u64) -> Result<()> {
         let forbidden = || {
             if len < self.cache.len() {
                 Seals::SHRINK
@@ -146,6 +172,12 @@ impl Contents {
             return self.unless_sealed(|| NO_WRITING, || self.cache.punch(range));
         }
         self.check_limit(caller, end)?;
+        let len = end - range.start;
+        if let Some(share) = &self.share
+            && share.admit(&self.cache, range.start, len)? < len
+        {
+            return Err(Errno::ENOSPC);
+        }
         let change = || {
             self.cache.allocate(range)?;
             if !flags.contains(AllocateFlags::KEEP_SIZE) {

@@ -2,11 +2,16 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux_abi::fs::{AllocateFlags, FileType, MAX_FILE_SIZE, MAX_RW_COUNT, OpenFlags, RwFlags};
+use linux_abi::fs::{
+    AllocateFlags, Events, FileType, MAX_FILE_SIZE, MAX_RW_COUNT, OpenFlags, RwFlags,
+};
 use linux_abi::{Errno, Result};
 use mm::{Sink, Source};
 
-use crate::{Addressing, Caller, File, Io, Listed, Seek};
+use crate::vfs::gone_if_stale;
+use crate::{Addressing, Caller, File, Io, Listed, Seek, notify};
+
+const DURABLE: RwFlags = RwFlags::SYNC.union(RwFlags::DSYNC);
 
 impl File {
     /// `read`.
@@ -44,6 +49,7 @@ impl File {
         self.transfer(self.io(caller, flags), offset, allowed, len, |io| {
             self.ops.read(io, sink)
         })
+        .inspect(|&read| self.note_traffic(read, Events::ACCESS))
     }
 
     /// `write`.
@@ -69,9 +75,42 @@ impl File {
     ) -> Result<usize> {
         source.limit(MAX_RW_COUNT);
         let (allowed, len) = (self.flags().writes(), source.len());
-        self.transfer(self.io(caller, flags), offset, allowed, len, |io| {
+        let written = self.transfer(self.io(caller, flags), offset, allowed, len, |io| {
             self.ops.write(io, source)
-        })
+        })?;
+        self.note_traffic(written, Events::MODIFY);
+        let open = self.flags();
+        if open.contains(OpenFlags::DSYNC) || flags.intersects(DURABLE) {
+            self.flush(!open.contains(OpenFlags::SYNC) && !flags.contains(RwFlags::SYNC))?;
+        }
+        Ok(written)
+    }
+
+    #[inline]
+    fn note_traffic(&self, len: usize, events: Events) {
+        if len > 0 {
+            notify::happened(&self.location, events);
+        }
+    }
+
+    /// `fsync` and `fdatasync`.
+    pub fn sync(&self, data_only: bool) -> Result<()> {
+        match self.ops.addressing() {
+            Addressing::Offsets => self.flush(data_only),
+            _ => Err(Errno::EINVAL),
+        }
+    }
+
+    /// What is in the cell's memory has nowhere to go.
+    fn flush(&self, data_only: bool) -> Result<()> {
+        let kind = self.inode().kind();
+        match self.inode().live() {
+            Some(stored) if matches!(kind, FileType::Regular | FileType::Directory) => {
+                let sync = || stored.store().sync(stored.id(), kind, data_only);
+                gone_if_stale(self.location.persist(sync))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A read or a write with these flags, and the file's own.
@@ -136,7 +175,9 @@ impl File {
                 self.position.store(entry.next, Relaxed);
             }
             taken
-        })
+        })?;
+        notify::happened(&self.location, Events::ACCESS);
+        Ok(())
     }
 
     /// `ftruncate`.
@@ -144,7 +185,7 @@ impl File {
         if !self.flags().writes() {
             return Err(Errno::EINVAL);
         }
-        self.inode().truncate(caller, len)
+        self.location.set_len(caller, len)
     }
 
     /// `fallocate`.
@@ -169,8 +210,19 @@ impl File {
             .checked_add(len)
             .filter(|&end| end <= MAX_FILE_SIZE)
             .ok_or(Errno::EFBIG)?;
-        contents.allocate(caller, flags, offset..end)?;
-        self.inode().note_write(caller.credentials());
+        if let Some(stored) = self.inode().live() {
+            if !flags.contains(AllocateFlags::KEEP_SIZE) {
+                contents.check_limit(caller, end)?;
+            }
+            stored.store().allocate(stored.id(), flags, offset..end)?;
+            contents.cache().note_host_change();
+            self.location.fetch(stored)?;
+        } else {
+            self.inode().copy_up(u64::MAX)?;
+            contents.allocate(caller, flags, offset..end)?;
+            self.inode().note_write(caller.credentials());
+        }
+        notify::happened(&self.location, Events::MODIFY);
         Ok(())
     }
 }

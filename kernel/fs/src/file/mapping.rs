@@ -25,6 +25,10 @@ impl File {
         let Some(contents) = self.contents() else {
             return self.ops.backing();
         };
+        self.location.revalidate()?;
+        if shared && flags.writes() {
+            self.inode().copy_up(u64::MAX)?;
+        }
         let writes_through = shared && flags.writes() && contents.add_writable_mapping();
         if writes && !writes_through {
             return Err(Errno::EPERM);

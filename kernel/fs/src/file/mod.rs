@@ -1,6 +1,7 @@
 //! Open files: what a descriptor refers to, and `dup` and `fork` share.
 
 mod anonymous;
+mod attachment;
 mod contents;
 mod directory;
 mod io;
@@ -14,9 +15,10 @@ use core::any::Any;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 pub use anonymous::Hidden;
+pub(crate) use attachment::Attachment;
 pub use contents::Contents;
 pub(crate) use directory::Directory;
-use linux_abi::fs::{OpenFlags, PollEvents};
+use linux_abi::fs::{Events, OpenFlags, PollEvents};
 use linux_abi::{Errno, Result};
 use mm::PageCache;
 pub(crate) use ops::PathOnly;
@@ -27,7 +29,7 @@ pub use regular::text_file;
 use crate::locks::Owner;
 use crate::ready::Watchers;
 use crate::turn::Turn;
-use crate::{Credentials, Inode, Location};
+use crate::{Credentials, Inode, Location, notify};
 
 /// The flags that `F_SETFL` changes.
 const SETTABLE: OpenFlags = OpenFlags::APPEND
@@ -71,6 +73,9 @@ pub struct File {
     ops: Box<dyn FileOps>,
     flags: AtomicU32,
     claim: Claim,
+    /// It was opened by a path, so inotify hears of it.
+    is_announced: bool,
+    _attachment: Attachment,
     position: AtomicU64,
     /// Held for an operation that moves the position.
     positioning: Turn,
@@ -80,32 +85,48 @@ pub struct File {
 impl File {
     /// A file that is open at its start.
     pub fn new(location: Location, flags: OpenFlags, ops: Box<dyn FileOps>) -> Arc<Self> {
-        Self::with_claim(location, flags, ops, Claim::None)
+        Self::assemble(location, flags, ops, Claim::None, None)
     }
 
+    /// A file that a path has led to.
     #[inline]
-    pub(crate) fn claiming(
+    pub(crate) fn opening(
         location: Location,
         flags: OpenFlags,
         ops: Box<dyn FileOps>,
         claim: Claim,
     ) -> Result<Arc<Self>> {
         claim.acquire(location.inode())?;
-        Ok(Self::with_claim(location, flags, ops, claim))
+        let attachment = Attachment::new(&location, claim == Claim::Write)
+            .inspect_err(|_| claim.release(location.inode()))?;
+        if claim == Claim::Write {
+            location.mount.writers.fetch_add(1, Relaxed);
+        }
+        notify::happened(&location, Events::OPEN);
+        Ok(Self::assemble(
+            location,
+            flags,
+            ops,
+            claim,
+            Some(attachment),
+        ))
     }
 
     #[inline]
-    fn with_claim(
+    fn assemble(
         location: Location,
         flags: OpenFlags,
         ops: Box<dyn FileOps>,
         claim: Claim,
+        attachment: Option<Attachment>,
     ) -> Arc<Self> {
         Arc::new(Self {
             location,
             ops,
             flags: AtomicU32::new((flags - OpenFlags::CLOEXEC).bits()),
             claim,
+            is_announced: attachment.is_some(),
+            _attachment: attachment.unwrap_or_default(),
             position: AtomicU64::new(0),
             positioning: Turn::new(),
             watchers: Watchers::new(),
@@ -188,5 +209,15 @@ impl Drop for File {
         self.watchers.detach(&*self.ops);
         self.inode().release_locks(Owner::file(self));
         self.claim.release(self.inode());
+        if self.claim == Claim::Write {
+            self.location.mount.writers.fetch_sub(1, Relaxed);
+        }
+        if self.is_announced {
+            let events = match self.flags().writes() {
+                true => Events::CLOSE_WRITE,
+                false => Events::CLOSE_NOWRITE,
+            };
+            notify::happened(&self.location, events);
+        }
     }
 }

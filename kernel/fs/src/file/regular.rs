@@ -36,6 +36,9 @@ impl FileOps for Regular {
     }
 
     fn seek(&self, file: &File, position: u64, to: Seek) -> Result<u64> {
+        if !matches!(to, Seek::Start(_) | Seek::Current(_)) {
+            file.location().revalidate()?;
+        }
         let cache = contents(file)?.cache();
         let len = cache.len();
         match to {
@@ -50,6 +53,7 @@ impl FileOps for Regular {
     }
 
     fn available(&self, file: &File) -> Result<u64> {
+        file.location().revalidate()?;
         Ok(file.inode().size().wrapping_sub(file.position()))
     }
 }

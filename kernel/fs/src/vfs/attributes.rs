@@ -1,15 +1,18 @@
 //! Changing a file's mode, owner, times and length.
 
+use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux_abi::fs::{Access, FileType};
+use linux_abi::fs::{Access, Events, FileType};
 use linux_abi::general::S_ISGID;
 use linux_abi::time::Timespec;
 use linux_abi::{Capabilities, Errno, Result};
+use platform::LockGuard;
 
+use super::cache::gone_if_stale;
 use super::inode::{Timestamp, may_set_group_id};
-use crate::file::Claim;
-use crate::{Caller, Credentials, Inode, Location};
+use crate::file::{Attachment, Claim};
+use crate::{Caller, Change, Credentials, Inode, Location, notify};
 
 /// What to do to one of a file's times.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,7 +31,7 @@ impl Location {
     pub fn set_mode(&self, who: &Credentials, mode: u32) -> Result<()> {
         self.check_writable()?;
         let inode = self.inode();
-        let _updating = inode.updating.lock();
+        let updating = inode.updating.lock();
         if inode.kind() == FileType::Symlink {
             return Err(Errno::EOPNOTSUPP);
         }
@@ -43,16 +46,18 @@ impl Location {
         } else {
             S_ISGID
         };
-        inode.mode.store(mode & 0o7777 & !denied, Relaxed);
-        inode.note_change();
-        Ok(())
+        let change = Change {
+            mode: Some(mode & 0o7777 & !denied),
+            ..Change::default()
+        };
+        self.update(updating, &change, Events::ATTRIB)
     }
 
     /// `chown`.
     pub fn set_owner(&self, who: &Credentials, uid: Option<u32>, gid: Option<u32>) -> Result<()> {
         self.check_writable()?;
         let inode = self.inode();
-        let _updating = inode.updating.lock();
+        let updating = inode.updating.lock();
         let is_owner = inode.uid() == who.user.fs;
         let modest = uid.is_none_or(|uid| is_owner && uid == inode.uid())
             && gid.is_none_or(|gid| is_owner && (gid == inode.gid() || who.in_group(gid)));
@@ -63,11 +68,17 @@ impl Location {
         if !modest && !who.can(Capabilities::CHOWN) || lost != 0 && !inode.is_owned_by(who) {
             return Err(Errno::EPERM);
         }
-        inode.mode.fetch_and(!lost, Relaxed);
-        inode.uid.store(uid.unwrap_or(inode.uid()), Relaxed);
-        inode.gid.store(gid.unwrap_or(inode.gid()), Relaxed);
-        inode.note_change();
-        Ok(())
+        let change = Change {
+            mode: (lost != 0).then(|| inode.mode() & !lost),
+            uid,
+            gid,
+            ..Change::default()
+        };
+        let events = match (change.mode, uid, gid) {
+            (None, None, None) => Events::empty(),
+            _ => Events::ATTRIB,
+        };
+        self.update(updating, &change, events)
     }
 
     /// `utimensat`: the time of access, and then that of modification.
@@ -80,7 +91,28 @@ impl Location {
             }
             inode.check(who, Access::WRITE)?;
         }
-        inode.apply_times(times);
+        let change = Change {
+            times,
+            ..Change::default()
+        };
+        let events = match times {
+            [_, NewTime::Keep] => Events::ACCESS,
+            [NewTime::Keep, _] => Events::MODIFY,
+            _ => Events::ATTRIB,
+        };
+        self.update(inode.updating.lock(), &change, events)
+    }
+
+    /// Makes a change that has been checked, other than to the length.
+    fn update(&self, updating: LockGuard<()>, change: &Change, events: Events) -> Result<()> {
+        if let Some(stored) = self.inode().live() {
+            drop(updating);
+            self.change(stored, change)?;
+        } else {
+            self.inode().apply(change);
+            drop(updating);
+        }
+        notify::happened(self, events);
         Ok(())
     }
 
@@ -91,14 +123,50 @@ impl Location {
             FileType::Directory => return Err(Errno::EISDIR),
             _ => return Err(Errno::EINVAL),
         }
-        self.inode().truncate(caller, len)
+        // What is kept of a file beneath the layer has to be read.
+        let _open = match self.inode().layered() {
+            Some(_) if len > 0 => Some(gone_if_stale(Attachment::new(self, false))?),
+            _ => None,
+        };
+        self.set_len(caller, len)
+    }
+
+    /// Changes the length of a file that the caller may write.
+    pub(crate) fn set_len(&self, caller: &dyn Caller, len: u64) -> Result<()> {
+        let inode = self.inode();
+        let contents = inode.node.contents().ok_or(Errno::EINVAL)?;
+        Claim::Write.acquire(inode)?;
+        let result = contents.check_limit(caller, len).and_then(|()| {
+            let Some(stored) = inode.live() else {
+                inode.copy_up(len)?;
+                contents.set_len(len)?;
+                inode.note_write(caller.credentials());
+                return Ok(());
+            };
+            let change = Change {
+                len: Some(len),
+                ..Change::default()
+            };
+            self.change(stored, &change)
+        });
+        Claim::Write.release(inode);
+        result.inspect(|()| notify::happened(self, Events::MODIFY))
     }
 }
 
 impl Inode {
-    pub(crate) fn apply_times(&self, times: [NewTime; 2]) {
+    /// Changes its attributes in the cell, but for the length.
+    pub(crate) fn apply(self: &Arc<Self>, change: &Change) {
+        self.keep();
+        let values = [change.mode, change.uid, change.gid];
+        for (field, value) in [&self.mode, &self.uid, &self.gid].into_iter().zip(values) {
+            value.inspect(|&value| field.store(value, Relaxed));
+        }
         let now = Timestamp::now();
-        for (stamp, time) in [&self.accessed, &self.modified].into_iter().zip(times) {
+        for (stamp, time) in [&self.accessed, &self.modified]
+            .into_iter()
+            .zip(change.times)
+        {
             match time {
                 NewTime::Keep => {}
                 NewTime::Now => stamp.set(now),
@@ -106,14 +174,5 @@ impl Inode {
             }
         }
         self.changed.set(now);
-    }
-
-    /// Changes the length of a file that the caller may write.
-    pub(crate) fn truncate(&self, caller: &dyn Caller, len: u64) -> Result<()> {
-        let contents = self.node.contents().ok_or(Errno::EINVAL)?;
-        Claim::Write.acquire(self)?;
-        let result = contents.set_len(caller, len);
-        Claim::Write.release(self);
-        result.inspect(|()| self.note_write(caller.credentials()))
     }
 }

@@ -16,7 +16,7 @@ use platform::{Lock, Once, clock};
 
 use super::names::LINKABLE;
 use crate::locks::Locks;
-use crate::{Attributes, Credentials, Node, Volume};
+use crate::{Attributes, Contents, Credentials, Node, Stored, Volume};
 
 const SECOND: i64 = NANOS_PER_SEC as i64;
 const DAY: i64 = 24 * 60 * 60 * SECOND;
@@ -41,7 +41,7 @@ impl Timestamp {
     }
 
     #[inline]
-    fn nanos(&self) -> i64 {
+    pub fn nanos(&self) -> i64 {
         self.0.load(Relaxed)
     }
 
@@ -55,11 +55,25 @@ impl Timestamp {
     }
 }
 
+/// Where a file comes from, and so who knows a directory's names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// It is in the cell's memory. A directory's names exist only as dentries.
+    Memory,
+    /// Its [`Node`] is asked each time, and its names can't change.
+    Asked,
+    /// It is in a constant store, beneath the copy-on-write layer.
+    Layered,
+    /// It is in a store that the cell and others change.
+    Live,
+}
+
 /// A file.
 pub struct Inode<N: ?Sized = dyn Node> {
     volume: Arc<Volume>,
     number: u64,
     kind: FileType,
+    origin: Origin,
     pub(super) mode: AtomicU32,
     pub(super) uid: AtomicU32,
     pub(super) gid: AtomicU32,
@@ -81,12 +95,22 @@ pub struct Inode<N: ?Sized = dyn Node> {
 impl Inode {
     /// A file that has one name, and was made now.
     pub fn new(volume: &Arc<Volume>, attributes: Attributes, node: impl Node) -> Arc<Self> {
-        let now = Timestamp::now();
+        Self::with_origin(volume, attributes, volume.origin, Timestamp::now(), node)
+    }
+
+    pub(super) fn with_origin(
+        volume: &Arc<Volume>,
+        attributes: Attributes,
+        origin: Origin,
+        now: i64,
+        node: impl Node,
+    ) -> Arc<Self> {
         let stamp = || Timestamp(AtomicI64::new(now));
         Arc::new(Inode {
             volume: volume.clone(),
             number: attributes.number,
             kind: attributes.kind,
+            origin,
             mode: AtomicU32::new(attributes.mode),
             uid: AtomicU32::new(attributes.uid),
             gid: AtomicU32::new(attributes.gid),
@@ -102,6 +126,44 @@ impl Inode {
             xattrs: crate::xattr::Store::new(),
             node,
         })
+    }
+
+    /// Takes on a store's attributes, but for the sizes.
+    pub(super) fn assign(&self, stat: &Stat) {
+        self.mode.store(stat.mode & 0o7777, Relaxed);
+        self.uid.store(stat.uid, Relaxed);
+        self.gid.store(stat.gid, Relaxed);
+        let links = stat.nlink.min((LINKABLE - 1).into());
+        self.links.store(links as u32, Relaxed);
+        self.accessed.set(Timestamp::clamp(stat.atime));
+        self.modified.set(Timestamp::clamp(stat.mtime));
+        self.changed.set(Timestamp::clamp(stat.ctime));
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    /// Its node, if it is in a store.
+    #[inline]
+    pub fn stored(&self) -> Option<&Stored> {
+        match self.origin {
+            Origin::Memory | Origin::Asked => None,
+            Origin::Layered | Origin::Live => self.node.stored(),
+        }
+    }
+
+    /// Its node, if its changes are written through to a store.
+    #[inline]
+    pub(crate) fn live(&self) -> Option<&Stored> {
+        (self.origin == Origin::Live).then(|| self.node.stored())?
+    }
+
+    /// Its node, if it is beneath the copy-on-write layer.
+    #[inline]
+    pub(crate) fn layered(&self) -> Option<&Stored> {
+        (self.origin == Origin::Layered).then(|| self.node.stored())?
     }
 
     /// The filesystem that it is on.
@@ -146,25 +208,25 @@ impl Inode {
         self.gid.load(Relaxed)
     }
 
-    /// When it was made.
-    pub fn birth(&self) -> Timespec {
-        self.born.get()
+    /// When it was made. Stores don't say.
+    pub fn birth(&self) -> Option<Timespec> {
+        self.stored().is_none().then(|| self.born.get())
     }
 
     /// Its length.
     pub fn size(&self) -> u64 {
-        match self.node.contents() {
-            Some(contents) => contents.cache().len(),
-            None => self.node.size(),
-        }
+        self.node.size()
     }
 
-    /// What `stat` reports.
+    /// What `stat` reports, as far as it is known.
     #[inline]
     pub fn stat(&self) -> Stat {
-        let (size, stored, rdev) = match self.node.contents() {
-            Some(contents) => (contents.cache().len(), contents.cache().resident_bytes(), 0),
-            None => (self.node.size(), 0, self.node.device()),
+        let (size, blocks, rdev) = match self.stored() {
+            Some(stored) => (stored.size(), stored.blocks(), stored.device()),
+            None => match self.node.contents().map(Contents::cache) {
+                Some(cache) => (cache.len(), cache.resident_bytes().div_ceil(512), 0),
+                None => (self.node.size(), 0, self.node.device()),
+            },
         };
         Stat {
             dev: self.volume.device(),
@@ -176,7 +238,7 @@ impl Inode {
             rdev,
             size,
             blksize: 4096,
-            blocks: stored.div_ceil(512),
+            blocks,
             atime: self.accessed.get(),
             mtime: self.modified.get(),
             ctime: self.changed.get(),
@@ -215,9 +277,12 @@ impl Inode {
         self.uid() == who.user.fs || who.can(Capabilities::FOWNER)
     }
 
-    /// Notes a read, by the rule of `relatime`.
+    /// Notes a read, by the rule of `relatime`. A store keeps that time itself.
     #[inline]
     pub(crate) fn note_access(&self) {
+        if self.stored().is_some() {
+            return;
+        }
         let (now, last) = (Timestamp::now(), self.accessed.nanos());
         if last <= self.modified.nanos().max(self.changed.nanos()) || last < now - DAY {
             self.accessed.set(now);
@@ -226,12 +291,18 @@ impl Inode {
 
     /// Notes a change of its attributes.
     pub(crate) fn note_change(&self) {
-        self.changed.set(Timestamp::now());
+        match self.live() {
+            Some(stored) => stored.drift(),
+            None => self.changed.set(Timestamp::now()),
+        }
     }
 
     /// Notes a change of its bytes or its entries.
     #[inline]
     pub(crate) fn note_modification(&self) {
+        if let Some(stored) = self.live() {
+            return stored.drift();
+        }
         let now = Timestamp::now();
         self.modified.set(now);
         self.changed.set(now);

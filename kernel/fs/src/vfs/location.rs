@@ -1,38 +1,42 @@
-//! Places in the tree, and the two that each task starts its paths from.
+//! Places in the tree.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::ptr;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_abi::fs::{Access, FileType, MountFlags, PATH_MAX, Stat};
 use linux_abi::{Errno, Result};
 
-use super::tree::{Dentry, Tree, TreeCell};
-use super::volume::Mount;
+use super::cache::gone_if_stale;
+use super::inode::Origin;
+use super::mount::Mount;
+use super::tree::{Dentry, Tree};
+use super::volume::Protection;
 use crate::{Caller, Credentials, Inode, Link};
 
 /// What a path resolves to: a file, by one of its names, on a mount.
 #[derive(Clone)]
 pub struct Location {
-    pub(crate) mount: &'static Mount,
+    pub(crate) mount: Arc<Mount>,
     pub(crate) dentry: Arc<Dentry>,
 }
 
 /// A [`Location`] that is borrowed from the tree.
 #[derive(Clone, Copy)]
 pub(crate) struct Place<'a> {
-    pub mount: &'static Mount,
+    pub mount: &'a Arc<Mount>,
     pub dentry: &'a Arc<Dentry>,
 }
 
 impl PartialEq for Place<'_> {
-    /// Outside resident volumes each lookup makes a new dentry, but a directory has only one name.
+    /// In a node that is asked each lookup makes a new dentry, but a directory has only one name.
     fn eq(&self, other: &Self) -> bool {
         let (mine, theirs) = (&self.dentry.inode, &other.dentry.inode);
-        ptr::eq(self.mount, other.mount)
+        Arc::ptr_eq(self.mount, other.mount)
             && (Arc::ptr_eq(self.dentry, other.dentry)
-                || mine.is_directory() && mine.number() == theirs.number())
+                || mine.origin() == Origin::Asked
+                    && mine.is_directory()
+                    && mine.number() == theirs.number())
     }
 }
 
@@ -40,64 +44,102 @@ impl<'a> Place<'a> {
     #[inline]
     pub fn to_location(self) -> Location {
         Location {
-            mount: self.mount,
+            mount: self.mount.clone(),
             dentry: self.dentry.clone(),
         }
     }
 
     /// What is seen here: the root of the topmost mount, if there is one.
     #[inline]
-    pub fn topmost(mut self, tree: &Tree) -> Self {
-        while let Some(mount) = tree.covering(self.dentry) {
-            self = Self {
-                mount,
-                dentry: &mount.root,
-            };
+    pub fn topmost(mut self, tree: &'a Tree) -> Self {
+        while let Some(mount) = tree.covering(self) {
+            self = mount.place();
         }
         self
     }
 
-    /// The dentry that gives this place its name, and that dentry's directory. There is none at
-    /// `root`, nor at the top of the tree.
+    /// The place that gives this one its name, and that name's directory. There is none at `root`,
+    /// nor at the top of the tree.
     fn naming(mut self, tree: &'a Tree, root: Place) -> Option<(&'a Dentry, Self)> {
         while self != root {
-            match tree.parent(self.dentry) {
-                Some(dentry) => return Some((self.dentry, Self { dentry, ..self })),
-                None => self = self.mount.point.as_ref()?.place(),
+            if !Arc::ptr_eq(self.dentry, &self.mount.root) {
+                let dentry = tree.parent(self.dentry)?;
+                return Some((self.dentry, Self { dentry, ..self }));
             }
+            self = tree.point(self.mount)?.place();
         }
         None
     }
 
-    /// Where `..` leads.
-    pub fn above(self, tree: &'a Tree, root: Place) -> Self {
-        self.naming(tree, root)
-            .map_or(self, |(_, directory)| directory.topmost(tree))
+    /// Where `..` leads. It leads nowhere from a directory that was moved out of a bind mount.
+    pub fn above(self, tree: &'a Tree, root: Place) -> Result<Self> {
+        let Some((_, above)) = self.naming(tree, root) else {
+            return Ok(self);
+        };
+        if above.mount.is_partial() && !tree.is_within(above.dentry, &above.mount.root) {
+            return Err(Errno::ENOENT);
+        }
+        Ok(above.topmost(tree))
+    }
+
+    /// Whether it is `root`, or is reached from there.
+    pub fn lies_in(mut self, tree: &'a Tree, root: Place) -> bool {
+        while let Some((_, above)) = self.naming(tree, root) {
+            self = above;
+        }
+        self.is_at(tree, root)
+    }
+
+    /// Whether it is `root`, or the root of a mount that is stacked on it.
+    fn is_at(mut self, tree: &'a Tree, root: Place) -> bool {
+        while self != root {
+            match tree.point(self.mount) {
+                Some(point) if Arc::ptr_eq(self.dentry, &self.mount.root) => self = point.place(),
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    /// A dentry's path from the top of its volume, cut short as a [`path`](Self::path) is.
+    pub fn path_in_volume(tree: &Tree, dentry: &Arc<Dentry>) -> Vec<u8> {
+        let lineage = core::iter::successors(Some(dentry), |dentry| tree.parent(dentry));
+        let named = lineage.filter(|dentry| tree.parent(dentry).is_some());
+        spell(named.map(|dentry| tree.name(dentry)))
     }
 
     /// The path from `root`, and whether it does start there. One that is too long for an
     /// application to use is cut short, to a little over [`PATH_MAX`].
-    fn path(mut self, tree: &'a Tree, root: Place) -> (Vec<u8>, bool) {
-        let mut path = Vec::new();
-        while let Some((named, directory)) = self.naming(tree, root)
-            && path.len() < PATH_MAX
-        {
-            path.extend(tree.name(named).iter().rev().chain(b"/"));
-            self = directory;
-        }
-        path.reverse();
-        if path.is_empty() {
-            path.push(b'/');
-        }
-        (path, self == root)
+    pub(super) fn path(mut self, tree: &'a Tree, root: Place) -> (Vec<u8>, bool) {
+        let path = spell(core::iter::from_fn(|| {
+            let named;
+            (named, self) = self.naming(tree, root)?;
+            Some(tree.name(named))
+        }));
+        (path, self.is_at(tree, root))
     }
+}
+
+/// The absolute path of these names, which come last first.
+fn spell<'a>(mut names: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let mut path = Vec::new();
+    while path.len() < PATH_MAX
+        && let Some(name) = names.next()
+    {
+        path.extend(name.iter().rev().chain(b"/"));
+    }
+    path.reverse();
+    if path.is_empty() {
+        path.push(b'/');
+    }
+    path
 }
 
 impl Location {
     #[inline]
     pub(crate) fn place(&self) -> Place<'_> {
         Place {
-            mount: self.mount,
+            mount: &self.mount,
             dentry: &self.dentry,
         }
     }
@@ -108,16 +150,30 @@ impl Location {
         &self.dentry.inode
     }
 
-    /// What `stat` reports.
+    /// Another dentry on the same mount.
     #[inline]
-    pub fn stat(&self) -> Stat {
-        self.inode().stat()
+    pub(crate) fn beside(&self, dentry: Arc<Dentry>) -> Self {
+        let mount = self.mount.clone();
+        Self { mount, dentry }
     }
 
-    /// The restrictions of its mount.
+    /// What `stat` reports. Unless a walk has just led here, [`revalidate`](Self::revalidate) first.
+    #[inline]
+    pub fn stat(&self) -> Result<Stat> {
+        if let Some(stored) = self.inode().live().filter(|stored| stored.has_drifted()) {
+            self.fetch(stored)?;
+        }
+        Ok(self.inode().stat())
+    }
+
+    /// The restrictions of its mount, and of its volume.
     #[inline]
     pub fn mount_flags(&self) -> MountFlags {
-        self.mount.flags
+        let flags = MountFlags::from_bits_retain(self.mount.flags.load(Relaxed));
+        match self.inode().volume().has(Protection::None) {
+            true => flags,
+            false => flags | MountFlags::RDONLY,
+        }
     }
 
     /// A number that tells its mount from the others.
@@ -132,36 +188,29 @@ impl Location {
 
     /// The last component of its path.
     pub fn name(&self) -> Vec<u8> {
-        match &self.mount.point {
-            Some(point) if self.is_mount_root() => point.name(),
-            _ => Tree::read().name(&self.dentry).to_vec(),
-        }
+        let tree = Tree::read();
+        let top = tree.first_mount(&self.mount).place();
+        let named = self.place().naming(&tree, top);
+        tree.name(named.map_or(&self.dentry, |it| it.0)).to_vec()
     }
 
     /// Its path from `root`, as procfs shows it.
     pub fn path(&self, root: &Location) -> Vec<u8> {
-        self.describe(root.place())
+        self.describe(&Tree::read(), root.place())
     }
 
     /// Its path from the top of the tree.
     pub(crate) fn full_path(&self) -> Vec<u8> {
-        let mut top = self.mount;
-        while let Some(point) = &top.point {
-            top = point.mount;
-        }
-        self.describe(Place {
-            mount: top,
-            dentry: &top.root,
-        })
+        let tree = Tree::read();
+        self.describe(&tree, tree.first_mount(&self.mount).place())
     }
 
-    fn describe(&self, root: Place) -> Vec<u8> {
-        let tree = Tree::read();
+    fn describe(&self, tree: &Tree, root: Place) -> Vec<u8> {
         if !self.is_mount_root() && tree.parent(&self.dentry).is_none() {
             // A pipe or the like, whose name is its description.
             return tree.name(&self.dentry).to_vec();
         }
-        let (mut path, _) = self.place().path(&tree, root);
+        let (mut path, _) = self.place().path(tree, root);
         if tree.is_removed(&self.dentry) {
             path.extend(b" (deleted)");
         }
@@ -170,7 +219,7 @@ impl Location {
 
     /// Reads a symbolic link.
     pub fn read_link(&self, caller: &dyn Caller) -> Result<Vec<u8>> {
-        let text = match self.inode().node.link(caller)? {
+        let text = match gone_if_stale(self.persist(|| self.inode().node.link(caller)))? {
             Link::Text(text) => text,
             Link::Jump(target) => target.path(&caller.context().root()),
         };
@@ -183,7 +232,7 @@ impl Location {
 
     /// Fails with `EROFS` on a read-only mount.
     pub(crate) fn check_writable(&self) -> Result<()> {
-        if self.mount.flags.contains(MountFlags::RDONLY) {
+        if self.mount_flags().contains(MountFlags::RDONLY) {
             return Err(Errno::EROFS);
         }
         Ok(())
@@ -201,7 +250,7 @@ impl Location {
             self.check_writable()?;
         }
         let runs = access.contains(Access::EXECUTE) && kind == FileType::Regular;
-        if runs && self.mount.flags.contains(MountFlags::NOEXEC) {
+        if runs && self.mount_flags().contains(MountFlags::NOEXEC) {
             return Err(Errno::EACCES);
         }
         self.inode().check(who, access)
@@ -213,77 +262,5 @@ impl Location {
             return Err(Errno::ENOTDIR);
         }
         self.inode().check(who, Access::EXECUTE)
-    }
-}
-
-/// A root, a working directory and a umask: what `CLONE_FS` shares.
-pub struct FsContext {
-    pub(super) root: TreeCell<Location>,
-    pub(super) cwd: TreeCell<Location>,
-    umask: AtomicU32,
-}
-
-impl FsContext {
-    /// A context that works in its root, with the usual umask.
-    pub fn new(root: Location) -> Arc<Self> {
-        Self::from_parts(root.clone(), root, 0o022)
-    }
-
-    /// A copy.
-    pub fn fork(&self) -> Arc<Self> {
-        Self::from_parts(self.root(), self.cwd(), self.umask())
-    }
-
-    fn from_parts(root: Location, cwd: Location, umask: u32) -> Arc<Self> {
-        let (root, cwd) = (TreeCell::new(root), TreeCell::new(cwd));
-        Arc::new(Self {
-            root,
-            cwd,
-            umask: AtomicU32::new(umask),
-        })
-    }
-
-    /// Where absolute paths start.
-    pub fn root(&self) -> Location {
-        Tree::read().key.ro(&self.root).clone()
-    }
-
-    /// Where relative paths start.
-    pub fn cwd(&self) -> Location {
-        Tree::read().key.ro(&self.cwd).clone()
-    }
-
-    /// Changes the root.
-    pub fn set_root(&self, mut directory: Location) {
-        core::mem::swap(Tree::write().key.rw(&self.root), &mut directory);
-    }
-
-    /// Changes the working directory.
-    pub fn set_cwd(&self, mut directory: Location) {
-        core::mem::swap(Tree::write().key.rw(&self.cwd), &mut directory);
-    }
-
-    /// What `getcwd` reports.
-    pub fn cwd_path(&self) -> Result<Vec<u8>> {
-        let tree = Tree::read();
-        let (root, cwd) = (tree.key.ro(&self.root), tree.key.ro(&self.cwd));
-        if tree.is_removed(&cwd.dentry) {
-            return Err(Errno::ENOENT);
-        }
-        match cwd.place().path(&tree, root.place()) {
-            (path, _) if path.len() >= PATH_MAX => Err(Errno::ENAMETOOLONG),
-            (path, true) => Ok(path),
-            (path, false) => Ok([b"(unreachable)", &path[..]].concat()),
-        }
-    }
-
-    /// The permission bits that new files don't get.
-    pub fn umask(&self) -> u32 {
-        self.umask.load(Relaxed)
-    }
-
-    /// Changes the umask, and returns the old one.
-    pub fn set_umask(&self, umask: u32) -> u32 {
-        self.umask.swap(umask & 0o777, Relaxed)
     }
 }

@@ -1,28 +1,44 @@
 //! The virtual filesystem: one tree of names over many volumes, and Linux's rules for using it.
 
 mod attributes;
+mod cache;
+mod confine;
+mod context;
 mod inode;
 mod location;
 #[cfg(test)]
 mod model;
+mod mount;
+mod mounting;
 mod names;
 mod node;
 mod open;
 mod rename;
-mod store;
+mod slot;
 mod tree;
 mod volume;
 mod walk;
 
 pub use attributes::NewTime;
+pub use cache::{
+    Batch, Change, Entry, FOREVER, FileId, Item, Lookup, Mirror, NameIn, Status, Store, Stored,
+};
+pub(crate) use cache::{Listing, gone_if_stale};
+pub use confine::Confined;
+pub use context::FsContext;
 pub use inode::Inode;
-pub use location::{FsContext, Location};
+pub(crate) use inode::Origin;
+pub use location::Location;
+pub(crate) use mount::{Mount, reclaim};
+pub use mounting::{
+    MountInfo, bind, check_mount, mount, mounts, move_mount, pivot_root, remount, sync_all, unmount,
+};
+pub(crate) use names::graft;
 pub use names::{create, link, remove_directory, unlink};
 pub use node::{Attributes, DirEntry, Link, NewFile, Node};
 pub use open::{open, open_executable};
 pub use rename::rename;
-pub use store::{Batch, Change, Entry, FOREVER, FileId, Item, Lookup, NameIn, Status, Store};
-pub(crate) use tree::{Dentry, Tree};
-pub(crate) use volume::Mount;
-pub use volume::{Volume, mount, mounts};
+pub(crate) use tree::{Dentry, FIRST_POSITION, Standing, Tree};
+pub(crate) use volume::Protection;
+pub use volume::Volume;
 pub use walk::{Follow, Path, resolve};

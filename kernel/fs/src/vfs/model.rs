@@ -181,7 +181,7 @@ fn build_resident(model: &Model) -> Location {
         let (new, mode) = entry.kind.file();
         let made = create(&kernel, Path::new(model.path(index).as_bytes()), new, mode).unwrap();
         if let Kind::Directory { mounted: true, .. } = entry.kind {
-            mount(&made, tmpfs(mode), MountFlags::empty()).unwrap();
+            mount(&top, &made, tmpfs(mode), b"", MountFlags::empty()).unwrap();
         }
     }
     top

@@ -1,7 +1,8 @@
 //! Making and removing names.
 //!
 //! Each change takes its volume's turn, checks everything in the order that Linux does, and only
-//! then takes the tree's write lock, to move the pointers.
+//! then takes the tree's write lock, to move the pointers. In a live store's directory the store
+//! makes the change, and has the last word on whether a name is free or a directory empty.
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
@@ -10,11 +11,12 @@ use linux_abi::fs::{Access, FileType};
 use linux_abi::general::{S_ISGID, S_ISVTX, S_IXGRP};
 use linux_abi::{Capabilities, Errno, Result};
 
-use super::inode::may_set_group_id;
+use super::cache::Found;
+use super::inode::{Origin, may_set_group_id};
+use super::slot::Slot;
 use super::tree::{Dentry, Tree};
-use super::walk::Slot;
 use crate::turn::TurnGuard;
-use crate::{Attributes, Caller, Credentials, Inode, Location, NewFile, Path};
+use crate::{Attributes, Caller, Credentials, Inode, Location, NewFile, Path, notify, tmpfs};
 
 /// The link count of a file without a name that may still be given one. It is reported as zero.
 pub(super) const LINKABLE: u32 = 1 << 31;
@@ -30,7 +32,7 @@ impl Slot<'_> {
             return Err(Errno::ENOENT);
         }
         // In `/proc`, Linux gives up at the lookup.
-        if !self.directory.inode().volume().resident {
+        if self.directory.inode().origin() == Origin::Asked {
             return Err(Errno::ENOENT);
         }
         self.check_changeable(who)
@@ -40,15 +42,18 @@ impl Slot<'_> {
     pub(super) fn check_removable(
         &self,
         who: &Credentials,
-        victim: &Inode,
+        victim: &Location,
         directory: bool,
     ) -> Result<()> {
         self.check_changeable(who)?;
         let parent = self.directory.inode();
-        if parent.mode() & S_ISVTX != 0 && parent.uid() != who.user.fs && !victim.is_owned_by(who) {
-            return Err(Errno::EPERM);
+        if parent.mode() & S_ISVTX != 0 && parent.uid() != who.user.fs {
+            victim.refresh()?;
+            if !victim.inode().is_owned_by(who) {
+                return Err(Errno::EPERM);
+            }
         }
-        match (directory, victim.is_directory()) {
+        match (directory, victim.inode().is_directory()) {
             (true, false) => Err(Errno::ENOTDIR),
             (false, true) => Err(Errno::EISDIR),
             _ => Ok(()),
@@ -57,16 +62,23 @@ impl Slot<'_> {
 
     fn check_changeable(&self, who: &Credentials) -> Result<()> {
         self.directory.check(who, Access::WRITE | Access::EXECUTE)?;
-        if !self.directory.inode().volume().resident {
+        if self.directory.inode().origin() == Origin::Asked {
             return Err(Errno::EPERM);
         }
         Ok(())
     }
 
+    /// What has the name, for a caller that wants to add it. A live store isn't asked, since it
+    /// will refuse a name that is taken.
+    pub(super) fn obstacle(&self, caller: &dyn Caller) -> Result<Option<Location>> {
+        let may_try = || self.check_addable(caller.credentials()).is_ok();
+        self.occupant_unless(caller, || self.live().is_some() && !self.slash && may_try())
+    }
+
     /// Takes the turn, and checks that the name is free for a file of this type.
     fn claim(&self, caller: &dyn Caller, kind: FileType) -> Result<TurnGuard<'_>> {
         let turn = self.take_turn()?;
-        if !self.is_ordinary() || self.occupant(caller)?.is_some() {
+        if !self.is_ordinary() || self.obstacle(caller)?.is_some() {
             return Err(Errno::EEXIST);
         }
         if self.slash && kind != FileType::Directory {
@@ -83,34 +95,34 @@ impl Slot<'_> {
         if is_device && !caller.credentials().can(Capabilities::MKNOD) {
             return Err(Errno::EPERM);
         }
-        self.add(new_inode(caller, self.directory.inode(), new, mode)?)
+        let directory = self.directory.inode();
+        let attributes = new_attributes(caller, directory, new, mode);
+        let dentry = match self.live() {
+            Some(live) => live.create(new, attributes)?,
+            None => self.add(tmpfs::make(directory.volume(), attributes, new)?)?,
+        };
+        notify::created(directory, self.name, &dentry.inode);
+        Ok(self.directory.beside(dentry))
     }
 
-    fn add(&self, inode: Arc<Inode>) -> Result<Location> {
-        let Location {
-            mount,
-            dentry: directory,
-        } = &self.directory;
-        let dentry = Dentry::root(inode);
+    fn add(&self, inode: Arc<Inode>) -> Result<Arc<Dentry>> {
+        let (directory, dentry) = (&self.directory.dentry, Dentry::root(inode));
         let mut tree = Tree::write();
-        let position = tree.reserve(directory)?;
-        tree.attach(directory, self.name, position, &dentry);
+        let standing = tree.reserve(directory)?;
+        tree.attach(directory, self.name, standing, &dentry);
         drop(tree);
-        if dentry.inode.is_directory() {
-            directory.inode.links.fetch_add(1, Relaxed);
-        }
-        directory.inode.note_modification();
-        Ok(Location { mount, dentry })
+        note_arrival(&directory.inode, &dentry.inode);
+        Ok(dentry)
     }
 }
 
-/// Has a directory's node make a file, with the owner and mode that the caller gives it there.
-pub(super) fn new_inode(
+/// The owner and mode that the caller gives a new file in a directory.
+pub(super) fn new_attributes(
     caller: &dyn Caller,
     directory: &Inode,
     new: NewFile,
     mode: u32,
-) -> Result<Arc<Inode>> {
+) -> Attributes {
     let (who, kind, volume) = (caller.credentials(), new.kind(), directory.volume());
     let inherits = directory.mode() & S_ISGID != 0;
     let gid = if inherits {
@@ -125,14 +137,13 @@ pub(super) fn new_inode(
         _ if mode & S_IXGRP != 0 && !may_set_group_id(who, gid) => mode & 0o5777 & allowed,
         _ => mode & 0o7777 & allowed,
     };
-    let attributes = Attributes {
+    Attributes {
         number: volume.new_number(),
         kind,
         mode,
         uid: who.user.fs,
         gid,
-    };
-    directory.node.create(volume, attributes, new)
+    }
 }
 
 /// Makes a file: `mkdir`, `mknod` and `symlink`.
@@ -142,28 +153,64 @@ pub fn create(caller: &dyn Caller, path: Path, new: NewFile, mode: u32) -> Resul
     slot.fill(caller, new, mode)
 }
 
+/// Gives a file of the root's volume a name as the cell boots, in place of any file or link that
+/// has it. The store beneath isn't asked.
+pub(crate) fn graft(caller: &dyn Caller, path: Path, inode: Arc<Inode>) -> Result<()> {
+    let slot = Slot::find(caller, path)?;
+    let directory = &slot.directory.dentry;
+    let mut tree = Tree::write();
+    let old = match tree.find(directory, slot.name) {
+        Found::Child(old) => Some(old.clone()),
+        _ => None,
+    };
+    if !slot.is_ordinary() || old.as_ref().is_some_and(|old| old.inode.is_directory()) {
+        return Err(Errno::EISDIR);
+    }
+    match directory.inode.origin() {
+        Origin::Layered => tree.hide(directory, slot.name)?,
+        Origin::Memory => {}
+        Origin::Asked | Origin::Live => return Err(Errno::EROFS),
+    }
+    if let Some(old) = old {
+        tree.detach(&old);
+    }
+    drop(tree);
+    slot.add(inode).map(drop)
+}
+
 /// Gives a file another name.
 pub fn link(caller: &dyn Caller, old: &Location, new: Path) -> Result<()> {
     let slot = Slot::find(caller, new)?;
     let _turn = slot.claim(caller, FileType::Regular)?;
-    if !core::ptr::eq(old.mount, slot.directory.mount) {
+    let inode = old.inode();
+    let is_foreign = !Arc::ptr_eq(&old.mount, &slot.directory.mount);
+    // That the name is taken comes first, and a live store may not have been asked yet.
+    if (is_foreign || inode.is_directory()) && slot.occupant(caller)?.is_some() {
+        return Err(Errno::EEXIST);
+    }
+    if is_foreign {
         return Err(Errno::EXDEV);
     }
     slot.check_addable(caller.credentials())?;
-    let inode = old.inode();
     if inode.is_directory() {
         return Err(Errno::EPERM);
     }
-    let links = match inode.links.load(Relaxed) {
-        0 => return Err(Errno::ENOENT),
-        LINKABLE => 1,
-        full if full == LINKABLE - 1 => return Err(Errno::EMLINK),
-        links => links + 1,
-    };
-    crate::tmpfs::check_room()?;
-    slot.add(inode.clone())?;
-    inode.links.store(links, Relaxed);
-    inode.note_change();
+    if let Some(live) = slot.live() {
+        live.link(old)?;
+    } else {
+        let links = match inode.links.load(Relaxed) {
+            0 => return Err(Errno::ENOENT),
+            LINKABLE => 1,
+            full if full == LINKABLE - 1 => return Err(Errno::EMLINK),
+            links => links + 1,
+        };
+        tmpfs::check_room()?;
+        slot.add(inode.clone())?;
+        inode.links.store(links, Relaxed);
+        inode.keep();
+        inode.note_change();
+    }
+    notify::linked(slot.directory.inode(), slot.name, inode);
     Ok(())
 }
 
@@ -198,30 +245,83 @@ fn remove(caller: &dyn Caller, slot: &Slot, directory: bool) -> Result<()> {
             Errno::ENOTDIR
         });
     }
-    slot.check_removable(caller.credentials(), victim.inode(), directory)?;
-    let mut tree = Tree::write();
-    if tree.covering(&victim.dentry).is_some() {
+    slot.check_removable(caller.credentials(), &victim, directory)?;
+    let (parent, dentry) = (&slot.directory.dentry, &victim.dentry);
+    if Tree::read().is_covered(dentry) {
         return Err(Errno::EBUSY);
     }
-    if !tree.is_empty(&victim.dentry) {
-        return Err(Errno::ENOTEMPTY);
+    if let Some(live) = slot.live() {
+        live.remove(dentry)?;
+    } else {
+        check_empty(dentry)?;
+        let mut tree = Tree::write();
+        if tree.is_covered(dentry) {
+            return Err(Errno::EBUSY);
+        }
+        tree.take_over(parent, slot.name)?;
+        tree.detach(dentry);
+        tree.tidy(parent);
+        drop(tree);
+        note_removal(&parent.inode, &dentry.inode);
     }
-    tree.detach(&slot.directory.dentry, &victim.dentry);
-    drop(tree);
-    note_removal(slot.directory.inode(), victim.inode());
     // Freeing a large file takes long, and needn't hold up others.
     drop(turn);
+    notify::removed(&parent.inode, slot.name, victim);
     Ok(())
 }
 
-/// Counts a name's removal from a directory.
-pub(super) fn note_removal(directory: &Inode, victim: &Inode) {
-    if victim.is_directory() {
-        victim.links.store(0, Relaxed);
-        directory.links.fetch_sub(1, Relaxed);
-    } else {
-        victim.links.fetch_sub(1, Relaxed);
+/// Fails if it is a directory that has names, of its own or beneath the layer.
+pub(super) fn check_empty(dentry: &Arc<Dentry>) -> Result<()> {
+    if !dentry.inode.is_directory() {
+        return Ok(());
     }
-    victim.note_change();
+    let mut is_empty = Tree::read().is_childless(dentry);
+    let mut previous = None;
+    while let Some(stored) = dentry.inode.layered().filter(|_| is_empty) {
+        let part = stored.listing(dentry, previous.as_deref())?;
+        let tree = Tree::read();
+        is_empty = part.items(0).all(|(_, item)| tree.hides(dentry, item.name));
+        if part.is_last() {
+            break;
+        }
+        previous = Some(part);
+    }
+    is_empty.then_some(()).ok_or(Errno::ENOTEMPTY)
+}
+
+/// Counts a name that a directory has gained. Some stores give every directory one link.
+pub(super) fn note_arrival(directory: &Arc<Inode>, inode: &Inode) {
+    directory.keep();
+    if inode.is_directory() && directory.links.load(Relaxed) >= 2 {
+        directory.links.fetch_add(1, Relaxed);
+    }
     directory.note_modification();
+}
+
+/// Counts a name that a directory has lost.
+pub(super) fn note_departure(directory: &Arc<Inode>, inode: &Inode) {
+    directory.keep();
+    if inode.is_directory() && directory.links.load(Relaxed) > 2 {
+        directory.links.fetch_sub(1, Relaxed);
+    }
+    directory.note_modification();
+}
+
+/// Counts a name's removal from a directory.
+pub(super) fn note_removal(directory: &Arc<Inode>, victim: &Arc<Inode>) {
+    victim.lose_link();
+    note_departure(directory, victim);
+}
+
+impl Inode {
+    /// Counts the loss of one of its names.
+    pub(super) fn lose_link(self: &Arc<Self>) {
+        let links = match self.is_directory() {
+            true => 0,
+            false => self.links.load(Relaxed).saturating_sub(1),
+        };
+        self.links.store(links, Relaxed);
+        self.keep();
+        self.note_change();
+    }
 }

@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 use linux_abi::fs::{FileType, OpenFlags};
 use linux_abi::{Errno, Result};
 
-use crate::{Caller, Contents, FileOps, Inode, Location, Volume};
+use crate::{Caller, Contents, FileOps, Inode, Location, Stored};
 
 /// What an inode starts with.
 #[derive(Clone, Copy, Debug)]
@@ -81,9 +81,9 @@ pub struct DirEntry {
 
 /// The part of an inode that depends on its filesystem.
 pub trait Node: Send + Sync + 'static {
-    /// The length that `stat` reports, for a file without [`Contents`].
+    /// The length that `stat` reports.
     fn size(&self) -> u64 {
-        0
+        self.contents().map_or(0, |contents| contents.cache().len())
     }
 
     /// The number of the device that it stands for.
@@ -101,14 +101,14 @@ pub trait Node: Send + Sync + 'static {
         Err(Errno::ENXIO)
     }
 
-    /// Its extended attributes, if the VFS isn't to keep them in memory.
-    fn xattrs(&self) -> Option<&dyn crate::xattr::Xattrs> {
-        None
-    }
-
     /// Prepares to be watched. `wanted` is all that its watches will ask for.
     fn watch(&self, _wanted: linux_abi::fs::Events) -> Result<()> {
         Ok(())
+    }
+
+    /// A symbolic link's target, if it is at hand. A walk asks under the tree's lock.
+    fn target(&self) -> Option<&[u8]> {
+        None
     }
 
     /// Reads a symbolic link.
@@ -126,8 +126,8 @@ pub trait Node: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
-    /// Makes a file for a directory.
-    fn create(&self, _: &Arc<Volume>, _: Attributes, _: NewFile) -> Result<Arc<Inode>> {
-        Err(Errno::EPERM)
+    /// Itself, if it is a file in a store.
+    fn stored(&self) -> Option<&Stored> {
+        None
     }
 }

@@ -8,11 +8,14 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_abi::fs::{Access, FileType, MountFlags, OpenFlags};
 use linux_abi::{Errno, Result};
 
-use super::names::{LINKABLE, new_inode};
-use super::tree::{Dentry, Tree};
-use super::walk::{MAX_LINKS, Slot};
+use super::cache::gone_if_stale;
+use super::inode::Origin;
+use super::names::{LINKABLE, new_attributes};
+use super::slot::Slot;
+use super::tree::{Dentry, Standing, Tree};
+use super::walk::{MAX_LINKS, retrying};
 use crate::file::{Claim, Directory, PathOnly, Regular};
-use crate::{Caller, File, FileOps, Follow, Link, Location, NewFile, Path, resolve};
+use crate::{Caller, File, FileOps, Follow, Link, Location, NewFile, Path, resolve, tmpfs};
 
 /// The flags that mean something beside `O_PATH`.
 const PATH_FLAGS: OpenFlags = OpenFlags::PATH
@@ -31,10 +34,12 @@ pub fn open(caller: &dyn Caller, path: Path, flags: OpenFlags, mode: u32) -> Res
         true => flags & PATH_FLAGS,
         false => flags & OpenFlags::all() | OpenFlags::LARGEFILE,
     };
-    if flags.intersects(OpenFlags::CREAT | OpenFlags::TMPFILE) {
-        return open_new(caller, path, flags, mode);
-    }
-    open_existing(caller, resolve(caller, path, following(flags))?, flags)
+    retrying(|| {
+        if flags.intersects(OpenFlags::CREAT | OpenFlags::TMPFILE) {
+            return open_new(caller, path, flags, mode);
+        }
+        open_existing(caller, resolve(caller, path, following(flags))?, flags)
+    })
 }
 
 /// Opens a program. Nothing can write it for as long as the result lives.
@@ -45,12 +50,8 @@ pub fn open_executable(caller: &dyn Caller, location: &Location) -> Result<Arc<F
         _ => return Err(Errno::EACCES),
     }
     location.check(caller.credentials(), Access::EXECUTE)?;
-    File::claiming(
-        location.clone(),
-        OpenFlags::LARGEFILE,
-        Box::new(Regular),
-        Claim::Execute,
-    )
+    let (flags, ops) = (OpenFlags::LARGEFILE, Box::new(Regular));
+    gone_if_stale(File::opening(location.clone(), flags, ops, Claim::Execute))
 }
 
 fn following(flags: OpenFlags) -> Follow {
@@ -97,7 +98,7 @@ fn open_existing(caller: &dyn Caller, location: Location, flags: OpenFlags) -> R
     }
     let file = open_checked(caller, location, flags)?;
     if flags.contains(OpenFlags::TRUNC) && file.cache().is_some() {
-        file.inode().truncate(caller, 0)?;
+        file.location().set_len(caller, 0)?;
     }
     Ok(file)
 }
@@ -116,7 +117,7 @@ fn open_checked(caller: &dyn Caller, location: Location, flags: OpenFlags) -> Re
     } else {
         inode.node.open(caller, flags)?
     };
-    File::claiming(location, flags - TRANSIENT, ops, claim)
+    File::opening(location, flags - TRANSIENT, ops, claim)
 }
 
 fn open_new(caller: &dyn Caller, path: Path, flags: OpenFlags, mode: u32) -> Result<Arc<File>> {
@@ -140,26 +141,53 @@ fn open_new(caller: &dyn Caller, path: Path, flags: OpenFlags, mode: u32) -> Res
         } else if slot.slash {
             return Err(Errno::EISDIR);
         } else {
-            let _turn = slot.take_turn()?;
-            match slot.occupant(caller)? {
-                Some(found) => found.place().topmost(&Tree::read()).to_location(),
-                None => {
-                    return open_checked(caller, slot.fill(caller, NewFile::Regular, mode)?, flags);
-                }
+            match find_or_make(caller, &slot, flags, mode)? {
+                (made, true) => return open_checked(caller, made, flags),
+                (found, false) => found.place().topmost(&Tree::read()).to_location(),
             }
         };
+        let confined = caller.confinement();
+        confined.map_or(Ok(()), |confined| confined.check_mount(&found.mount))?;
         if flags.contains(OpenFlags::EXCL) {
             return Err(Errno::EEXIST);
+        }
+        match Arc::ptr_eq(&found.mount, &slot.directory.mount) {
+            true => found.refresh()?,
+            false => found.revalidate()?,
         }
         if found.inode().kind() != FileType::Symlink || following(flags) == Follow::No {
             return open_existing(caller, found, flags);
         }
-        match found.inode().node.link(caller)? {
-            Link::Jump(target) => return open_existing(caller, target, flags),
+        confined.map_or(Ok(()), |confined| confined.check_link())?;
+        match found.persist(|| found.inode().node.link(caller))? {
+            Link::Jump(target) => {
+                confined.map_or(Ok(()), |confined| confined.check_jump(&target))?;
+                target.revalidate()?;
+                return open_existing(caller, target, flags);
+            }
             Link::Text(text) => link = Some((slot.directory, text)),
         }
     }
     Err(Errno::ELOOP)
+}
+
+/// What has a name, and whether it has just been made.
+fn find_or_make(
+    caller: &dyn Caller,
+    slot: &Slot,
+    flags: OpenFlags,
+    mode: u32,
+) -> Result<(Location, bool)> {
+    let _turn = slot.take_turn()?;
+    if let Some(found) = slot.obstacle(caller)? {
+        return Ok((found, false));
+    }
+    match slot.fill(caller, NewFile::Regular, mode) {
+        Err(Errno::EEXIST) if !flags.contains(OpenFlags::EXCL) => {
+            Ok((slot.occupant(caller)?.ok_or(Errno::ESTALE)?, false))
+        }
+        made => Ok((made?, true)),
+    }
 }
 
 /// `O_TMPFILE`.
@@ -172,10 +200,11 @@ fn open_temporary(
     let directory = resolve(caller, path, following(flags))?;
     directory.check_searchable(caller.credentials())?;
     directory.check(caller.credentials(), Access::WRITE)?;
-    if !directory.inode().volume().resident {
+    if directory.inode().volume().origin != Origin::Memory {
         return Err(Errno::EOPNOTSUPP);
     }
-    let inode = new_inode(caller, directory.inode(), NewFile::Regular, mode)?;
+    let attributes = new_attributes(caller, directory.inode(), NewFile::Regular, mode);
+    let inode = tmpfs::make(directory.inode().volume(), attributes, NewFile::Regular)?;
     inode.links.store(
         if flags.contains(OpenFlags::EXCL) {
             0
@@ -185,7 +214,12 @@ fn open_temporary(
         Relaxed,
     );
     let name = format!("#{}", inode.number());
-    let dentry = Dentry::new(inode, Some(&directory.dentry), name.as_bytes(), true);
+    let dentry = Dentry::new(
+        inode,
+        Some(&directory.dentry),
+        name.as_bytes(),
+        Standing::Removed,
+    );
     open_checked(
         caller,
         Location {

@@ -1,15 +1,14 @@
 //! Moving a name. The dentry itself moves, so open files and working directories follow it.
 
 use alloc::sync::Arc;
-use core::sync::atomic::Ordering::Relaxed;
 
 use linux_abi::fs::{Access, RenameFlags};
 use linux_abi::{Errno, Result};
 
-use super::names::note_removal;
+use super::names::{check_empty, note_arrival, note_departure, note_removal};
+use super::slot::Slot;
 use super::tree::Tree;
-use super::walk::Slot;
-use crate::{Caller, Credentials, Inode, Location, Path};
+use crate::{Caller, Credentials, Inode, Location, Path, notify};
 
 /// A rename whose names have been looked up.
 struct Move<'a> {
@@ -29,7 +28,7 @@ pub fn rename(caller: &dyn Caller, old: Path, new: Path, flags: RenameFlags) -> 
         _ => return Err(Errno::EINVAL),
     };
     let (from, to) = (&Slot::find(caller, old)?, &Slot::find(caller, new)?);
-    if !core::ptr::eq(from.directory.mount, to.directory.mount) {
+    if !Arc::ptr_eq(&from.directory.mount, &to.directory.mount) {
         return Err(Errno::EXDEV);
     }
     if !from.is_ordinary() {
@@ -68,7 +67,8 @@ pub fn rename(caller: &dyn Caller, old: Path, new: Path, flags: RenameFlags) -> 
         return Ok(());
     }
     step.check_permissions(caller.credentials())?;
-    step.apply()?;
+    step.apply(flags)?;
+    step.announce();
     // Freeing a large target takes long, and needn't hold up others.
     drop(turn);
     Ok(())
@@ -114,58 +114,65 @@ impl Move<'_> {
     }
 
     fn check_permissions(&self, who: &Credentials) -> Result<()> {
-        let source = self.source.inode();
-        self.from
-            .check_removable(who, source, source.is_directory())?;
-        match self.target.as_ref().map(Location::inode) {
+        let is_directory = self.source.inode().is_directory();
+        self.from.check_removable(who, &self.source, is_directory)?;
+        match &self.target {
             None => self.to.check_addable(who)?,
             Some(target) if self.exchange => {
                 self.to
-                    .check_removable(who, target, target.is_directory())?;
+                    .check_removable(who, target, target.inode().is_directory())?;
                 self.check_movable(who, target)?;
             }
-            Some(target) => self
-                .to
-                .check_removable(who, target, source.is_directory())?,
+            Some(target) => self.to.check_removable(who, target, is_directory)?,
         }
-        self.check_movable(who, source)
+        self.check_movable(who, &self.source)
     }
 
     /// A directory that gets a new parent has its `..` written.
-    fn check_movable(&self, who: &Credentials, inode: &Inode) -> Result<()> {
-        if inode.is_directory() && self.changes_directory() {
-            inode.check(who, Access::WRITE)?;
+    fn check_movable(&self, who: &Credentials, moved: &Location) -> Result<()> {
+        if moved.inode().is_directory() && self.changes_directory() {
+            moved.refresh()?;
+            moved.inode().check(who, Access::WRITE)?;
         }
         Ok(())
     }
 
-    fn apply(&self) -> Result<()> {
+    fn check_uncovered(&self, tree: &Tree) -> Result<()> {
+        let mut both = self.target.iter().chain([&self.source]);
+        match both.any(|it| tree.is_covered(&it.dentry)) {
+            true => Err(Errno::EBUSY),
+            false => Ok(()),
+        }
+    }
+
+    fn apply(&self, flags: RenameFlags) -> Result<()> {
         let (from, to) = (&self.from.directory.dentry, &self.to.directory.dentry);
         let source = &self.source.dentry;
         let target = self.target.as_ref().map(|target| &target.dentry);
+        self.check_uncovered(&Tree::read())?;
+        if let Some((from, to)) = self.from.live().zip(self.to.live()) {
+            return from.rename(to, source, target, flags);
+        }
+        if let Some(target) = target.filter(|_| !self.exchange) {
+            check_empty(target)?;
+        }
 
         let mut tree = Tree::write();
-        if target
-            .into_iter()
-            .chain([source])
-            .any(|dentry| tree.covering(dentry).is_some())
-        {
-            return Err(Errno::EBUSY);
-        }
-        if !self.exchange && target.is_some_and(|target| !tree.is_empty(target)) {
-            return Err(Errno::ENOTEMPTY);
-        }
+        self.check_uncovered(&tree)?;
         let fresh = tree.reserve(to)?;
         if self.exchange {
             tree.reserve(from)?;
         }
+        tree.take_over(from, self.from.name)?;
+        tree.take_over(to, self.to.name)?;
         // A name that stays keeps its position, so that a listing in progress doesn't miss it.
-        let position = target.map_or(fresh, |target| tree.detach(to, target));
-        let vacated = tree.detach(from, source);
-        tree.attach(to, self.to.name, position, source);
+        let standing = target.map_or(fresh, |target| tree.detach(target));
+        let vacated = tree.detach(source);
+        tree.attach(to, self.to.name, standing, source);
         if let Some(target) = target.filter(|_| self.exchange) {
             tree.attach(from, self.from.name, vacated, target);
         }
+        tree.tidy(from);
         drop(tree);
 
         note_move(&source.inode, &from.inode, &to.inode);
@@ -176,14 +183,21 @@ impl Move<'_> {
         }
         Ok(())
     }
+
+    fn announce(&self) {
+        let [from, to] = [self.from, self.to].map(|slot| (&**slot.directory.inode(), slot.name));
+        let target = self.target.as_ref().map(|target| &**target.inode());
+        let replaced = target.filter(|_| !self.exchange);
+        notify::moved(from, to, self.source.inode(), replaced);
+        if let Some(target) = target.filter(|_| self.exchange) {
+            notify::moved(to, from, target, None);
+        }
+    }
 }
 
-fn note_move(inode: &Inode, from: &Inode, to: &Inode) {
-    if inode.is_directory() {
-        to.links.fetch_add(1, Relaxed);
-        from.links.fetch_sub(1, Relaxed);
-    }
+fn note_move(inode: &Arc<Inode>, from: &Arc<Inode>, to: &Arc<Inode>) {
+    inode.keep();
     inode.note_change();
-    from.note_modification();
-    to.note_modification();
+    note_arrival(to, inode);
+    note_departure(from, inode);
 }

@@ -18,12 +18,12 @@ use platform::{Once, RwLock, random};
 use qcell::{TCell, TCellOwner};
 use smallvec::SmallVec;
 
-use super::volume::Mount;
-use crate::Inode;
+use super::cache::{Clock, DENTRY_WEIGHT, Known, Weight};
+use crate::{Inode, notify};
 
 /// The position of a directory's first child. Later ones count down, so that a listing gives the
 /// newest first, and ends however many names are added meanwhile.
-const FIRST_POSITION: u64 = 1 << 62;
+pub(crate) const FIRST_POSITION: u64 = 1 << 62;
 
 /// A value that is guarded by the tree's lock.
 pub(super) type TreeCell<T> = TCell<Tree, T>;
@@ -33,47 +33,74 @@ pub(super) type Name = SmallVec<[u8; 24]>;
 /// A name of an inode.
 pub(crate) struct Dentry {
     pub inode: Arc<Inode>,
-    links: TreeCell<Links>,
+    pub(super) links: TreeCell<Links>,
 }
 
-#[derive(Default)]
-struct Links {
+/// How a dentry belongs to its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// The parent doesn't hold it, though the name may well exist.
+    Loose,
+    /// The name has gone.
+    Removed,
+    /// It exists only here, and has this position in its parent's listing.
+    Own(u64),
+    /// It stays, and is listed where the parent's store or node lists the name.
+    Pinned,
+    /// It is a copy of a store's name until this expiry, and may be evicted.
+    Cached(u64),
+}
+
+pub(super) struct Links {
     /// It stays when the name is removed, for `..` and for `/proc/self/fd`.
     parent: Option<Arc<Dentry>>,
     name: Name,
-    /// Its place in its parent's listing.
-    position: u64,
-    removed: bool,
-    children: Option<Box<Children>>,
-    covered_by: Option<&'static Mount>,
+    standing: Standing,
+    /// How many mounts cover it. Bind mounts show one dentry in many places.
+    pub covers: u32,
+    pub children: Option<Box<Children>>,
+}
+
+impl Links {
+    pub fn set_standing(&mut self, standing: Standing) -> Standing {
+        if let Standing::Cached(_) = standing {
+            Weight::add(DENTRY_WEIGHT);
+        }
+        if let Standing::Cached(_) = self.standing {
+            Weight::remove(DENTRY_WEIGHT);
+        }
+        core::mem::replace(&mut self.standing, standing)
+    }
 }
 
 #[derive(Default)]
-struct Children {
-    by_name: HashTable<(u64, Arc<Dentry>)>,
+pub(super) struct Children {
+    pub by_name: HashTable<(u64, Arc<Dentry>)>,
     by_position: BTreeMap<u64, Arc<Dentry>>,
     ever_added: u64,
+    /// What else is known of a store's directory.
+    pub known: Option<Box<Known>>,
 }
 
 impl Dentry {
-    /// The root of a mount.
+    /// A dentry that has no name yet, or is the top of its volume.
     pub fn root(inode: Arc<Inode>) -> Arc<Self> {
-        Self::new(inode, None, b"", false)
+        Self::new(inode, None, b"", Standing::Loose)
     }
 
-    /// A name that its parent doesn't list.
+    /// A name that its parent doesn't hold.
     pub fn new(
         inode: Arc<Inode>,
         parent: Option<&Arc<Self>>,
         name: &[u8],
-        removed: bool,
+        standing: Standing,
     ) -> Arc<Self> {
-        let (parent, name) = (parent.cloned(), Name::from_slice(name));
         let links = TreeCell::new(Links {
-            parent,
-            name,
-            removed,
-            ..Links::default()
+            parent: parent.cloned(),
+            name: Name::from_slice(name),
+            standing,
+            covers: 0,
+            children: None,
         });
         Arc::new(Self { inode, links })
     }
@@ -82,6 +109,9 @@ impl Dentry {
 impl Drop for Dentry {
     /// Removed directories can form a chain of any length, so this mustn't recurse.
     fn drop(&mut self) {
+        if self.links.get_mut().set_standing(Standing::Loose) == Standing::Removed {
+            notify::released(&self.inode);
+        }
         let mut parent = self.links.get_mut().parent.take();
         while let Some(mut last) = parent.and_then(Arc::into_inner) {
             parent = last.links.get_mut().parent.take();
@@ -92,7 +122,21 @@ impl Drop for Dentry {
 /// The key to every [`TreeCell`].
 pub(crate) struct Tree {
     pub(super) key: TCellOwner<Tree>,
-    hasher: FixedState,
+    pub(super) hasher: NameHasher,
+    pub(super) clock: Clock,
+}
+
+/// Hashes names, with a seed that applications don't know.
+#[derive(Clone)]
+pub(super) struct NameHasher(FixedState);
+
+impl NameHasher {
+    #[inline]
+    pub fn hash(&self, name: &[u8]) -> u64 {
+        let mut hasher = self.0.build_hasher();
+        hasher.write(name);
+        hasher.finish()
+    }
 }
 
 impl Tree {
@@ -100,10 +144,10 @@ impl Tree {
     fn lock() -> &'static RwLock<Self> {
         static TREE: Once<RwLock<Tree>> = Once::new();
         TREE.get_or_init(|| {
-            let hasher = FixedState::with_seed(random::u64());
             RwLock::new(Self {
                 key: TCellOwner::new(),
-                hasher,
+                hasher: NameHasher(FixedState::with_seed(random::u64())),
+                clock: Clock::default(),
             })
         })
     }
@@ -117,16 +161,18 @@ impl Tree {
         Self::lock().write()
     }
 
-    #[inline]
-    fn hash(&self, name: &[u8]) -> u64 {
-        let mut hasher = self.hasher.build_hasher();
-        hasher.write(name);
-        hasher.finish()
+    pub fn try_write() -> Option<impl DerefMut<Target = Self>> {
+        Self::lock().try_write()
     }
 
     #[inline]
-    fn links<'a>(&'a self, dentry: &'a Dentry) -> &'a Links {
+    pub(super) fn links<'a>(&'a self, dentry: &'a Dentry) -> &'a Links {
         self.key.ro(&dentry.links)
+    }
+
+    pub(super) fn children_mut<'a>(&'a mut self, directory: &'a Dentry) -> &'a mut Children {
+        let links = self.key.rw(&directory.links);
+        links.children.get_or_insert_default()
     }
 
     pub fn name<'a>(&'a self, dentry: &'a Dentry) -> &'a [u8] {
@@ -137,24 +183,36 @@ impl Tree {
         self.links(dentry).parent.as_ref()
     }
 
-    pub fn is_removed(&self, dentry: &Dentry) -> bool {
-        self.links(dentry).removed
+    #[inline]
+    pub fn standing(&self, dentry: &Dentry) -> Standing {
+        self.links(dentry).standing
     }
 
+    pub fn is_removed(&self, dentry: &Dentry) -> bool {
+        self.standing(dentry) == Standing::Removed
+    }
+
+    /// Whether it is a mount point anywhere.
     #[inline]
-    pub fn covering(&self, dentry: &Dentry) -> Option<&'static Mount> {
-        self.links(dentry).covered_by
+    pub fn is_covered(&self, dentry: &Dentry) -> bool {
+        self.links(dentry).covers != 0
     }
 
     #[inline]
     pub fn child<'a>(&'a self, directory: &'a Dentry, name: &[u8]) -> Option<&'a Arc<Dentry>> {
         let children = self.links(directory).children.as_ref()?;
         let is_it = |(_, child): &(u64, Arc<Dentry>)| self.name(child) == name;
-        Some(&children.by_name.find(self.hash(name), is_it)?.1)
+        Some(&children.by_name.find(self.hasher.hash(name), is_it)?.1)
     }
 
-    /// A directory's children from a position on, each with its own.
-    pub fn children<'a>(
+    /// The children that a directory holds, in no order.
+    pub fn children<'a>(&'a self, directory: &'a Dentry) -> impl Iterator<Item = &'a Arc<Dentry>> {
+        let children = self.links(directory).children.iter();
+        children.flat_map(|children| children.by_name.iter().map(|child| &child.1))
+    }
+
+    /// A directory's own children from a position on, each with its position.
+    pub fn listed<'a>(
         &'a self,
         directory: &'a Dentry,
         from: u64,
@@ -163,8 +221,9 @@ impl Tree {
         children.flat_map(move |children| children.by_position.range(from..))
     }
 
-    pub fn is_empty(&self, directory: &Dentry) -> bool {
-        self.children(directory, 0).next().is_none()
+    pub fn is_childless(&self, directory: &Dentry) -> bool {
+        let children = self.links(directory).children.as_ref();
+        children.is_none_or(|children| children.by_name.is_empty())
     }
 
     /// Whether `dentry` is `ancestor`, or lies beneath it.
@@ -173,69 +232,65 @@ impl Tree {
             .any(|dentry| Arc::ptr_eq(dentry, ancestor))
     }
 
-    pub fn cover(&mut self, dentry: &Dentry, mount: &'static Mount) {
-        self.key.rw(&dentry.links).covered_by = Some(mount);
-    }
-
     /// Makes room for one more child, so that [`attach`](Self::attach) can't fail, and chooses its
-    /// position.
-    pub fn reserve(&mut self, directory: &Dentry) -> Result<u64> {
-        let children = self
-            .key
-            .rw(&directory.links)
-            .children
-            .get_or_insert_default();
+    /// position in case it needs one.
+    pub fn reserve(&mut self, directory: &Dentry) -> Result<Standing> {
+        let children = self.children_mut(directory);
         children
             .by_name
             .try_reserve(1, |child| child.0)
             .or(Err(Errno::ENOSPC))?;
         children.ever_added += 1;
-        Ok(FIRST_POSITION - children.ever_added)
+        Ok(Standing::Own(FIRST_POSITION - children.ever_added))
     }
 
-    /// Lists a dentry in a directory.
+    /// Puts a dentry that no directory holds under a name that is free.
     pub fn attach(
         &mut self,
         directory: &Arc<Dentry>,
         name: &[u8],
-        position: u64,
+        standing: Standing,
         child: &Arc<Dentry>,
     ) {
-        let hash = self.hash(name);
+        let hash = self.hasher.hash(name);
         let links = self.key.rw(&child.links);
         links.parent = Some(directory.clone());
         links.name = Name::from_slice(name);
-        links.position = position;
-        links.removed = false;
-        let children = self
-            .key
-            .rw(&directory.links)
-            .children
-            .get_or_insert_default();
+        links.set_standing(standing);
+        let children = self.children_mut(directory);
         children
             .by_name
             .insert_unique(hash, (hash, child.clone()), |child| child.0);
-        children.by_position.insert(position, child.clone());
+        if let Standing::Own(position) = standing {
+            children.by_position.insert(position, child.clone());
+        }
     }
 
-    /// Takes a dentry out of its directory, and returns the position that it had.
-    pub fn detach(&mut self, directory: &Dentry, child: &Arc<Dentry>) -> u64 {
-        let hash = self.hash(self.name(child));
+    /// Takes a dentry out of its directory, if it is in one, and returns how it stood there.
+    pub fn detach(&mut self, child: &Arc<Dentry>) -> Standing {
+        let hash = self.hasher.hash(self.name(child));
         let links = self.key.rw(&child.links);
-        links.removed = true;
-        let position = links.position;
-        if let Some(children) = &mut self.key.rw(&directory.links).children {
-            if let Ok(entry) = children
-                .by_name
-                .find_entry(hash, |it| Arc::ptr_eq(&it.1, child))
-            {
-                entry.remove();
-            }
-            children.by_position.remove(&position);
-            if children.by_name.is_empty() {
-                children.by_name = HashTable::new();
-            }
+        let standing = links.set_standing(Standing::Removed);
+        let Some(directory) = links.parent.clone() else {
+            return standing;
+        };
+        let children = self.children_mut(&directory);
+        if let Ok(entry) = children
+            .by_name
+            .find_entry(hash, |it| Arc::ptr_eq(&it.1, child))
+        {
+            entry.remove();
         }
-        position
+        if let Standing::Own(position) = standing {
+            children.by_position.remove(&position);
+        }
+        standing
+    }
+
+    /// Frees the table of a directory that has been emptied.
+    pub fn tidy(&mut self, directory: &Dentry) {
+        if self.is_childless(directory) {
+            self.children_mut(directory).by_name = HashTable::new();
+        }
     }
 }

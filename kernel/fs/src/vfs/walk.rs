@@ -1,20 +1,24 @@
 //! Path resolution, as path_resolution(7) describes it.
 //!
-//! A walk is a series of *strides*. Each follows as many components as it can under one read lock
-//! of the tree, on borrowed dentries. Most paths take one. A stride ends early where a
-//! [`Node`](crate::Node) has to be asked, which is done without the lock. A symbolic link's target
-//! is spliced into the text that remains, so nothing recurses.
+//! A walk is a series of *strides*. Each follows as many components and symbolic links as it can
+//! under one read lock of the tree, on borrowed dentries. Most paths take one. A stride ends early
+//! where a [`Node`](crate::Node) or a store has to be asked, which is done without the lock. What
+//! remains of the path and of the links' targets is then joined into one text, so nothing recurses.
 
-use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
 use linux_abi::fs::{Access, FileType, NAME_MAX};
 use linux_abi::{Errno, Result};
 
+use super::cache::Found;
 use super::location::Place;
-use super::tree::{Dentry, Tree};
-use crate::{Caller, Link, Location};
+use super::tree::{Dentry, Standing, Tree};
+use crate::{Caller, Confined, Link, Location};
 
+/// How many links a stride can be inside at once.
+const NESTING: usize = 4;
+/// How often to start again because the host has replaced a file on the way.
+const MAX_ATTEMPTS: usize = 16;
 /// The most symbolic links that one path may lead through.
 pub(super) const MAX_LINKS: u32 = 40;
 
@@ -43,14 +47,82 @@ pub enum Follow {
     No,
 }
 
-/// Why a stride ended.
-enum Stop<'a> {
-    /// The path has run out.
-    End(Location),
-    /// The tree doesn't know whether this directory has this name.
-    Unknown { directory: Location, name: &'a [u8] },
-    /// There is a link to follow in this directory.
-    Link { directory: Location, link: Location },
+/// Why a stride ended before its path did. The text that remains is what follows the location.
+enum Stop {
+    /// It is on a live volume, which has to be brought up to date.
+    Stale,
+    /// The tree doesn't know whether this directory has the next name.
+    Unknown,
+    /// This directory has a link to follow.
+    Link(Location),
+}
+
+struct Walk<'a> {
+    caller: &'a dyn Caller,
+    confined: Option<&'a Confined<'a>>,
+    follow: Follow,
+    links: u32,
+    /// Live volumes have been brought up to date once, which is enough for a syscall.
+    caught_up: bool,
+    /// Why the last stride ended early, and the text that it left.
+    stopped: Option<(Stop, Vec<u8>)>,
+}
+
+/// What a stride has yet to follow: `rest`, and then what came after each link that it is inside.
+struct Texts<'a> {
+    rest: &'a [u8],
+    outer: [&'a [u8]; NESTING],
+    depth: usize,
+}
+
+impl<'a> Texts<'a> {
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.rest.is_empty() && self.depth == 0
+    }
+
+    /// Takes the next name, which is empty if there are only slashes before a text's end.
+    #[inline]
+    fn next_name(&mut self) -> &'a [u8] {
+        if self.rest.is_empty() {
+            self.depth -= 1;
+            self.rest = self.outer[self.depth];
+        }
+        let name;
+        (name, self.rest) = split_name(self.rest);
+        name
+    }
+
+    fn enter(&mut self, target: &'a [u8]) {
+        if !self.rest.is_empty() {
+            self.outer[self.depth] = self.rest;
+            self.depth += 1;
+        }
+        self.rest = target;
+    }
+
+    /// All that remains, after `first`.
+    fn joined(&self, first: &[u8]) -> Result<Vec<u8>> {
+        let outer = self.outer[..self.depth].iter().rev().copied();
+        joined([first, self.rest].into_iter().chain(outer))
+    }
+}
+
+fn joined<'a>(parts: impl Iterator<Item = &'a [u8]> + Clone) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    text.try_reserve_exact(parts.clone().map(<[u8]>::len).sum())
+        .or(Err(Errno::ENOMEM))?;
+    parts.for_each(|part| text.extend_from_slice(part));
+    Ok(text)
+}
+
+/// The first name after any slashes, and what follows it.
+#[inline]
+fn split_name(mut text: &[u8]) -> (&[u8], &[u8]) {
+    while let [b'/', rest @ ..] = text {
+        text = rest;
+    }
+    text.split_at(text.iter().position(|&b| b == b'/').unwrap_or(text.len()))
 }
 
 /// Finds the file that a path names.
@@ -64,212 +136,200 @@ pub fn resolve(caller: &dyn Caller, path: Path, follow: Follow) -> Result<Locati
 
 /// As [`resolve`], but an empty path names its start.
 #[inline]
-fn walk(caller: &dyn Caller, path: Path, follow: Follow) -> Result<Location> {
-    let mut rest = path.text;
-    match stride(caller, path.from, &mut rest, follow)? {
-        Stop::End(found) => Ok(found),
-        stop => walk_on(caller, stop, rest, follow),
-    }
-}
-
-/// Finishes a walk whose first stride didn't.
-#[inline(never)]
-fn walk_on(caller: &dyn Caller, stop: Stop, rest: &[u8], follow: Follow) -> Result<Location> {
-    let mut links = 0;
-    let (mut at, mut text) = overcome(caller, stop, rest, follow, &mut links)?;
-    loop {
-        let mut rest = &text[..];
-        let (next, remaining) = match stride(caller, Some(&at), &mut rest, follow)? {
-            Stop::End(found) => return Ok(found),
-            stop => overcome(caller, stop, rest, follow, &mut links)?,
-        };
-        (at, text) = (next, Cow::Owned(remaining.into_owned()));
-    }
-}
-
-/// Deals with what stopped a stride, and returns where the next starts and what it has to walk.
-fn overcome<'a>(
-    caller: &dyn Caller,
-    stop: Stop,
-    rest: &'a [u8],
-    follow: Follow,
-    links: &mut u32,
-) -> Result<(Location, Cow<'a, [u8]>)> {
-    let (directory, found) = match stop {
-        Stop::End(found) => return go_on(found, rest),
-        Stop::Link { directory, link } => (directory, link),
-        Stop::Unknown { directory, name } => {
-            let found = ask(caller, &directory, name)?;
-            (directory, found)
-        }
+pub(super) fn walk(caller: &dyn Caller, path: Path, follow: Follow) -> Result<Location> {
+    let mut walk = Walk {
+        caller,
+        confined: caller.confinement(),
+        follow,
+        links: 0,
+        caught_up: false,
+        stopped: None,
     };
-    if !is_followed(&found.dentry, rest, follow) {
-        return go_on(found, rest);
-    }
-    *links += 1;
-    if *links > MAX_LINKS {
-        return Err(Errno::ELOOP);
-    }
-    match found.inode().node.link(caller)? {
-        Link::Jump(target) => go_on(target, rest),
-        Link::Text(target) => Ok((directory, Cow::Owned(joined(&target, rest)?))),
+    let at = walk.stride(path.from, path.text, false)?;
+    match walk.stopped {
+        None => Ok(at),
+        Some(_) => walk.finish(at),
     }
 }
 
-/// Drops the slashes that start `rest`, which would send the next stride to the root.
-fn go_on(at: Location, rest: &[u8]) -> Result<(Location, Cow<'_, [u8]>)> {
-    if !rest.is_empty() && !at.inode().is_directory() {
-        return Err(Errno::ENOTDIR);
-    }
-    Ok((at, Cow::Borrowed(skip_slashes(rest))))
-}
-
-fn joined(first: &[u8], second: &[u8]) -> Result<Vec<u8>> {
-    let mut text = Vec::new();
-    text.try_reserve_exact(first.len() + second.len())
-        .or(Err(Errno::ENOMEM))?;
-    text.extend_from_slice(first);
-    text.extend_from_slice(second);
-    Ok(text)
-}
-
+/// Repeats an operation on a path while the host replaces what the path has just led to.
 #[inline]
-fn skip_slashes(mut text: &[u8]) -> &[u8] {
-    while let [b'/', rest @ ..] = text {
-        text = rest;
+pub(super) fn retrying<T>(mut operation: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 0..MAX_ATTEMPTS {
+        match operation() {
+            Err(Errno::ESTALE) => {}
+            result => return result,
+        }
     }
-    text
+    Err(Errno::ENOENT)
 }
 
-#[inline]
-fn is_followed(dentry: &Dentry, rest: &[u8], follow: Follow) -> bool {
-    dentry.inode.kind() == FileType::Symlink && (follow == Follow::Yes || !rest.is_empty())
-}
+impl Walk<'_> {
+    #[inline]
+    fn confine(&self, check: impl FnOnce(&Confined) -> Result<()>) -> Result<()> {
+        self.confined.map_or(Ok(()), check)
+    }
 
-/// Follows components until something stops it, and leaves in `rest` what comes after the last.
-fn stride<'a>(
-    caller: &dyn Caller,
-    from: Option<&Location>,
-    rest: &mut &'a [u8],
-    follow: Follow,
-) -> Result<Stop<'a>> {
-    let (who, context) = (caller.credentials(), caller.context());
-    let tree = Tree::read();
-    let root = tree.key.ro(&context.root).place();
-    let mut at = match (rest.first(), from) {
-        (Some(b'/'), _) => root,
-        (_, Some(from)) => from.place(),
-        (_, None) => tree.key.ro(&context.cwd).place(),
-    };
-    while !rest.is_empty() {
-        let directory = &at.dentry.inode;
-        if !directory.is_directory() {
-            return Err(Errno::ENOTDIR);
+    #[inline]
+    fn is_followed(&self, dentry: &Dentry, is_last: bool) -> bool {
+        dentry.inode.kind() == FileType::Symlink && (self.follow == Follow::Yes || !is_last)
+    }
+
+    fn count_link(&mut self) -> Result<()> {
+        self.links += 1;
+        if self.links > MAX_LINKS {
+            return Err(Errno::ELOOP);
         }
-        let text = skip_slashes(rest);
-        let name;
-        (name, *rest) = text.split_at(text.iter().position(|&b| b == b'/').unwrap_or(text.len()));
-        if name.is_empty() {
-            break;
-        }
-        directory.check(who, Access::EXECUTE)?;
-        at = match name {
-            b"." => at,
-            b".." => at.above(&tree, root),
-            _ => match tree.child(at.dentry, name) {
-                Some(dentry) if is_followed(dentry, rest, follow) => {
-                    let link = Place { dentry, ..at }.to_location();
-                    return Ok(Stop::Link {
-                        directory: at.to_location(),
-                        link,
-                    });
-                }
-                Some(dentry) => Place { dentry, ..at }.topmost(&tree),
-                None if name.len() > NAME_MAX => return Err(Errno::ENAMETOOLONG),
-                None if directory.volume().resident => return Err(Errno::ENOENT),
-                None => {
-                    return Ok(Stop::Unknown {
-                        directory: at.to_location(),
-                        name,
-                    });
-                }
-            },
+        self.confine(|confined| confined.check_link())
+    }
+
+    #[cold]
+    fn stop(&mut self, why: Stop, at: Place, first: &[u8], texts: &Texts) -> Result<Location> {
+        self.stopped = Some((why, texts.joined(first)?));
+        Ok(at.to_location())
+    }
+
+    /// Follows a text until something stops it. A stride that is `resumed` starts at `from` even
+    /// if the text starts with a slash, and takes it to be up to date.
+    fn stride(&mut self, from: Option<&Location>, text: &[u8], resumed: bool) -> Result<Location> {
+        let (who, context, confined) = (
+            self.caller.credentials(),
+            self.caller.context(),
+            self.confined,
+        );
+        let tree = Tree::read();
+        let root = confined.and_then(Confined::root);
+        let root = root.unwrap_or(tree.key.ro(&context.root).place());
+        let mut at = match (text.first(), from) {
+            (Some(b'/'), _) if !resumed => {
+                self.confine(|confined| confined.check_absolute())?;
+                root
+            }
+            (_, Some(from)) => from.place(),
+            (_, None) => tree.key.ro(&context.cwd).place(),
         };
-    }
-    Ok(Stop::End(at.to_location()))
-}
-
-/// Looks a name up in a directory's node.
-fn ask(caller: &dyn Caller, directory: &Location, name: &[u8]) -> Result<Location> {
-    let inode = directory.inode().node.lookup(caller, name)?;
-    let dentry = Dentry::new(inode, Some(&directory.dentry), name, false);
-    Ok(Location {
-        mount: directory.mount,
-        dentry,
-    })
-}
-
-/// A path's last component, which need not exist, and the directory that it would be in.
-pub(super) struct Slot<'a> {
-    pub directory: Location,
-    /// Empty if the path is all slashes.
-    pub name: &'a [u8],
-    /// Slashes follow the name, so it has to be a directory's.
-    pub slash: bool,
-}
-
-impl<'a> Slot<'a> {
-    pub fn find(caller: &dyn Caller, path: Path<'a>) -> Result<Self> {
-        let Some(last) = path.text.iter().rposition(|&byte| byte != b'/') else {
-            let directory = resolve(caller, path, Follow::Yes)?;
-            return Ok(Self {
-                directory,
-                name: b"",
-                slash: true,
-            });
+        let mut texts = Texts {
+            rest: text,
+            outer: [b""; NESTING],
+            depth: 0,
         };
-        let start = path.text[..last]
-            .iter()
-            .rposition(|&byte| byte == b'/')
-            .map_or(0, |at| at + 1);
-        let directory = walk(
-            caller,
-            Path {
-                text: &path.text[..start],
-                ..path
-            },
-            Follow::Yes,
-        )?;
-        directory.check_searchable(caller.credentials())?;
-        Ok(Self {
-            directory,
-            name: &path.text[start..=last],
-            slash: last + 1 < path.text.len(),
-        })
+        let mut trusted = resumed;
+        loop {
+            let inode = &at.dentry.inode;
+            self.confine(|confined| confined.check_mount(at.mount))?;
+            if let Some(stored) = inode.live()
+                && !trusted
+                && (!self.caught_up || stored.has_expired())
+            {
+                return self.stop(Stop::Stale, at, b"", &texts);
+            }
+            if texts.is_empty() {
+                return Ok(at.to_location());
+            }
+            if !inode.is_directory() {
+                return Err(Errno::ENOTDIR);
+            }
+            let name = texts.next_name();
+            if name.is_empty() {
+                continue;
+            }
+            inode.check(who, Access::EXECUTE)?;
+            let dentry = match name {
+                b"." => continue,
+                b".." => {
+                    self.confine(|confined| confined.check_ascent(&tree, at))?;
+                    (at, trusted) = (at.above(&tree, root)?, false);
+                    continue;
+                }
+                _ => match tree.find(at.dentry, name) {
+                    Found::Child(dentry) => dentry,
+                    _ if name.len() > NAME_MAX => return Err(Errno::ENAMETOOLONG),
+                    Found::Missing => return Err(Errno::ENOENT),
+                    Found::Unknown => return self.stop(Stop::Unknown, at, name, &texts),
+                },
+            };
+            let next = Place { dentry, ..at }.topmost(&tree);
+            if !self.is_followed(next.dentry, texts.is_empty()) {
+                (at, trusted) = (next, false);
+                continue;
+            }
+            let target = next.dentry.inode.node.target();
+            let Some(target) = target.filter(|_| texts.depth < NESTING) else {
+                return self.stop(Stop::Link(next.to_location()), at, b"", &texts);
+            };
+            self.count_link()?;
+            texts.enter(target);
+            if target.first() == Some(&b'/') {
+                self.confine(|confined| confined.check_absolute())?;
+                (at, trusted) = (root, false);
+            }
+        }
     }
 
-    /// Whether the name is one that can be made and removed.
-    pub fn is_ordinary(&self) -> bool {
-        !matches!(self.name, b"" | b"." | b"..")
+    /// Finishes a walk whose first stride didn't.
+    #[inline(never)]
+    fn finish(&mut self, mut at: Location) -> Result<Location> {
+        while let Some((why, text)) = self.stopped.take() {
+            at = match why {
+                Stop::Stale => self.resume(&at, &text)?,
+                Stop::Link(link) => self.follow(&at, &link, &text)?,
+                Stop::Unknown => {
+                    self.confine(|confined| confined.check_asking())?;
+                    let (name, rest) = split_name(&text);
+                    let found = ask(self.caller, &at, name)?;
+                    let top = found.place().topmost(&Tree::read()).to_location();
+                    if self.is_followed(&top.dentry, rest.is_empty()) {
+                        self.follow(&at, &top, rest)?
+                    } else if top.place() == found.place() {
+                        self.stride(Some(&top), rest, true)?
+                    } else {
+                        self.resume(&top, rest)?
+                    }
+                }
+            };
+        }
+        Ok(at)
     }
 
-    /// What has the name, which must be ordinary. Mounts on it aren't followed.
-    pub fn occupant(&self, caller: &dyn Caller) -> Result<Option<Location>> {
-        if self.name.len() > NAME_MAX {
-            return Err(Errno::ENAMETOOLONG);
+    /// Brings a location up to date, and strides on from it.
+    fn resume(&mut self, at: &Location, rest: &[u8]) -> Result<Location> {
+        if at.inode().live().is_some() && !core::mem::replace(&mut self.caught_up, true) {
+            at.catch_up();
         }
-        if self.directory.inode().volume().resident {
-            let dentry = Tree::read()
-                .child(&self.directory.dentry, self.name)
-                .cloned();
-            return Ok(dentry.map(|dentry| Location {
-                mount: self.directory.mount,
-                dentry,
-            }));
-        }
-        match ask(caller, &self.directory, self.name) {
-            Err(Errno::ENOENT) => Ok(None),
-            result => result.map(Some),
+        at.refresh()?;
+        self.stride(Some(at), rest, true)
+    }
+
+    /// Strides on through a link in `directory`.
+    fn follow(&mut self, directory: &Location, link: &Location, rest: &[u8]) -> Result<Location> {
+        self.count_link()?;
+        match link.persist(|| link.inode().node.link(self.caller)) {
+            Ok(Link::Jump(target)) => {
+                self.confine(|confined| confined.check_jump(&target))?;
+                self.resume(&target, rest)
+            }
+            Ok(Link::Text(target)) => {
+                let text = joined([&target[..], rest].into_iter())?;
+                self.stride(Some(directory), &text, !target.starts_with(b"/"))
+            }
+            // The host has replaced the link, so its name is taken again. That counts as a link.
+            Err(Errno::ESTALE) => {
+                let text = joined([&link.name()[..], rest].into_iter())?;
+                self.stride(Some(directory), &text, true)
+            }
+            Err(error) => Err(error),
         }
     }
+}
+
+/// Looks a name up in a directory's store or node.
+pub(super) fn ask(caller: &dyn Caller, directory: &Location, name: &[u8]) -> Result<Location> {
+    let (parent, inode) = (&directory.dentry, directory.inode());
+    Ok(directory.beside(match inode.stored() {
+        Some(stored) => stored.look_up(parent, name)?.ok_or(Errno::ENOENT)?,
+        None => {
+            let found = inode.node.lookup(caller, name)?;
+            Dentry::new(found, Some(parent), name, Standing::Loose)
+        }
+    }))
 }

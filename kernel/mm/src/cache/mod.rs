@@ -288,6 +288,16 @@ impl PageCache {
             .map_or(self.len().next_multiple_of(PAGE), resident)
     }
 
+    /// The first run of pages from `page` on that take no memory, whatever the length.
+    pub fn absent_pages(&self, page: u64) -> Range<u64> {
+        let run = |store: &RwLock<Store>| {
+            let store = store.read();
+            let start = store.next_absent(page as usize);
+            start as u64..store.next_resident(start).unwrap_or(usize::MAX) as u64
+        };
+        self.store().map_or(page..u64::MAX, run)
+    }
+
     /// Where the first data from `offset` on is.
     pub fn next_data(&self, offset: u64) -> Option<u64> {
         let found = match self.store() {

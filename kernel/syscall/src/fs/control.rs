@@ -108,7 +108,7 @@ fn get_lock(task: &Task, file: &File, command: u32, pointer: UserPtr<Flock>) -> 
     }
     pointer.write(&match file
         .inode()
-        .find_lock(&request(task, file, command, &flock)?)
+        .find_lock(&request(task, file, command, &flock)?)?
     {
         None => Flock {
             kind: raw::F_UNLCK as i16,

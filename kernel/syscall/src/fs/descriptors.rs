@@ -2,8 +2,8 @@
 
 use alloc::sync::Arc;
 
-use fs::{EventFd, File};
-use linux_abi::fs::{Fd, NAME_MAX, OpenFlags, Seals};
+use fs::{Caller, Confined, EventFd, File, Path};
+use linux_abi::fs::{Fd, NAME_MAX, OpenFlags, ResolveFlags, Seals};
 use linux_abi::general::{
     CLONE_FILES, CLONE_FS, CLONE_SYSVSEM, EFD_SEMAPHORE, MFD_ALLOW_SEALING, MFD_CLOEXEC, MFD_EXEC,
     MFD_NOEXEC_SEAL,
@@ -12,10 +12,18 @@ use linux_abi::task::Resource;
 use linux_abi::{Errno, Result};
 use mm::{UserPtr, UserStr};
 use task::Task;
+use zerocopy::IntoBytes;
 
 use super::only;
-use super::path::with_path;
+use super::path::{itself, with_path};
 
+/// The largest `struct open_how` that Linux takes.
+const MAX_HOW: usize = 4096;
+/// The flags that `openat2` allows with `O_PATH`.
+const PATH_FLAGS: OpenFlags = OpenFlags::PATH
+    .union(OpenFlags::DIRECTORY)
+    .union(OpenFlags::NOFOLLOW)
+    .union(OpenFlags::CLOEXEC);
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 const CLOSE_RANGE_CLOEXEC: u32 = 4;
 
@@ -42,14 +50,81 @@ pub(super) fn openat(
     flags: OpenFlags,
     mode: u32,
 ) -> Result<Fd> {
+    open_with(task, directory, path, flags, |path| {
+        fs::open(task, path, flags, mode)
+    })
+}
+
+#[inline]
+fn open_with(
+    task: &Task,
+    directory: Fd,
+    path: UserStr,
+    flags: OpenFlags,
+    open: impl FnOnce(Path) -> Result<Arc<File>>,
+) -> Result<Fd> {
     // A task that has no descriptor left mustn't make or empty the file.
     if flags.intersects(OpenFlags::CREAT | OpenFlags::TRUNC) {
         task.files().check_room(task.limit(Resource::OpenFiles))?;
     }
-    let file = with_path(task, directory, path, |path| {
-        fs::open(task, path, flags, mode)
-    })?;
+    let file = with_path(task, directory, path, open)?;
     task.install(file, flags.contains(OpenFlags::CLOEXEC))
+}
+
+/// Reads a `struct open_how`, which may have grown: the flags, the mode and the limits.
+fn read_how(how: UserPtr<u8>, size: usize) -> Result<(OpenFlags, u32, ResolveFlags)> {
+    let mut words = [0u64; 3];
+    if size < size_of_val(&words) {
+        return Err(Errno::EINVAL);
+    }
+    if size > MAX_HOW {
+        return Err(Errno::E2BIG);
+    }
+    let mut rest = alloc::vec![0; size - size_of_val(&words)];
+    how.add(size_of_val(&words)).read_slice(&mut rest)?;
+    if rest.iter().any(|&byte| byte != 0) {
+        return Err(Errno::E2BIG);
+    }
+    how.read_slice(words.as_mut_bytes())?;
+    let [flags, mode, limits] = words.map(|word| u32::try_from(word).ok());
+    let flags = flags.and_then(OpenFlags::from_bits);
+    let limits = limits.and_then(ResolveFlags::from_bits);
+    let ((flags, mode), limits) = flags.zip(mode).zip(limits).ok_or(Errno::EINVAL)?;
+    let makes = flags.intersects(OpenFlags::CREAT | OpenFlags::TMPFILE);
+    if mode > if makes { 0o7777 } else { 0 }
+        || flags.contains(OpenFlags::PATH) && !PATH_FLAGS.contains(flags)
+        || limits.contains(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT)
+    {
+        return Err(Errno::EINVAL);
+    }
+    if limits.contains(ResolveFlags::CACHED) && (makes || flags.contains(OpenFlags::TRUNC)) {
+        return Err(Errno::EAGAIN);
+    }
+    Ok((flags, mode, limits))
+}
+
+pub(super) fn openat2(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    how: UserPtr<u8>,
+    size: usize,
+) -> Result<Fd> {
+    let (flags, mode, limits) = read_how(how, size)?;
+    open_with(task, directory, path, flags, |path| {
+        let start = match path.text {
+            [] => return Err(Errno::ENOENT),
+            [b'/', ..] if !limits.contains(ResolveFlags::IN_ROOT) => task.context().root(),
+            _ => itself(task, directory)?,
+        };
+        let confined = Confined {
+            caller: task,
+            flags: limits,
+            start,
+        };
+        let from = Some(&confined.start);
+        fs::open(&confined, Path { from, ..path }, flags, mode)
+    })
 }
 
 pub(super) fn close(task: &mut Task, fd: Fd) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use alloc::vec;
 
-use fs::{Addressing, Seek};
+use fs::{Addressing, Caller, Seek};
 use linux_abi::fs::{AllocateFlags, AtFlags, Fd, FileType, IOV_MAX, RwFlags};
 use linux_abi::general::{SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET};
 use linux_abi::{Errno, Result};
@@ -194,23 +194,24 @@ pub(super) fn fallocate(
     file.allocate(task, flags, unsigned(offset)?, unsigned(len)?)
 }
 
-// Every file that can be written is in memory, so what follows has only its arguments to check.
-
-pub(super) fn sync(_: &mut Task) -> Result<()> {
+pub(super) fn sync(task: &mut Task) -> Result<()> {
+    fs::sync_all(&task.context().root());
     Ok(())
 }
 
 pub(super) fn syncfs(task: &mut Task, fd: Fd) -> Result<()> {
-    task.file(fd).map(drop)
+    task.file(fd)?.location().sync_volume()
 }
 
 pub(super) fn fsync(task: &mut Task, fd: Fd) -> Result<()> {
-    match task.file(fd)?.ops().addressing() {
-        Addressing::Offsets => Ok(()),
-        _ => Err(Errno::EINVAL),
-    }
+    task.file(fd)?.sync(false)
 }
 
+pub(super) fn fdatasync(task: &mut Task, fd: Fd) -> Result<()> {
+    task.file(fd)?.sync(true)
+}
+
+/// It promises nothing about what is on the disk, so it has only its arguments to check.
 pub(super) fn sync_file_range(
     task: &mut Task,
     fd: Fd,

@@ -5,6 +5,7 @@ mod copy;
 mod descriptors;
 mod events;
 mod io;
+mod mount;
 mod names;
 mod notify;
 mod path;
@@ -22,6 +23,7 @@ use linux_abi::fs::{
     Access, AllocateFlags, AtFlags, Fd, OpenFlags, RenameFlags, RwFlags, SpliceFlags,
 };
 use linux_abi::{Errno, Result};
+pub use mount::mount_system;
 pub(crate) use path::locate;
 
 use crate::args::{Arg, Return, flags_arg};
@@ -29,6 +31,7 @@ use crate::args::{Arg, Return, flags_arg};
 crate::table::syscalls! {
     open => descriptors::open;
     openat => descriptors::openat;
+    openat2 => descriptors::openat2;
     creat => descriptors::creat;
     close => descriptors::close;
     close_range => descriptors::close_range;
@@ -61,11 +64,11 @@ crate::table::syscalls! {
     lseek => io::lseek;
     truncate => io::truncate;
     ftruncate => io::ftruncate;
-    fallocate => io::fallocate, note "It allocates and punches holes, as on Linux's tmpfs.";
-    sync => io::sync, note "Files are in memory, so there is nothing to flush.";
+    fallocate => io::fallocate, note "It allocates and punches holes.";
+    sync => io::sync;
     syncfs => io::syncfs;
     fsync => io::fsync;
-    fdatasync => io::fsync;
+    fdatasync => io::fdatasync;
     sync_file_range => io::sync_file_range;
     fadvise64 => io::fadvise64;
     readahead => io::readahead;
@@ -79,6 +82,11 @@ crate::table::syscalls! {
     chdir => path::chdir;
     fchdir => path::fchdir;
     chroot => path::chroot;
+    mount => mount::mount,
+        partial "tmpfs, proc, sysfs, devpts, bind, remount and move. Every mount is private and \
+            `relatime`: `MS_SHARED`, `MS_UNBINDABLE` and `MS_NOSYMFOLLOW` give `EINVAL`.";
+    umount2 => mount::umount2, partial "No `MNT_EXPIRE`.";
+    pivot_root => mount::pivot_root;
     getcwd => path::getcwd;
     umask => path::umask;
     mkdir => names::mkdir;
@@ -141,9 +149,6 @@ crate::table::syscalls! {
     inotify_add_watch => notify::inotify_add_watch;
     inotify_rm_watch => notify::inotify_rm_watch;
 
-    mount => refused(EPERM) "No task has `CAP_SYS_ADMIN`.";
-    umount2 => refused(EPERM) "No task has `CAP_SYS_ADMIN`.";
-    pivot_root => refused(EPERM) "No task has `CAP_SYS_ADMIN`.";
     getxattr => xattr::GET;
     lgetxattr => xattr::LGET;
     fgetxattr => xattr::FGET;

@@ -65,10 +65,16 @@ pub(super) fn locate_as(
 
 /// What a descriptor, or `AT_FDCWD`, refers to.
 pub(super) fn itself(task: &Task, fd: Fd) -> Result<Location> {
-    match fd {
-        Fd::CWD => Ok(task.context().cwd()),
-        _ => Ok(task.files().get_any(fd)?.location().clone()),
-    }
+    let location = match fd {
+        Fd::CWD => task.context().cwd(),
+        _ => task.files().get_any(fd)?.location().clone(),
+    };
+    location.revalidate().map(|()| location)
+}
+
+/// What a descriptor that isn't `O_PATH` refers to.
+pub(super) fn opened(task: &Task, fd: Fd) -> Result<Location> {
+    task.file(fd).and_then(|_| itself(task, fd))
 }
 
 pub(super) fn chdir(task: &mut Task, path: UserStr) -> Result<()> {

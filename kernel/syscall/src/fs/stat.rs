@@ -12,7 +12,7 @@ use mm::{UserPtr, UserStr};
 use task::Task;
 
 use super::only;
-use super::path::{LOCATING, itself, locate, locate_as};
+use super::path::{LOCATING, itself, locate, locate_as, opened};
 
 const SYNC_TYPE: AtFlags = AtFlags::STATX_FORCE_SYNC.union(AtFlags::STATX_DONT_SYNC);
 
@@ -35,7 +35,9 @@ pub(super) fn lstat(task: &mut Task, path: UserStr, out: UserPtr<Stat>) -> Resul
 }
 
 pub(super) fn fstat(task: &mut Task, fd: Fd, out: UserPtr<Stat>) -> Result<()> {
-    out.write(&task.files().get_any(fd)?.location().stat())
+    let file = task.files().get_any(fd)?;
+    file.location().revalidate()?;
+    out.write(&file.location().stat()?)
 }
 
 pub(super) fn newfstatat(
@@ -45,7 +47,7 @@ pub(super) fn newfstatat(
     out: UserPtr<Stat>,
     flags: AtFlags,
 ) -> Result<()> {
-    out.write(&locate_for_stat(task, directory, path, flags)?.stat())
+    out.write(&locate_for_stat(task, directory, path, flags)?.stat()?)
 }
 
 pub(super) fn statx(
@@ -60,12 +62,13 @@ pub(super) fn statx(
         return Err(Errno::EINVAL);
     }
     let location = locate_for_stat(task, directory, path, flags)?;
-    let stat = location.stat();
+    let stat = location.stat()?;
+    let birth = location.inode().birth();
     let ((dev_major, dev_minor), (rdev_major, rdev_minor)) =
         (device_parts(stat.dev), device_parts(stat.rdev));
     let mount_root = u64::from(STATX_ATTR_MOUNT_ROOT);
     out.write(&Statx {
-        mask: STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID,
+        mask: STATX_BASIC_STATS | STATX_MNT_ID | birth.map_or(0, |_| STATX_BTIME),
         blksize: stat.blksize as u32,
         attributes: if location.is_mount_root() {
             mount_root
@@ -81,7 +84,7 @@ pub(super) fn statx(
         size: stat.size,
         blocks: stat.blocks,
         atime: stat.atime,
-        btime: location.inode().birth(),
+        btime: birth.unwrap_or_default(),
         ctime: stat.ctime,
         mtime: stat.mtime,
         rdev_major,
@@ -94,11 +97,11 @@ pub(super) fn statx(
 }
 
 pub(super) fn statfs(task: &mut Task, path: UserStr, out: UserPtr<Statfs>) -> Result<()> {
-    out.write(&locate(task, Fd::CWD, path, AtFlags::empty())?.statfs())
+    out.write(&locate(task, Fd::CWD, path, AtFlags::empty())?.statfs()?)
 }
 
 pub(super) fn fstatfs(task: &mut Task, fd: Fd, out: UserPtr<Statfs>) -> Result<()> {
-    out.write(&task.files().get_any(fd)?.location().statfs())
+    out.write(&task.files().get_any(fd)?.location().statfs()?)
 }
 
 pub(super) fn access(task: &mut Task, path: UserStr, mode: Access) -> Result<()> {
@@ -137,7 +140,7 @@ pub(super) fn chmod(task: &mut Task, path: UserStr, mode: u32) -> Result<()> {
 }
 
 pub(super) fn fchmod(task: &mut Task, fd: Fd, mode: u32) -> Result<()> {
-    task.file(fd)?.location().set_mode(task.credentials(), mode)
+    opened(task, fd)?.set_mode(task.credentials(), mode)
 }
 
 pub(super) fn fchmodat(task: &mut Task, directory: Fd, path: UserStr, mode: u32) -> Result<()> {
@@ -168,9 +171,7 @@ pub(super) fn lchown(task: &mut Task, path: UserStr, uid: u32, gid: u32) -> Resu
 }
 
 pub(super) fn fchown(task: &mut Task, fd: Fd, uid: u32, gid: u32) -> Result<()> {
-    task.file(fd)?
-        .location()
-        .set_owner(task.credentials(), new_id(uid), new_id(gid))
+    opened(task, fd)?.set_owner(task.credentials(), new_id(uid), new_id(gid))
 }
 
 pub(super) fn fchownat(
@@ -240,7 +241,7 @@ fn set_times(
     }
     let location = if path.is_null() && directory != Fd::CWD {
         only(flags, AtFlags::empty())?;
-        task.file(directory)?.location().clone()
+        opened(task, directory)?
     } else {
         locate(task, directory, path, only(flags, LOCATING)?)?
     };

@@ -8,10 +8,10 @@ use crate::synthetic::{Subject, Text};
 
 pub(super) fn mounts(_: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
     let root = caller.context().root();
-    for mount in fs::mounts() {
-        let (kind, flags) = (mount.inode().volume().name(), mount.mount_flags());
+    for mount in fs::mounts(&root) {
+        let (kind, flags) = (mount.kind, mount.flags);
         write!(out, "{kind} ")?;
-        out.push_escaped(&mount.path(&root), b" \t\n\\")?;
+        out.push_escaped(&mount.point, b" \t\n\\")?;
         write!(
             out,
             " {kind} {}",

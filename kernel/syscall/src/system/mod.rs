@@ -16,7 +16,7 @@ use crate::args::{Address, flags_arg};
 
 crate::table::syscalls! {
     uname => names::uname;
-    sethostname => names::sethostname, note "It needs `CAP_SYS_ADMIN`, which root lacks, as in Docker.";
+    sethostname => names::sethostname;
     setdomainname => names::setdomainname, note "As `sethostname`.";
     sysinfo => sysinfo, note "The load averages are worked out from CPU time.";
     getrandom => getrandom;

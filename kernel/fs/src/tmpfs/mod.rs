@@ -1,7 +1,10 @@
 //! tmpfs: files in the cell's memory.
 //!
-//! It is resident, which is to say that the VFS's dentries are its directories. What is left is a
-//! node for each type of file. It has no size of its own: it is full when the cell's memory is.
+//! The VFS's dentries are its directories. What is left is a node for each type of file. Unless it
+//! is mounted with a size, it is full when the cell's memory is.
+
+mod options;
+mod quota;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -12,18 +15,25 @@ use linux_abi::fs::{FileType, OpenFlags, Seals};
 use linux_abi::general::TMPFS_MAGIC;
 use linux_abi::{Errno, Result};
 
+pub use self::options::Options;
+pub(crate) use self::quota::{Quota, Share};
 use crate::devices::CharDevice;
 use crate::file::{Hidden, Regular};
 use crate::pipe::Fifo;
+use crate::vfs::Origin;
 use crate::{Attributes, Caller, Contents, Credentials, File, Inode, Link, NewFile, Node, Volume};
 
 fn volume() -> Arc<Volume> {
-    Volume::with_residence("tmpfs", TMPFS_MAGIC, true)
+    Volume::with_origin("tmpfs", TMPFS_MAGIC, Origin::Memory)
 }
 
 /// The root of a new, empty tmpfs. It belongs to root.
 pub fn tmpfs(mode: u32) -> Arc<Inode> {
-    let volume = &volume();
+    top(&volume(), mode)
+}
+
+/// An empty directory that belongs to root, for the top of a volume in memory.
+pub(crate) fn top(volume: &Arc<Volume>, mode: u32) -> Arc<Inode> {
     let (number, kind) = (volume.new_number(), FileType::Directory);
     Inode::new(
         volume,
@@ -63,30 +73,40 @@ pub(crate) fn check_room() -> Result<()> {
     }
 }
 
+/// Makes a file in memory.
+pub(crate) fn make(
+    volume: &Arc<Volume>,
+    attributes: Attributes,
+    new: NewFile,
+) -> Result<Arc<Inode>> {
+    check_room()?;
+    volume.quota.check_files(volume)?;
+    Ok(match new {
+        NewFile::Regular => Inode::new(volume, attributes, Contents::within(volume)),
+        NewFile::Directory => Inode::new(volume, attributes, Directory),
+        NewFile::Symlink(target) => Inode::new(volume, attributes, Symlink(target.to_vec())),
+        NewFile::Fifo => Inode::new(volume, attributes, Fifo::named()),
+        NewFile::CharDevice(number) => Inode::new(volume, attributes, CharDevice(number)),
+        NewFile::BlockDevice(number) => Inode::new(volume, attributes, Unopenable(number)),
+        NewFile::Socket => Inode::new(volume, attributes, Unopenable(0)),
+    })
+}
+
+/// What the cell opens for a store's pipe, socket or device.
+pub(crate) fn special(kind: FileType, device: u64) -> Box<dyn Node> {
+    match kind {
+        FileType::Fifo => Box::new(Fifo::named()),
+        FileType::CharDevice => Box::new(CharDevice(device)),
+        _ => Box::new(Unopenable(device)),
+    }
+}
+
 struct Directory;
 
 impl Node for Directory {
     fn size(&self) -> u64 {
         // What Linux's tmpfs reports for `.` and `..`.
         40
-    }
-
-    fn create(
-        &self,
-        volume: &Arc<Volume>,
-        attributes: Attributes,
-        new: NewFile,
-    ) -> Result<Arc<Inode>> {
-        check_room()?;
-        Ok(match new {
-            NewFile::Regular => Inode::new(volume, attributes, Contents::new(None)),
-            NewFile::Directory => Inode::new(volume, attributes, Directory),
-            NewFile::Symlink(target) => Inode::new(volume, attributes, Symlink(target.to_vec())),
-            NewFile::Fifo => Inode::new(volume, attributes, Fifo::named()),
-            NewFile::CharDevice(number) => Inode::new(volume, attributes, CharDevice(number)),
-            NewFile::BlockDevice(number) => Inode::new(volume, attributes, Unopenable(number)),
-            NewFile::Socket => Inode::new(volume, attributes, Unopenable(0)),
-        })
     }
 }
 
@@ -101,6 +121,10 @@ struct Symlink(Vec<u8>);
 impl Node for Symlink {
     fn size(&self) -> u64 {
         self.0.len() as u64
+    }
+
+    fn target(&self) -> Option<&[u8]> {
+        Some(&self.0)
     }
 
     fn link(&self, _: &dyn Caller) -> Result<Link> {

@@ -1,6 +1,6 @@
 //! What a filesystem outside the cell implements.
 //!
-//! A store keeps no names or attributes. A `Mirror` caches them, makes the inodes
+//! A store keeps no names or attributes. A [`Mirror`](crate::Mirror) caches them, makes the inodes
 //! and decides what to ask. The VFS has checked types and permissions before it calls, and holds no
 //! `Lock`, except where a method says that it mustn't park.
 

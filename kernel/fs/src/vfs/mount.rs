@@ -1,0 +1,214 @@
+//! The mounts that join volumes into one tree.
+//!
+//! A bind mount shows the same dentries in another place, so what covers a dentry depends on the
+//! mount that it is seen through: each mount lists those on it. Every [`Location`] counts as a use.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use linux_abi::fs::MountFlags;
+use platform::Lock;
+
+use super::inode::Origin;
+use super::location::Place;
+use super::tree::{Dentry, Standing, Tree, TreeCell};
+use crate::{Inode, Location};
+
+/// Dentries whose children have to be let go. Parents and children refer to each other, and the
+/// last user of a volume may be dropped where the tree can't be locked.
+static ABANDONED: Lock<Vec<Arc<Dentry>>> = Lock::new(Vec::new());
+
+/// A volume's place in the tree.
+pub(crate) struct Mount {
+    pub id: u32,
+    pub root: Arc<Dentry>,
+    pub(super) flags: AtomicU32,
+    /// How many files are open for writing through it.
+    pub writers: AtomicU32,
+    pub(super) top: Arc<Top>,
+    links: TreeCell<Links>,
+}
+
+#[derive(Default)]
+struct Links {
+    /// What it covers. The first mount covers nothing, nor do those of pipes and the like.
+    point: Option<Location>,
+    /// The mounts on it, each with the dentry that it covers.
+    children: Vec<(Arc<Dentry>, Arc<Mount>)>,
+}
+
+/// The top of a volume's dentries, which all its bind mounts share.
+pub(super) struct Top {
+    dentry: Arc<Dentry>,
+    /// What `mount` was given as the device.
+    pub source: Box<[u8]>,
+}
+
+impl Drop for Top {
+    fn drop(&mut self) {
+        let mut abandoned = ABANDONED.lock();
+        if abandoned.try_reserve(1).is_ok() {
+            abandoned.push(self.dentry.clone());
+        }
+    }
+}
+
+impl Mount {
+    /// A mount of a volume's top, which is nowhere yet.
+    pub fn new(root: Arc<Inode>, source: &[u8], flags: MountFlags) -> Arc<Self> {
+        let (dentry, source) = (Dentry::root(root), source.into());
+        let top = Arc::new(Top { dentry, source });
+        Self::showing(top.dentry.clone(), top, flags.bits())
+    }
+
+    /// Another mount of the same volume with the same flags, which shows `root`.
+    pub(super) fn bound(&self, root: &Arc<Dentry>) -> Arc<Self> {
+        Self::showing(root.clone(), self.top.clone(), self.flags.load(Relaxed))
+    }
+
+    fn showing(root: Arc<Dentry>, top: Arc<Top>, flags: u32) -> Arc<Self> {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(1);
+        Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            root,
+            flags: AtomicU32::new(flags),
+            writers: AtomicU32::new(0),
+            top,
+            links: TreeCell::new(Links::default()),
+        })
+    }
+
+    /// Starts a tree.
+    pub fn first(root: Arc<Inode>) -> Location {
+        let source = root.volume().name();
+        let mount = Self::new(root, source.as_bytes(), MountFlags::empty());
+        mount.place().to_location()
+    }
+
+    #[inline]
+    pub fn place(self: &Arc<Self>) -> Place<'_> {
+        Place {
+            mount: self,
+            dentry: &self.root,
+        }
+    }
+
+    /// Whether it shows only a part of its volume.
+    pub(super) fn is_partial(&self) -> bool {
+        !Arc::ptr_eq(&self.root, &self.top.dentry)
+    }
+}
+
+impl Tree {
+    pub(super) fn point<'a>(&'a self, mount: &'a Mount) -> Option<&'a Location> {
+        self.key.ro(&mount.links).point.as_ref()
+    }
+
+    pub(super) fn submounts<'a>(&'a self, mount: &'a Mount) -> &'a [(Arc<Dentry>, Arc<Mount>)] {
+        &self.key.ro(&mount.links).children
+    }
+
+    /// The mount that is directly on a place.
+    #[inline]
+    pub(super) fn covering<'a>(&'a self, place: Place<'a>) -> Option<&'a Arc<Mount>> {
+        if !self.is_covered(place.dentry) {
+            return None;
+        }
+        let mut mounts = self.submounts(place.mount).iter();
+        Some(&mounts.find(|it| Arc::ptr_eq(&it.0, place.dentry))?.1)
+    }
+
+    /// A mount, and then those that it is on, down to the first.
+    pub(super) fn lineage<'a>(
+        &'a self,
+        mount: &'a Arc<Mount>,
+    ) -> impl Iterator<Item = &'a Arc<Mount>> {
+        core::iter::successors(Some(mount), |mount| Some(&self.point(mount)?.mount))
+    }
+
+    pub(super) fn first_mount<'a>(&'a self, mount: &'a Arc<Mount>) -> &'a Arc<Mount> {
+        self.lineage(mount).last().unwrap_or(mount)
+    }
+
+    /// A mount and all that are on it, each after the one that it is on.
+    pub(super) fn family(&self, mount: &Arc<Mount>) -> Vec<Arc<Mount>> {
+        let (mut family, mut done) = (alloc::vec![mount.clone()], 0);
+        while let Some(parent) = family.get(done).cloned() {
+            family.extend(self.submounts(&parent).iter().map(|it| it.1.clone()));
+            done += 1;
+        }
+        family
+    }
+
+    /// Puts a mount that is nowhere on a place that is bare.
+    pub(super) fn cover(&mut self, point: Location, mount: Arc<Mount>) {
+        self.key.rw(&point.dentry.links).covers += 1;
+        let children = &mut self.key.rw(&point.mount.links).children;
+        children.push((point.dentry.clone(), mount.clone()));
+        self.key.rw(&mount.links).point = Some(point);
+    }
+
+    /// Takes a mount off its place, and returns that.
+    pub(super) fn uncover(&mut self, mount: &Arc<Mount>) -> Option<Location> {
+        let point = self.key.rw(&mount.links).point.take()?;
+        self.key.rw(&point.dentry.links).covers -= 1;
+        let children = &mut self.key.rw(&point.mount.links).children;
+        children.retain(|it| !Arc::ptr_eq(&it.1, mount));
+        Some(point)
+    }
+
+    /// Each lookup in a node that is asked makes a new dentry. This has the tree hold one for the
+    /// same name instead, so that a walk finds what is mounted on it.
+    pub(super) fn pin(&mut self, dentry: &Arc<Dentry>) -> Arc<Dentry> {
+        let (mut loose, mut held) = (Vec::new(), dentry.clone());
+        while self.standing(&held) == Standing::Loose
+            && let Some(parent) = self.parent(&held).cloned()
+        {
+            loose.push(core::mem::replace(&mut held, parent));
+        }
+        for dentry in loose.into_iter().rev() {
+            let name = self.name(&dentry).to_vec();
+            held = self.child(&held, &name).cloned().unwrap_or_else(|| {
+                self.attach(&held, &name, Standing::Pinned, &dentry);
+                dentry
+            });
+        }
+        held
+    }
+
+    /// Undoes [`pin`](Self::pin), as far as no other mount needs it.
+    pub(super) fn unpin(&mut self, mut dentry: Arc<Dentry>) {
+        while dentry.inode.origin() == Origin::Asked
+            && !self.is_covered(&dentry)
+            && self.is_childless(&dentry)
+            && let Some(parent) = self.parent(&dentry).cloned()
+        {
+            self.detach(&dentry);
+            self.key.rw(&dentry.links).set_standing(Standing::Loose);
+            dentry = parent;
+        }
+    }
+
+    /// Frees the volumes that are no longer used.
+    pub(super) fn sweep(&mut self) {
+        let mut pending = core::mem::take(&mut *ABANDONED.lock());
+        while let Some(directory) = pending.pop() {
+            let children = self.key.rw(&directory.links).children.take();
+            for (_, child) in children.into_iter().flat_map(|it| it.by_name) {
+                if !self.is_childless(&child) && pending.try_reserve(1).is_ok() {
+                    pending.push(child);
+                }
+            }
+        }
+    }
+}
+
+/// Frees what the tree can do without. Memory may run short under its lock, so this doesn't wait.
+pub(crate) fn reclaim() {
+    if let Some(mut tree) = Tree::try_write() {
+        tree.sweep();
+        tree.shrink();
+    }
+}

@@ -1,0 +1,166 @@
+//! Calls that change the mounts.
+
+use alloc::sync::Arc;
+
+use fs::{Caller, Inode, Location, RootBuilder, TmpfsOptions};
+use linux_abi::fs::{AtFlags, Fd, MountFlags};
+use linux_abi::general as raw;
+use linux_abi::{Capabilities, Errno, Result};
+use mm::UserStr;
+use task::Task;
+
+use super::path::locate;
+use crate::{procfs, sysfs};
+
+const PROPAGATION: u32 = raw::MS_PRIVATE | raw::MS_SLAVE | raw::MS_SHARED | raw::MS_UNBINDABLE;
+const UNMOUNT_FORCE: u32 = 1;
+const UNMOUNT_DETACH: u32 = 2;
+const UNMOUNT_NOFOLLOW: u32 = 8;
+const NOTHING_RUNS: MountFlags = MountFlags::NOSUID
+    .union(MountFlags::NODEV)
+    .union(MountFlags::NOEXEC);
+
+/// Makes the top of a new volume.
+type Make = fn() -> Arc<Inode>;
+
+/// The types that can be mounted, tmpfs apart, and where each is mounted when a cell boots.
+const FILESYSTEMS: &[(&str, Make, &str, MountFlags)] = &[
+    ("proc", procfs::root, "/proc", NOTHING_RUNS),
+    (
+        "sysfs",
+        sysfs::root,
+        "/sys",
+        NOTHING_RUNS.union(MountFlags::RDONLY),
+    ),
+    (
+        "cgroup2",
+        sysfs::cgroup,
+        "/sys/fs/cgroup",
+        NOTHING_RUNS.union(MountFlags::RDONLY),
+    ),
+    (
+        "devpts",
+        tty::devpts,
+        "/dev/pts",
+        MountFlags::NOSUID.union(MountFlags::NOEXEC),
+    ),
+];
+
+/// Mounts the kernel's own filesystems in a new tree.
+pub fn mount_system(tree: &RootBuilder) -> Result<()> {
+    for &(_, make, path, flags) in FILESYSTEMS {
+        tree.mount(path.as_bytes(), make(), flags)?;
+    }
+    tree.directory(b"/dev/pts").map(tty::init)
+}
+
+/// Calls `action` with a string that may be null for an empty one.
+fn with_text<R>(text: UserStr, action: impl FnOnce(&[u8]) -> Result<R>) -> Result<R> {
+    match text.is_null() {
+        true => action(b""),
+        false => text.with_path(action),
+    }
+}
+
+fn find(task: &Task, path: UserStr) -> Result<Location> {
+    locate(task, Fd::CWD, path, AtFlags::empty())
+}
+
+/// The root of a task that may change the mounts.
+fn authority(task: &Task) -> Result<Location> {
+    match task.capable(Capabilities::SYS_ADMIN) {
+        true => Ok(task.context().root()),
+        false => Err(Errno::EPERM),
+    }
+}
+
+fn make(kind: &[u8], options: &[u8]) -> Result<Arc<Inode>> {
+    if kind == b"tmpfs" {
+        return Ok(TmpfsOptions::parse(options)?.make());
+    }
+    let known = FILESYSTEMS.iter().find(|it| it.0.as_bytes() == kind);
+    let make = known.ok_or(Errno::ENODEV)?.1;
+    options.is_empty().then(make).ok_or(Errno::EINVAL)
+}
+
+pub(super) fn mount(
+    task: &mut Task,
+    source: UserStr,
+    target: UserStr,
+    kind: UserStr,
+    flags: u64,
+    options: UserStr,
+) -> Result<()> {
+    let target = &find(task, target)?;
+    let mut bits = u32::try_from(flags).or(Err(Errno::EINVAL))?;
+    if bits & raw::MS_MGC_MSK == raw::MS_MGC_VAL {
+        bits &= !raw::MS_MGC_MSK;
+    }
+    let (has, flags) = (
+        |mask| bits & mask != 0,
+        MountFlags::from_bits_truncate(bits),
+    );
+    if has(raw::MS_NOUSER) {
+        return Err(Errno::EINVAL);
+    }
+    let root = &authority(task)?;
+    let other = || match with_text(source, |text| Ok(text.is_empty()))? {
+        true => Err(Errno::EINVAL),
+        false => find(task, source),
+    };
+    if has(raw::MS_BIND) && !has(raw::MS_REMOUNT) {
+        fs::bind(root, &other()?, target, has(raw::MS_REC))
+    } else if has(raw::MS_NOSYMFOLLOW) {
+        Err(Errno::EINVAL)
+    } else if has(raw::MS_BIND) {
+        fs::remount(root, target, flags, false)
+    } else if has(raw::MS_REMOUNT) {
+        fs::check_mount(root, target)?;
+        if target.inode().volume().name() == "tmpfs" {
+            with_text(options, TmpfsOptions::parse)?.change(target)?;
+        }
+        fs::remount(root, target, flags, true)
+    } else if has(PROPAGATION) {
+        // Every mount is private, and a private mount that is made a slave stays private.
+        match bits & !(raw::MS_REC | raw::MS_SILENT) {
+            raw::MS_PRIVATE | raw::MS_SLAVE => fs::check_mount(root, target),
+            _ => Err(Errno::EINVAL),
+        }
+    } else if has(raw::MS_MOVE) {
+        fs::move_mount(root, &other()?, target)
+    } else if kind.is_null() {
+        Err(Errno::EINVAL)
+    } else {
+        let top = kind.with_path(|kind| with_text(options, |options| make(kind, options)))?;
+        with_text(source, |source| {
+            let source = if source.is_empty() { b"none" } else { source };
+            fs::mount(root, target, top, source, flags)
+        })
+    }
+}
+
+pub(super) fn umount2(task: &mut Task, target: UserStr, flags: u32) -> Result<()> {
+    if flags & !(UNMOUNT_FORCE | UNMOUNT_DETACH | UNMOUNT_NOFOLLOW) != 0 {
+        return Err(Errno::EINVAL);
+    }
+    let mut following = AtFlags::empty();
+    following.set(AtFlags::SYMLINK_NOFOLLOW, flags & UNMOUNT_NOFOLLOW != 0);
+    let target = locate(task, Fd::CWD, target, following)?;
+    fs::unmount(&authority(task)?, target, flags & UNMOUNT_DETACH != 0)
+}
+
+pub(super) fn pivot_root(task: &mut Task, new: UserStr, put_old: UserStr) -> Result<()> {
+    let root = authority(task)?;
+    let directory = |path| match find(task, path)? {
+        found if found.inode().is_directory() => Ok(found),
+        _ => Err(Errno::ENOTDIR),
+    };
+    let new = directory(new)?;
+    fs::pivot_root(&root, &new, &directory(put_old)?)?;
+    task::for_each_thread(|thread| {
+        if let Some(context) = thread.fs_context() {
+            context.replace(&root, &new);
+        }
+    });
+    Ok(())
+}
