@@ -6,22 +6,25 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <sys/types.h>
 
-/* Only `run` is timed. Every step checks its results, and `setup` and `finish` are optional. */
+/* Only `run` is timed. Every step checks its results, and all the others are optional. */
 struct row {
     const char *name;
+    /* Makes its inputs in the working directory: once, and outside any sandbox. */
+    void (*prepare)(void);
     void (*setup)(void);
     void (*run)(long turns);
     void (*finish)(void);
     /* How many pages a turn covers, in a row that is measured per page. */
     long pages;
-    /* The turn uses up what `setup` made, so it runs once and has no warm-up. */
+    /* It runs one turn, with no warm-up. */
     bool once;
 };
 
 /* Each ends with a row that has no name. */
-extern const struct row syscall_rows[], memory_rows[], process_rows[];
+extern const struct row syscall_rows[], memory_rows[], process_rows[], program_rows[], volume_rows[];
 
 _Noreturn void fail(const char *file, int line, const char *condition);
 
@@ -29,3 +32,17 @@ _Noreturn void fail(const char *file, int line, const char *condition);
 
 /* Waits for a child, and checks that it exited with this status. */
 void reap(pid_t child, int status);
+
+/* Makes a folder on tmpfs, and works there. Leaving removes it. */
+void enter_tmpfs(void);
+void leave_tmpfs(void);
+
+__attribute__((format(printf, 1, 2))) FILE *new_file(const char *format, ...);
+
+/* Runs a program, which must succeed. */
+#define RUN(...) run_command((const char *[]){__VA_ARGS__, NULL})
+void run_command(const char *const *words);
+
+/* What programs have printed in the folder on tmpfs, since it was last taken. */
+char *take_output(void);
+void expect_output(const char *expected);

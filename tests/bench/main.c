@@ -3,7 +3,8 @@
  * A row warms up for a tenth of the time, and then runs in batches until the time is up, so a slow
  * sandbox takes no longer than a fast one. With `--paced`, the program stops before and after the
  * timed part until it reads a line. That lets `cargo xtask bench` time just that part by the host's
- * clocks, without trusting the sandbox's. `bench true` exits at once, and `bench idle` pauses once. */
+ * clocks, without trusting the sandbox's. `bench true` exits at once, and `bench idle` pauses once.
+ * `bench --prepare ROW` makes the inputs that a row finds in its working directory. */
 
 #include "bench.h"
 
@@ -19,7 +20,7 @@
 #define DEFAULT_MILLISECONDS 200
 #define MAX_MILLISECONDS 3600000
 
-static const struct row *const families[] = {syscall_rows, memory_rows, process_rows, NULL};
+static const struct row *const families[] = {syscall_rows, memory_rows, process_rows, program_rows, volume_rows, NULL};
 
 void fail(const char *file, int line, const char *condition)
 {
@@ -89,7 +90,7 @@ static void measure(const struct row *row, long nanoseconds, bool paced)
 
 static int usage(void)
 {
-    fputs("usage: bench [--paced] ROW [MILLISECONDS]\n       bench true | idle\nrows:", stderr);
+    fputs("usage: bench [--paced] ROW [MILLISECONDS]\n       bench --prepare ROW\n       bench true | idle\nrows:", stderr);
     for (const struct row *const *family = families; *family; family++)
         for (const struct row *row = *family; row->name; row++)
             fprintf(stderr, " %s", row->name);
@@ -107,8 +108,9 @@ int main(int argc, char **argv)
     }
 
     bool paced = argc > 1 && strcmp(argv[1], "--paced") == 0;
-    argc -= paced;
-    argv += paced;
+    bool prepares = argc > 1 && strcmp(argv[1], "--prepare") == 0;
+    argc -= paced || prepares;
+    argv += paced || prepares;
     if (argc < 2 || argc > 3)
         return usage();
 
@@ -125,7 +127,10 @@ int main(int argc, char **argv)
     for (const struct row *const *family = families; *family; family++)
         for (const struct row *row = *family; row->name; row++)
             if (strcmp(row->name, argv[1]) == 0) {
-                measure(row, milliseconds * MILLISECOND, paced);
+                if (!prepares)
+                    measure(row, milliseconds * MILLISECOND, paced);
+                else if (row->prepare)
+                    row->prepare();
                 return 0;
             }
     fprintf(stderr, "bench: there is no row named %s\n", argv[1]);

@@ -65,7 +65,8 @@ fn cannot_start(command: &Command) -> String {
     format!("cannot start {}", command.get_program().display())
 }
 
-fn show(command: &Command) -> String {
+/// A command's words, with spaces between them.
+pub fn show(command: &Command) -> String {
     let words = [command.get_program()].into_iter();
     let words = words.chain(command.get_args());
     let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();

@@ -17,7 +17,7 @@ mod tree;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Write};
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -72,6 +72,9 @@ pub struct Args {
     /// Fail unless every selected target is met
     #[arg(long)]
     check: bool,
+    /// Measure nothing: prepare the rows, and print the commands that run them natively and in a cell
+    #[arg(long, conflicts_with_all = ["check", "json", "one_cpu", "rounds", "runners"])]
+    by_hand: bool,
     /// Measure this `paracell` instead of building one
     #[arg(long, value_name = "FILE")]
     paracell: Option<PathBuf>,
@@ -121,9 +124,13 @@ pub fn run(mut args: Args) -> Result<()> {
         args.paracell = Some(shell::build_paracell(true)?);
     }
 
+    if args.by_hand {
+        return print_commands(&rows, &args);
+    }
+
     tree::supervise()?;
     let mut sampler = Sampler {
-        stage: Stage::new()?,
+        stage: Stage::new(&rows)?,
         duration: Duration::from_millis(sample_ms),
         timeout: Duration::from_secs(args.timeout),
     };
@@ -184,6 +191,24 @@ pub fn run(mut args: Args) -> Result<()> {
         "targets not met: {}",
         unmet.join(", ")
     );
+    Ok(())
+}
+
+fn print_commands(rows: &[&Row], args: &Args) -> Result<()> {
+    let mut stage = Stage::new(rows)?;
+    stage.add(Runner::Cell, args.paracell.as_deref())?;
+    for row in rows {
+        for runner in [Runner::Native, Runner::Cell] {
+            let command = stage.command(runner, Some(row), &[row.name])?;
+            let text = shell::show(&command);
+            match command.get_current_dir().filter(|_| row.uses_volume()) {
+                Some(folder) => writeln!(io::stdout(), "env -C {} {text}", folder.display())?,
+                None => writeln!(io::stdout(), "{text}")?,
+            }
+        }
+    }
+    let [program, volume] = stage.keep().map(Path::display);
+    eprintln!("bench: when you have finished: rm -r {program} {volume}");
     Ok(())
 }
 

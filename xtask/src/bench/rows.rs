@@ -17,12 +17,24 @@ pub struct Row {
     pub title: &'static str,
     /// The highest ratio of a cell's wall time to the baseline's that meets the target.
     pub required: Option<f64>,
+    /// The ratio that the project aims for.
+    pub goal: Option<f64>,
 }
 
 impl Row {
     /// Whether the whole life of a sandbox is timed, rather than a loop inside one.
     pub fn is_start_up(&self) -> bool {
         self.group == "start-up"
+    }
+
+    /// Whether it works in a folder that is shared with the host.
+    pub fn uses_volume(&self) -> bool {
+        self.group == "volumes"
+    }
+
+    /// Whether the sandbox needs the host's system software.
+    pub fn uses_host_root(&self) -> bool {
+        self.group == "programs" || self.uses_volume()
     }
 
     /// The runner that [`Row::required`] is relative to.
@@ -39,6 +51,7 @@ const fn row(
     group: &'static str,
     name: &'static str,
     required: Option<f64>,
+    goal: Option<f64>,
     title: &'static str,
 ) -> Row {
     Row {
@@ -46,27 +59,38 @@ const fn row(
         group,
         title,
         required,
+        goal,
     }
 }
 
 #[rustfmt::skip]
-static ROWS: [Row; 16] = [
-    row("syscalls",  "getppid",    Some(0.6),       "`getppid`"),
-    row("syscalls",  "pipe",       Some(0.7),       "pipe write and read, 1 byte"),
-    row("syscalls",  "stat",       Some(0.7),       "`stat` on tmpfs"),
-    row("syscalls",  "open",       Some(0.7),       "`open` and `close` on tmpfs"),
-    row("syscalls",  "pwrite",     Some(1.0),       "`pwrite` of 4 KiB on tmpfs"),
-    row("syscalls",  "signal",     Some(0.6),       "signal to self, handled"),
-    row("memory",    "touch-256m", Some(0.6),       "256 MiB in order, per page"),
-    row("memory",    "touch-128k", Some(1.5),       "128 KiB in order, per page"),
-    row("memory",    "scatter",    Some(2.0),       "4,096 scattered pages of 1 GiB, per page"),
-    row("memory",    "cow",        Some(2.0),       "fork 1 GiB, write it at random, per page"),
-    row("memory",    "cow-sparse", None,            "fork 1 GiB, write 4,096 pages, per page"),
-    row("processes", "fork",       Some(3.0),       "`fork`, `exit`, `wait`"),
-    row("processes", "exec",       Some(2.0),       "`fork`, `execve`, `wait`"),
-    row("processes", "thread",     Some(1.2),       "thread create and join"),
-    row("processes", "round-trip", Some(1.0),       "pipe round trip, two processes"),
-    row("start-up",  "true",       Some(1.0 / 3.0), "start to exit, static `true`"),
+static ROWS: [Row; 26] = [
+    row("syscalls",  "getppid",      Some(0.6),       Some(0.4),  "`getppid`"),
+    row("syscalls",  "pipe",         Some(0.7),       Some(0.4),  "pipe write and read, 1 byte"),
+    row("syscalls",  "stat",         Some(0.7),       Some(0.4),  "`stat` on tmpfs"),
+    row("syscalls",  "open",         Some(0.7),       Some(0.4),  "`open` and `close` on tmpfs"),
+    row("syscalls",  "pwrite",       Some(1.0),       Some(0.6),  "`pwrite` of 4 KiB on tmpfs"),
+    row("syscalls",  "signal",       Some(0.6),       Some(0.3),  "signal to self, handled"),
+    row("memory",    "touch-256m",   Some(0.6),       Some(0.3),  "256 MiB in order, per page"),
+    row("memory",    "touch-128k",   Some(1.5),       Some(0.7),  "128 KiB in order, per page"),
+    row("memory",    "scatter",      Some(2.0),       Some(1.3),  "4,096 scattered pages of 1 GiB, per page"),
+    row("memory",    "cow",          Some(2.0),       Some(1.0),  "fork 1 GiB, write it at random, per page"),
+    row("memory",    "cow-sparse",   None,            None,       "fork 1 GiB, write 4,096 pages, per page"),
+    row("processes", "fork",         Some(3.0),       Some(1.0),  "`fork`, `exit`, `wait`"),
+    row("processes", "exec",         Some(2.0),       Some(0.8),  "`fork`, `execve`, `wait`"),
+    row("processes", "thread",       Some(1.2),       Some(0.5),  "thread create and join"),
+    row("processes", "round-trip",   Some(1.0),       Some(0.2),  "pipe round trip, two processes"),
+    row("programs",  "python",       Some(1.25),      Some(1.0),  "Python start with imports"),
+    row("programs",  "pipelines",    Some(2.0),       Some(1.0),  "300 shell pipelines"),
+    row("programs",  "gcc",          Some(1.4),       Some(1.0),  "`gcc -O2`, a small file"),
+    row("programs",  "tree",         Some(2.0),       Some(1.0),  "copy a tree to tmpfs, search, remove"),
+    row("programs",  "make",         Some(1.3),       Some(1.0),  "`make -j2` of a small C project"),
+    row("programs",  "sqlite",       Some(0.9),       Some(0.6),  "SQLite, 20,000 transactions on tmpfs"),
+    row("programs",  "dict",         Some(1.05),      Some(0.85), "Python, a 2-million-entry dict"),
+    row("volumes",   "volume-write", Some(1.25),      None,       "write 1 GiB to a volume"),
+    row("volumes",   "volume-read",  Some(1.25),      None,       "cached 4 KiB read on a volume"),
+    row("volumes",   "git-status",   Some(3.0),       None,       "`git status`, 20,000 files on a volume"),
+    row("start-up",  "true",         Some(1.0 / 3.0), None,       "start to exit, static `true`"),
 ];
 
 /// The rows with these names or in these groups, in the table's order. No names select all.

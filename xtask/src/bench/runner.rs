@@ -22,7 +22,7 @@ pub enum Runner {
     Memfd,
     /// A cell with `--gate trap`
     Trap,
-    /// Bubblewrap, for start-up only
+    /// Bubblewrap, for start-up, programs and volumes
     #[value(alias = "bubblewrap")]
     Bwrap,
     /// An OCI container
@@ -60,10 +60,11 @@ impl Runner {
     }
 
     /// Peers run the rows that have a target. Bubblewrap is a container, for which runc already
-    /// stands in all of those but start-up.
+    /// stands in the loops over one call. User-Mode Linux has only the benchmark program.
     pub fn runs(self, row: &Row) -> bool {
         match self {
-            Runner::Bwrap => row.is_start_up(),
+            Runner::Bwrap => row.is_start_up() || row.uses_host_root(),
+            Runner::Uml if row.uses_host_root() => false,
             _ => !self.is_peer() || row.required.is_some(),
         }
     }

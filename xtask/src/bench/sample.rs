@@ -50,7 +50,7 @@ impl Sampler {
     /// Checks that a runner works, and returns any warnings.
     pub fn probe(&self, runner: Runner) -> Result<Vec<String>> {
         self.guarded(runner, || {
-            let mut run = Run::start(&self.stage, runner, &["idle"])?;
+            let mut run = Run::start(&self.stage, runner, None, &["idle"])?;
             run.next_pause()?;
             let warning = runner.check_backing()?;
             run.resume()?;
@@ -77,7 +77,8 @@ impl Sampler {
 
     fn time_loop(&self, runner: Runner, row: &Row) -> Result<Sample> {
         let milliseconds = self.duration.as_millis().to_string();
-        let mut run = Run::start(&self.stage, runner, &["--paced", row.name, &milliseconds])?;
+        let arguments = ["--paced", row.name, &milliseconds];
+        let mut run = Run::start(&self.stage, runner, Some(row), &arguments)?;
         run.next_pause()?;
         tree::check_confinement()?;
 
@@ -100,7 +101,7 @@ impl Sampler {
         let (cpu_before, start) = (tree::cpu_time()?, Instant::now());
         let (mut runs, mut wall) = (0, Duration::ZERO);
         while runs == 0 || start.elapsed() < self.duration {
-            let run = Run::start(&self.stage, runner, &[row.name])?;
+            let run = Run::start(&self.stage, runner, Some(row), &[row.name])?;
             let started = run.started;
             run.finish()?;
             wall += started.elapsed();
@@ -126,8 +127,8 @@ struct Run {
 }
 
 impl Run {
-    fn start(stage: &Stage, runner: Runner, arguments: &[&str]) -> Result<Run> {
-        let mut command = stage.command(runner, arguments)?;
+    fn start(stage: &Stage, runner: Runner, row: Option<&Row>, arguments: &[&str]) -> Result<Run> {
+        let mut command = stage.command(runner, row, arguments)?;
         let (reader, writer) = io::pipe()?;
         command
             .stdin(Stdio::piped())

@@ -1,44 +1,76 @@
 //! Everything that the runners need, in a temporary directory: the benchmark program in a root of
-//! its own, an OCI bundle around that, and an initramfs. Also the command line of each runner.
+//! its own, an OCI bundle around that, an initramfs and a volume. Also the command line of each
+//! runner.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, Stdio};
 
 use anyhow::{Context, Result};
 use nix::mount::{MntFlags, umount2};
-use nix::unistd::{getegid, geteuid};
+use nix::unistd::{getegid, geteuid, syncfs};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::rows::Row;
 use super::runner::Runner;
 use crate::shell;
 
 /// The memory of a cell or of User-Mode Linux. The largest row needs a little over 2 GiB.
 const MEMORY: &str = "3G";
+/// The host's system software, as a container is given it.
+const SYSTEM: [&str; 6] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64"];
+/// Where a sandbox has the volume.
+const VOLUME: &str = "/volume";
 
 /// The benchmark program, and the runners that have been made ready for it.
 pub struct Stage {
     directory: TempDir,
+    /// It is among the build's outputs, since the temporary directory may be a tmpfs.
+    volume: TempDir,
     programs: BTreeMap<Runner, PathBuf>,
 }
 
 impl Stage {
-    /// Builds the benchmark program.
-    pub fn new() -> Result<Stage> {
+    /// Builds the benchmark program, and the inputs of these rows.
+    pub fn new(rows: &[&Row]) -> Result<Stage> {
         let directory =
             TempDir::with_prefix("paracell-bench-").context("cannot make a temporary directory")?;
+        let volume = TempDir::with_prefix_in("bench-volume-", shell::target_dir())
+            .context("cannot make a folder for the volume")?;
         let stage = Stage {
             directory,
+            volume,
             programs: BTreeMap::new(),
         };
-        for mount_point in ["root/dev", "root/proc"] {
+        for mount_point in ["root/dev", "root/proc", "root/volume"] {
             fs::create_dir_all(stage.path(mount_point))?;
         }
+        for path in SYSTEM {
+            let ours = stage.path(&format!("root{path}"));
+            match fs::read_link(path) {
+                Ok(target) => symlink(target, ours)?,
+                Err(_) => fs::create_dir(ours)?,
+            }
+        }
         compile("tests/bench", &stage.path("root/bench"))?;
+        for &row in rows.iter().filter(|row| row.uses_volume()) {
+            shell::run(&mut stage.command(Runner::Native, Some(row), &["--prepare", row.name])?)?;
+        }
+        // Writing the inputs out would otherwise fall on some samples.
+        syncfs(File::open(stage.volume.path())?)?;
         Ok(stage)
+    }
+
+    /// Leaves the program and the volume behind, and returns their folders.
+    pub fn keep(&mut self) -> [&Path; 2] {
+        [&mut self.directory, &mut self.volume].map(|folder| {
+            folder.disable_cleanup(true);
+            folder.path()
+        })
     }
 
     /// Makes a runner ready, and returns its version. `program` overrides the search of `PATH`.
@@ -66,12 +98,21 @@ impl Stage {
         Ok(version.lines().next().map(str::to_owned))
     }
 
-    /// The command that runs the benchmark program with these arguments.
-    pub fn command(&self, runner: Runner, arguments: &[&str]) -> Result<Command> {
+    /// The command that runs the benchmark program with these arguments, and with what `row` needs.
+    pub fn command(
+        &self,
+        runner: Runner,
+        row: Option<&Row>,
+        arguments: &[&str],
+    ) -> Result<Command> {
+        let volume = Some(self.volume.path()).filter(|_| row.is_some_and(Row::uses_volume));
+        let is_folder = |path: &&str| Path::new(path).is_dir() && !Path::new(path).is_symlink();
+        let mut system: Vec<_> = SYSTEM.into_iter().filter(is_folder).collect();
+        system.retain(|_| row.is_some_and(Row::uses_host_root));
         let bench = self.path("root/bench");
         let mut command = Command::new(self.programs.get(&runner).unwrap_or(&bench));
         match runner {
-            Runner::Native => command.env_clear(),
+            Runner::Native => command.env_clear().current_dir(self.volume.path()),
             Runner::Cell | Runner::Memfd | Runner::Trap => {
                 command
                     .env_remove("PARACELL_BACKING")
@@ -81,6 +122,10 @@ impl Stage {
                     Runner::Trap => command.args(["--gate", "trap"]),
                     _ => &mut command,
                 };
+                if let Some(volume) = volume {
+                    let share = format!("{}:{VOLUME}", volume.display());
+                    command.args(["-v", &share, "-w", VOLUME]);
+                }
                 command.arg(bench)
             }
             Runner::Bwrap => {
@@ -91,14 +136,25 @@ impl Stage {
                     "--ro-bind",
                 ]);
                 command.arg(self.path("root")).arg("/");
+                for path in system {
+                    command.args(["--ro-bind", path, path]);
+                }
+                if let Some(volume) = volume {
+                    command.arg("--bind").arg(volume);
+                    command.args([VOLUME, "--chdir", VOLUME]);
+                }
                 command.args(["--proc", "/proc", "--dev", "/dev", "/bench"])
             }
             Runner::Runc | Runner::Gvisor => {
                 fs::write(
                     self.path("config.json"),
-                    oci_config(runner, arguments).to_string(),
+                    oci_config(runner, &system, volume, arguments).to_string(),
                 )?;
                 let mut command = self.oci_runtime(runner);
+                // It then caches the system software as it does an image, and as a cell does.
+                if runner == Runner::Gvisor && volume.is_none() {
+                    command.arg("--file-access-mounts=exclusive");
+                }
                 command
                     .args(["run", "--bundle"])
                     .arg(self.directory.path())
@@ -190,9 +246,20 @@ fn container_name() -> String {
 }
 
 /// A container with the usual namespaces, and with no seccomp profile or limits to slow it.
-fn oci_config(runner: Runner, arguments: &[&str]) -> Value {
+fn oci_config(runner: Runner, system: &[&str], volume: Option<&Path>, arguments: &[&str]) -> Value {
     let mount =
         |kind, destination| json!({"type": kind, "source": kind, "destination": destination});
+    let bind = |source: &Path, destination, access| {
+        let options = ["rbind", access];
+        json!({"type": "bind", "source": source, "destination": destination, "options": options})
+    };
+    let mut mounts = vec![
+        mount("proc", "/proc"),
+        mount("tmpfs", "/dev"),
+        mount("tmpfs", "/dev/shm"),
+    ];
+    mounts.extend(system.iter().map(|&path| bind(path.as_ref(), path, "ro")));
+    mounts.extend(volume.map(|volume| bind(volume, VOLUME, "rw")));
     let mut namespaces = vec!["pid", "network", "ipc", "uts", "mount"];
     let mut linux = json!({});
     if runner == Runner::Runc && !geteuid().is_root() {
@@ -210,11 +277,11 @@ fn oci_config(runner: Runner, arguments: &[&str]) -> Value {
         "root": {"path": "root", "readonly": true},
         "process": {
             "args": ([&["/bench"], arguments].concat()),
-            "cwd": "/",
+            "cwd": if volume.is_some() { VOLUME } else { "/" },
             "user": {"uid": 0, "gid": 0},
             "noNewPrivileges": true,
         },
-        "mounts": [mount("proc", "/proc"), mount("tmpfs", "/dev"), mount("tmpfs", "/dev/shm")],
+        "mounts": mounts,
         "linux": linux,
     })
 }

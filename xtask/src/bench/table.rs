@@ -61,12 +61,21 @@ fn cells(pass: &Pass, rounds: u32) -> Vec<Vec<String>> {
         .flat_map(|row| row.runners.keys().copied())
         .collect();
     let titles = runners.iter().map(|runner| runner.title());
-    let headings = ["operation"].into_iter().chain(titles).chain(["required"]);
+    let headings = ["operation"]
+        .into_iter()
+        .chain(titles)
+        .chain(["required", "goal"]);
     let mut table = vec![headings.map(String::from).collect()];
     for figures in &pass.rows {
         let mut line = vec![figures.row.title.to_owned()];
         line.extend(runners.iter().map(|&runner| cell(figures, runner, rounds)));
         line.push(target(figures));
+        line.push(
+            figures
+                .row
+                .goal
+                .map_or(String::new(), |goal| format!("{goal:?}")),
+        );
         table.push(line);
     }
     table
@@ -110,7 +119,7 @@ fn target(figures: &RowFigures) -> String {
     };
     let verdict = verdict(figures.met);
     match (figures.baseline, figures.ratio) {
-        (Runner::Native, _) => format!("{required:.1}, {verdict}"),
+        (Runner::Native, _) => format!("{required:?}, {verdict}"),
         (peer, None) => format!("{required:.2} of {}, {verdict}", peer.title()),
         (peer, Some(ratio)) => format!("{required:.2} of {}, {verdict} ({ratio:.2})", peer.title()),
     }

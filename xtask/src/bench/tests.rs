@@ -58,11 +58,11 @@ fn the_table_has_medians_ratios_verdicts_and_troubles() {
     let squeeze = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
     let lines: Vec<_> = text.lines().map(squeeze).collect();
     for expected in [
-        "| operation | native | cell | runc | UML | required |",
-        "| `getppid` | 100 / 100 ns | 0.50 / 0.25 | | 20.0 / 500 (n=2) | 0.6, met |",
-        "| pipe write and read, 1 byte | 100 / 100 ns | 0.70 / 0.49 | | | 0.7, **MISSED** |",
-        "| `stat` on tmpfs | 100 / 100 ns | **FAILED** | | | 0.7, not judged |",
-        "| start to exit, static `true` | 1.00 / 10.0 µs | 5.00 / 250 µs | 20.0 / 4000 µs | | 0.33 of runc, met (0.25) |",
+        "| operation | native | cell | runc | UML | required | goal |",
+        "| `getppid` | 100 / 100 ns | 0.50 / 0.25 | | 20.0 / 500 (n=2) | 0.6, met | 0.4 |",
+        "| pipe write and read, 1 byte | 100 / 100 ns | 0.70 / 0.49 | | | 0.7, **MISSED** | 0.4 |",
+        "| `stat` on tmpfs | 100 / 100 ns | **FAILED** | | | 0.7, not judged | 0.4 |",
+        "| start to exit, static `true` | 1.00 / 10.0 µs | 5.00 / 250 µs | 20.0 / 4000 µs | | 0.33 of runc, met (0.25) | |",
         "- **gVisor** is ABSENT: no runsc",
         "- **cell** FAILED in row stat: it said \\<b> no",
     ] {
