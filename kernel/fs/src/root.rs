@@ -129,7 +129,7 @@ impl RootBuilder {
         let make = |new: NewFile| tmpfs::make(&self.volume, attributes(new.kind()), new);
         let inode = match &entry.kind {
             RootKind::Directory => return self.ensure(path, NewFile::Directory, mode).map(drop),
-            RootKind::Tmpfs => return self.mount(path, tmpfs(mode), PLAIN_FILES),
+            RootKind::Tmpfs => return self.mount(path, tmpfs(mode), MountFlags::empty()),
             RootKind::Symlink(target) => make(NewFile::Symlink(target))?,
             RootKind::File(bytes) => {
                 let inode = make(NewFile::Regular)?;
