@@ -6,7 +6,7 @@ use std::process::Command;
 
 use hypercall::device::Stream;
 use hypercall::shared::Status;
-use hypercall::{layout, process};
+use hypercall::{layout, process, share};
 
 use crate::guest::{cached, tool_output};
 use crate::source;
@@ -26,6 +26,14 @@ pub fn hostile_kernel() -> PathBuf {
         ),
         ("STDOUT", Stream::Stdout as usize),
         ("REPORTS", Stream::Reports as usize),
+        ("FILES", Stream::Files as usize),
+        ("SHARE_BUFFER", layout::SHARE_BUFFERS.start),
+        ("MAX_MESSAGE", share::MAX_MESSAGE),
+        ("OPEN", share::Opcode::Open as usize),
+        // The first volume comes after the root.
+        ("VOLUME", share::root_node(1) as usize),
+        ("ATTACHMENTS_FD", process::ATTACHMENTS_FD as usize),
+        ("TO_MONITOR", process::TO_MONITOR as usize),
         ("CLONE_SPACE", process::CLONE_SPACE),
     ];
     let constants = constants.map(|(name, value)| format!("-D{name}={value:#x}L"));

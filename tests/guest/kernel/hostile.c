@@ -4,11 +4,14 @@
 // The contract's addresses and numbers come from the test, as -D options.
 
 #include <asm/unistd.h>
+#include <linux/fcntl.h>
 #include <linux/mman.h>
 #include <stdint.h>
 
 #define AT(physical) ((void *)(DIRECT_MAP + (physical)))
 #define PAGE 4096L
+#define MSG_DONTWAIT 0x40
+#define OPEN_LEN 48
 #define VSYSCALL_TIME 0xffffffffff600400
 // Frames for rings and buffers, and beyond them, frames to waste.
 #define RINGS FRAMES
@@ -60,6 +63,8 @@ static void offer(int stream, long size, long table, struct descriptor request, 
     volatile uint32_t *doorbell = AT(BELLS + 64 * (1 + stream));
     *doorbell = 1;
     call(__NR_futex, (long)doorbell, 1, 1, 0, 0, 0);
+    if (stream == FILES)
+        call(__NR_sched_yield, TO_MONITOR, 0, 0, 0, 0, 0);
 }
 
 static void send(int stream, const char *bytes, unsigned len) {
@@ -73,6 +78,24 @@ static void finish(long code) {
     char exited[16] = {0, code};
     send(REPORTS, exited, sizeof exited);
     stop(1);
+}
+
+// Asks to open the first volume, in a request that claims this length, and returns the errno.
+static long request_open(uint64_t len, long flags) {
+    static long count;
+    volatile uint64_t *words = AT(SHARE_BUFFER);
+    words[0] = OPEN << 32 | len;
+    words[2] = VOLUME;
+    words[5] = flags;
+    offer(FILES, 8, ring_of(FILES), (struct descriptor){SHARE_BUFFER, MAX_MESSAGE, 2, 0}, ++count);
+    return -(int32_t)(words[0] >> 32);
+}
+
+// Takes the first volume's descriptor, with as much access as the monitor will give.
+static void attach(void) {
+    long control[3], message[7] = {[4] = (long)control, sizeof control};
+    if (!request_open(OPEN_LEN, O_RDWR) || !request_open(OPEN_LEN, O_RDONLY))
+        call(__NR_recvmsg, ATTACHMENTS_FD, (long)message, MSG_DONTWAIT, 0, 0, 0);
 }
 
 void on_signal(int signal) { finish(100 + signal); }
@@ -135,9 +158,18 @@ void boot(void) {
     }
 
     if (is(what, "call")) {
+        attach();
         call(n[0], n[1], n[2], n[3], n[4], n[5], n[6]);
     } else if (is(what, "errno")) {
+        attach();
         finish(-call(n[0], n[1], n[2], n[3], n[4], n[5], n[6]));
+    } else if (is(what, "request")) {
+        finish(request_open(n[0], O_RDONLY));
+    } else if (is(what, "flood")) {
+        long error = 0;
+        for (unsigned long i = 0; i < n[0] && !error; i++)
+            error = request_open(OPEN_LEN, O_RDONLY);
+        finish(error);
     } else if (is(what, "int80")) {
         __asm__ volatile("int $0x80" : "+a"(n[0]) : "b"(0) : "memory");
     } else if (is(what, "vsyscall")) {

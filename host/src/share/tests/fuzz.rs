@@ -28,7 +28,7 @@ const NAMES: [&str; 14] = [
     "user.a",
 ];
 
-/// Everything at and beneath a path.
+/// Everything at and beneath a path, whose directories it makes searchable.
 fn survey(path: &Path, all: &mut BTreeMap<PathBuf, fs::Metadata>) {
     let metadata = fs::symlink_metadata(path).unwrap();
     if metadata.is_dir() {
@@ -180,12 +180,12 @@ fn forged_requests_stay_within_their_shares() {
                 forger.files.truncate(8);
             }
         }
-        assert_eq!(fixed_parts(&bench), before, "seed {seed}");
         for (path, it) in surveyed(&bench, &["rw", "other"]) {
             let is_device = it.file_type().is_char_device() || it.file_type().is_block_device();
             let is_setid = !it.is_dir() && it.mode() & 0o6000 != 0;
             assert!(!is_device && !is_setid, "seed {seed}: {path:?}");
         }
+        assert_eq!(fixed_parts(&bench), before, "seed {seed}");
     }
     // The requests weren't all refused at the door.
     assert!(

@@ -1,19 +1,21 @@
 //! The boundary between a cell and its host, tried with a guest kernel that misbehaves.
 
+mod shares;
+
 use std::fs;
 use std::time::{Duration, Instant};
 
 use hypercall::device::{MAX_WINDOW, Stream};
 use hypercall::layout::{BELLS, DIRECT_MAP, FRAMES, IMAGE, MEMORY_SIZE, USER, memory_slack};
 use hypercall::process::{CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, carrier_slack};
-use paracell_tests::{Outcome, Run, Running, guest, hostile_kernel};
+use paracell_tests::{Outcome, Run, Running, guest, hostile_kernel, scratch};
 
 const MIB: usize = 1 << 20;
 const BACKINGS: [&str; 2] = ["auto", "memfd"];
 /// Memory that the test kernel doesn't use.
 const SPARE: usize = DIRECT_MAP + FRAMES.start + MIB;
-/// The descriptor of the attached program.
-const PROGRAM: usize = FIRST_DYNAMIC_FD as usize;
+/// The descriptor of the [`SharedFile`].
+const ATTACHED: usize = FIRST_DYNAMIC_FD as usize;
 const MINUS_ONE: usize = usize::MAX;
 
 /// A cell whose kernel does `what`.
@@ -25,8 +27,41 @@ fn hostile(what: &str, numbers: &[usize]) -> Run {
         .args(numbers.iter().map(usize::to_string))
 }
 
-fn call(what: &str, call: HostCall, args: &[usize]) -> Outcome {
-    hostile(what, &[&[call as usize], args].concat()).output()
+/// A file that is a cell's only volume. The test kernel attaches it before it makes a call.
+struct SharedFile {
+    folder: tempfile::TempDir,
+    access: &'static str,
+}
+
+impl SharedFile {
+    fn new(access: &'static str) -> Self {
+        let folder = scratch();
+        fs::write(folder.path().join("file"), "text").unwrap();
+        Self { folder, access }
+    }
+
+    fn contents(&self) -> String {
+        fs::read_to_string(self.folder.path().join("file")).unwrap()
+    }
+
+    fn hostile(&self, what: &str, numbers: &[usize]) -> Run {
+        let volume = format!(
+            "{}/file:/file:{}",
+            self.folder.path().display(),
+            self.access
+        );
+        hostile(what, numbers).options(["-v", &volume])
+    }
+
+    fn call(&self, what: &str, call: HostCall, args: &[usize]) -> Outcome {
+        self.hostile(what, &[&[call as usize], args].concat())
+            .output()
+    }
+}
+
+fn skipped(why: &str) {
+    let text = format!("SKIPPED in part: {why}\n");
+    _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
 }
 
 #[track_caller]
@@ -100,7 +135,7 @@ fn the_vsyscall_page_traps() {
 fn arguments_are_pinned() {
     use HostCall::*;
     type Changes = &'static [(usize, &'static [usize])];
-    let page = USER.start;
+    let (page, file) = (USER.start, SharedFile::new("ro"));
     #[rustfmt::skip]
     let cases: &[(HostCall, &[usize], Changes)] = &[
         // Private, shared anonymous, writable anonymous, not fixed, and growing down.
@@ -111,14 +146,15 @@ fn arguments_are_pinned() {
         (Madvise, &[SPARE, 4096, 23], &[(2, &[9, 17, 25])]),
         // FUTEX_REQUEUE, FUTEX_LOCK_PI, and a private wake.
         (Futex, &[SPARE, 1, 1], &[(1, &[3, 6, 129])]),
-        (Fallocate, &[0, 3, 1 << 39, 4096], &[(0, &[PROGRAM]), (1, &[0, 1])]),
+        (Fallocate, &[0, 3, 1 << 39, 4096], &[(0, &[ATTACHED]), (1, &[0, 1])]),
         (Lseek, &[0, 0, 3], &[(0, &[1, 2, 3]), (2, &[0, 2])]),
-        (Lseek, &[PROGRAM, 0, 2], &[(0, &[0, 1, 2, 3]), (2, &[0, 1])]),
+        (Lseek, &[ATTACHED, 0, 3], &[(0, &[1, 2, 3]), (2, &[0, 1])]),
+        (Recvmsg, &[3, SPARE, 0x40], &[(0, &[1, ATTACHED]), (2, &[0, 0x42])]),
         (Poll, &[SPARE, 1, 0], &[(1, &[0, 2]), (2, &[1, MINUS_ONE])]),
         (SchedYield, &[1], &[(0, &[2])]),
-        (Pread64, &[PROGRAM, SPARE, 0], &[(0, &[0, 1, 2])]),
-        (Pwrite64, &[PROGRAM, SPARE, 0], &[(0, &[0, 1, 2])]),
-        (Close, &[PROGRAM], &[(0, &[0, 1, 2, 1 << 32 | 1])]),
+        (Pread64, &[ATTACHED, SPARE, 0], &[(0, &[0, 1, 2, 3])]),
+        (Pwrite64, &[ATTACHED, SPARE, 0], &[(0, &[0, 1, 2, 3])]),
+        (Close, &[ATTACHED], &[(0, &[0, 1, 2, 3, 1 << 32 | 1])]),
         // The last is a process's CPU clock.
         (ClockGettime, &[1, SPARE], &[(0, &[2, 7, !0 << 3 | 2])]),
         // PR_GET_DUMPABLE and PR_SET_NAME.
@@ -126,9 +162,13 @@ fn arguments_are_pinned() {
         (PidfdSendSignal, &[99, 10], &[(1, &[0, 9, 19]), (2, &[SPARE]), (3, &[4])]),
     ];
     for &(host_call, good, changes) in cases {
-        let is_bad_descriptor = matches!(host_call, PidfdSendSignal | Pwrite64);
-        let errno = if is_bad_descriptor { 9 } else { 0 };
-        let outcome = call("errno", host_call, good);
+        // EBADF, and EAGAIN.
+        let errno = match host_call {
+            PidfdSendSignal | Pwrite64 => 9,
+            Recvmsg => 11,
+            _ => 0,
+        };
+        let outcome = file.call("errno", host_call, good);
         outcome.expect_status(errno);
         for &(index, values) in changes {
             let mut args = good.to_vec();
@@ -136,22 +176,19 @@ fn arguments_are_pinned() {
             // A comparison of 32 bits would miss the first of these.
             for value in [args[index] ^ 1 << 32].iter().chain(values) {
                 args[index] = *value;
-                assert_denied(call("call", host_call, &args));
+                assert_denied(file.call("call", host_call, &args));
             }
         }
     }
     // A plain fork, a new user namespace, a thread, and a child that isn't the monitor's.
     let others = [17, CLONE_SPACE | 0x1000_0000, CLONE_CARRIER | 0x10800];
     for flags in others.into_iter().chain([CLONE_SPACE & !0x8000]) {
-        assert_denied(call("call", Clone, &[flags, 0, SPARE]));
+        assert_denied(file.call("call", Clone, &[flags, 0, SPARE]));
     }
 }
 
 #[test]
-fn what_is_read_only_stays_so() {
-    const EACCES: i32 = 13;
-    let writable = [USER.start, 4096, 3, 0x11, PROGRAM];
-    call("errno", HostCall::Mmap, &writable).expect_status(EACCES);
+fn the_kernels_text_is_read_only() {
     let store = |address| hostile("store", &[address]).output();
     store(SPARE).success();
     store(DIRECT_MAP + IMAGE.start).expect_status(100 + 11);
@@ -282,8 +319,7 @@ fn has_tmpfs() -> bool {
     let outcome = run.options(["--backing=tmpfs"]).output();
     let denied = outcome.stderr.contains("private tmpfs");
     if denied {
-        let text = "SKIPPED in part: this host denies user namespaces\n";
-        _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
+        skipped("this host denies user namespaces");
     }
     !denied
 }
@@ -291,7 +327,12 @@ fn has_tmpfs() -> bool {
 #[test]
 fn malformed_queues_end_the_cell() {
     let (buffer, end) = (FRAMES.start + MIB, MEMORY_SIZE);
-    for (stream, flags) in [(Stream::Stdin, 2), (Stream::Stdout, 0), (Stream::Stderr, 0)] {
+    for (stream, flags) in [
+        (Stream::Stdin, 2),
+        (Stream::Stdout, 0),
+        (Stream::Stderr, 0),
+        (Stream::Files, 2),
+    ] {
         // The queue's size and table; the buffer's address, length and flags; how many requests.
         for fields in [
             [3, 0, buffer, 1, flags, 1],
