@@ -14,6 +14,8 @@ mod listing;
 mod mirror;
 mod store;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod through;
 
 pub(super) use evict::{Clock, DENTRY_WEIGHT, Weight};
