@@ -22,6 +22,7 @@ pub fn serve() -> ! {
             }
         }
         tty::console::serve();
+        task::signal::send_io_signals();
         let deadlines = [
             task::fire_timers(),
             fs::run_timers(),

@@ -32,6 +32,7 @@ pub mod xattr;
 pub use caller::{Caller, Impersonation, Privileged};
 pub use credentials::{Credentials, Ids};
 pub use file::{Addressing, Contents, File, FileOps, Hidden, Io, Listed, Seek, text_file};
+pub use file::{SignalOwner, SignalSetup, take_due_signals};
 pub use locks::{FileLock, LockClass, Owner};
 pub use pipe::{MAX_CAPACITY as MAX_PIPE_CAPACITY, PipeEnd, pipe};
 pub use ready::{Epoll, EventFd, Poller, TimerFd, TimerSetting, run_timers};

@@ -7,7 +7,7 @@
 
 use alloc::sync::Arc;
 
-use discipline::{Discipline, News};
+use discipline::Discipline;
 use fs::devices::CONSOLE;
 use fs::{Caller, Credentials, File, NewFile, Path};
 use linux_abi::fs::{OpenFlags, PIPE_BUF};
@@ -32,10 +32,7 @@ pub fn open(kernel: &dyn Caller, owner: &Credentials, interactive: bool) -> Resu
     let pty = devpts::allocate(owner)?;
     let mut state = pty.state.lock();
     state.unlocked = true;
-    state.console = Some(Link {
-        interactive,
-        starved: false,
-    });
+    state.console = Some(Link { interactive });
     drop(state);
     let device = NewFile::CharDevice(CONSOLE);
     let node = fs::create(kernel, Path::new(b"/dev/console"), device, SLAVE_MODE)?;
@@ -71,23 +68,21 @@ pub fn log(line: &[u8]) {
     drivers::stdout().write_all(&[text, b"\r\n"].concat());
 }
 
+/// How much a write is sure to have room for. If the stream is full, an interrupt will come.
+pub(crate) fn room(discipline: &Discipline) -> usize {
+    let is_ready = discipline.output_len() == 0 && drivers::stdout().poll() != 0;
+    discipline.output_room_within(if is_ready { PIPE_BUF } else { 0 })
+}
+
 /// The console's master.
+#[derive(Clone, Copy)]
 pub(crate) struct Link {
     interactive: bool,
-    /// A writer has found standard output full, and hasn't been told otherwise.
-    starved: bool,
 }
 
 impl Link {
-    /// How much a write is sure to have room for.
-    pub fn room(&mut self, discipline: &Discipline) -> usize {
-        let is_ready = discipline.output_len() == 0 && drivers::stdout().poll() != 0;
-        self.starved |= !is_ready;
-        discipline.output_room_within(if is_ready { PIPE_BUF } else { 0 })
-    }
-
     /// Moves what can move. It fails if the user's end has gone.
-    pub fn pump(&mut self, discipline: &mut Discipline, news: &mut News) -> Result<()> {
+    pub fn pump(self, discipline: &mut Discipline) -> Result<()> {
         while self.interactive && discipline.input_room() > 0 {
             let type_in = |bytes: &[u8]| {
                 let len = bytes.len().min(discipline.input_room());
@@ -103,13 +98,9 @@ impl Link {
         while discipline.output_len() > 0 {
             match discipline.read_output(send) {
                 Ok(_) => {}
-                Err(Errno::EAGAIN | Errno::ENOMEM) => return Ok(()),
+                Err(Errno::EAGAIN | Errno::ENOMEM) => break,
                 Err(error) => return Err(error),
             }
-        }
-        if self.starved && drivers::stdout().poll() != 0 {
-            self.starved = false;
-            *news |= News::OUTPUT_ROOM;
         }
         Ok(())
     }

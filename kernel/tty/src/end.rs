@@ -3,9 +3,9 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 
-use fs::{Caller, File, FileOps, Io};
+use fs::{Caller, File, FileOps, Io, SignalOwner};
 use linux_abi::fs::{OpenFlags, PollEvents};
-use linux_abi::task::Signal;
+use linux_abi::task::{Pid, Signal};
 use linux_abi::{Capabilities, Errno, Result};
 use mm::{Sink, Source};
 use platform::WaitQueue;
@@ -64,6 +64,17 @@ impl End {
             None => Ok(()),
         }
     }
+}
+
+/// If the file is a terminal, whom it signals for the thread `tid` unless told otherwise.
+pub fn usual_owner(file: &File, tid: Pid) -> Option<SignalOwner> {
+    let end = file.downcast::<End>()?;
+    let group = end
+        .pty
+        .control
+        .foreground()
+        .filter(|_| end.side == Side::Slave);
+    Some(group.map_or(SignalOwner::Thread(tid), SignalOwner::Group))
 }
 
 impl FileOps for End {

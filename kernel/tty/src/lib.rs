@@ -17,3 +17,4 @@ mod pty;
 mod transfer;
 
 pub use devpts::{MAX_TERMINALS, count, devpts, init};
+pub use end::usual_owner;

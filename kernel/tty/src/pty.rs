@@ -9,7 +9,7 @@ use linux_abi::terminal::WindowSize;
 use platform::{Lock, WaitQueue};
 use task::{Control, Terminal};
 
-use crate::console::Link;
+use crate::console::{self, Link};
 use crate::devpts;
 
 const SLAVE_MAJOR: u32 = 136;
@@ -20,16 +20,14 @@ const SIGNALS: [(News, Signal); 3] = [
     (News::SUSPEND, Signal::SIGTSTP),
 ];
 
-const EVENTS: [(News, Side, PollEvents); 5] = [
+const EVENTS: [(News, Side, PollEvents); 3] = [
     (News::INPUT, Side::Slave, PollEvents::READABLE),
-    (News::OUTPUT_ROOM, Side::Slave, PollEvents::WRITABLE),
     (News::OUTPUT, Side::Master, PollEvents::READABLE),
     (
         News::STATUS,
         Side::Master,
         PollEvents::READABLE.union(PollEvents::PRI),
     ),
-    (News::INPUT_ROOM, Side::Master, PollEvents::WRITABLE),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,8 +51,7 @@ pub(crate) struct State {
     pub unlocked: bool,
     /// `TIOCEXCL`, for each side.
     pub exclusive: [bool; 2],
-    /// For each side, whether a write is under way, which no other may cut into.
-    pub writing: [bool; 2],
+    pub writers: [Writers; 2],
     /// How many files have the slave open, if any ever has.
     pub slaves: Option<usize>,
     /// The master has gone.
@@ -62,14 +59,31 @@ pub(crate) struct State {
     pub console: Option<Link>,
 }
 
+/// Those who write to one side.
+#[derive(Default)]
+pub(crate) struct Writers {
+    /// A write is under way, which no other may cut into.
+    pub busy: bool,
+    /// Another has been turned away for that.
+    pub queued: bool,
+    /// Someone has found no room, and hasn't been told otherwise.
+    starved: bool,
+}
+
 impl State {
-    /// How much a write is sure to have room for.
+    /// How much a write is sure to have room for. If that is nothing, the side will be woken.
     pub fn room(&mut self, side: Side) -> usize {
-        match (side, &mut self.console) {
-            (Side::Master, _) => self.discipline.input_room(),
-            (Side::Slave, Some(link)) => link.room(&self.discipline),
-            (Side::Slave, None) => self.discipline.output_room(),
-        }
+        let room = match side {
+            Side::Master => self.discipline.input_room(),
+            Side::Slave if self.console.is_some() => console::room(&self.discipline),
+            Side::Slave => self.discipline.output_room(),
+        };
+        self.writers[side as usize].starved |= room == 0;
+        room
+    }
+
+    fn has_new_room(&mut self, side: Side) -> bool {
+        core::mem::take(&mut self.writers[side as usize].starved) && self.room(side) > 0
     }
 
     /// Whether the slave has been opened, and is closed again.
@@ -97,10 +111,10 @@ impl Pty {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let result = change(state);
-        let mut news = News::empty();
-        let link = state.console.as_mut().filter(|_| !state.hung_up);
-        let broken = link.is_some_and(|link| link.pump(&mut state.discipline, &mut news).is_err());
-        news |= state.discipline.take_news();
+        let link = state.console.filter(|_| !state.hung_up);
+        let broken = link.is_some_and(|link| link.pump(&mut state.discipline).is_err());
+        let news = state.discipline.take_news();
+        let relieved = [Side::Master, Side::Slave].map(|side| state.has_new_room(side));
         // Under the lock, so that nobody reads what was typed after a key before its signal comes.
         for (_, signal) in SIGNALS.into_iter().filter(|row| news.contains(row.0)) {
             self.control.signal_foreground(signal);
@@ -108,6 +122,9 @@ impl Pty {
         drop(guard);
         for (_, side, events) in EVENTS.into_iter().filter(|row| news.contains(row.0)) {
             self.queue(side).notify(events.bits());
+        }
+        for (queue, _) in self.queues.iter().zip(relieved).filter(|it| it.1) {
+            queue.notify(PollEvents::WRITABLE.bits());
         }
         if broken {
             self.hang_up();

@@ -110,12 +110,13 @@ impl End {
             let mut attempt = |state: &mut State| {
                 if state.hung_up {
                     return Err(Errno::EIO);
-                } else if state.writing[side] && !has_turn {
+                } else if state.writers[side].busy && !has_turn {
+                    state.writers[side].queued = true;
                     return Err(Errno::EAGAIN);
                 }
                 let written = self.write_chunk(state, source)?;
                 has_turn |= !source.is_empty();
-                state.writing[side] = has_turn;
+                state.writers[side].busy = has_turn;
                 Ok(written)
             };
             match io.block(queue, || self.pty.change(&mut attempt)) {
@@ -127,8 +128,11 @@ impl End {
             }
         };
         if has_turn {
-            self.pty.state.lock().writing[side] = false;
-            queue.notify(PollEvents::WRITABLE.bits());
+            let writers = &mut self.pty.state.lock().writers[side];
+            writers.busy = false;
+            if core::mem::take(&mut writers.queued) {
+                queue.notify(PollEvents::WRITABLE.bits());
+            }
         }
         failure.map_or(Ok(done), Err)
     }

@@ -51,6 +51,11 @@ impl SigInfo {
         Self::new(signal, code, [address as u64, 0, 0, 0])
     }
 
+    /// From a file that has become ready.
+    pub const fn ready(signal: Signal, code: i32, band: u32, fd: i32) -> Self {
+        Self::new(signal, code, [band as u64, fd as u32 as u64, 0, 0])
+    }
+
     /// From a POSIX timer.
     pub const fn timer(signal: Signal, id: i32, value: u64) -> Self {
         Self::new(signal, raw::SI_TIMER, [pair(id as u32, 0), value, 0, 0])
@@ -160,7 +165,7 @@ impl From<SigInfo> for SignalfdInfo {
                 ptr,
                 ..common
             },
-            _ if code < 0 => Self { int, ptr, ..sender },
+            _ if code < 0 && code != raw::SI_SIGIO => Self { int, ptr, ..sender },
             Some(signal) if own_code && SigSet::SYNCHRONOUS.contains(signal) => Self {
                 address: fields[0],
                 ..common
@@ -171,7 +176,7 @@ impl From<SigInfo> for SignalfdInfo {
                 stime: fields[3],
                 ..sender
             },
-            _ if own_code => Self {
+            _ if own_code || code == raw::SI_SIGIO => Self {
                 band: low,
                 fd: int,
                 ..common

@@ -8,6 +8,7 @@ mod io;
 mod mapping;
 mod ops;
 mod regular;
+mod signals;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -23,8 +24,10 @@ use linux_abi::{Errno, Result};
 use mm::PageCache;
 pub(crate) use ops::PathOnly;
 pub use ops::{Addressing, FileOps, Io, Listed, Seek};
+use platform::Once;
 pub(crate) use regular::Regular;
 pub use regular::text_file;
+pub use signals::{SignalOwner, SignalSetup, take_due_signals};
 
 use crate::locks::Owner;
 use crate::ready::Watchers;
@@ -80,6 +83,7 @@ pub struct File {
     /// Held for an operation that moves the position.
     positioning: Turn,
     pub(crate) watchers: Watchers,
+    signaller: Once<Arc<signals::Signaller>>,
 }
 
 impl File {
@@ -130,6 +134,7 @@ impl File {
             position: AtomicU64::new(0),
             positioning: Turn::new(),
             watchers: Watchers::new(),
+            signaller: Once::new(),
         })
     }
 
@@ -207,6 +212,9 @@ impl File {
 impl Drop for File {
     fn drop(&mut self) {
         self.watchers.detach(&*self.ops);
+        if self.signaller.get().is_some() {
+            _ = self.set_signalling(None);
+        }
         self.inode().release_locks(Owner::file(self));
         self.claim.release(self.inode());
         if self.claim == Claim::Write {

@@ -5,11 +5,14 @@ use alloc::sync::Arc;
 use fs::{Caller, File, FileLock, LockClass, Owner, PipeEnd, Seek};
 use linux_abi::fs::{Fd, Flock, MAX_FILE_SIZE, OpenFlags, Seals};
 use linux_abi::general as raw;
+use linux_abi::ioctl::{FIOASYNC, FIOGETOWN, FIOSETOWN, SIOCGPGRP, SIOCSPGRP};
 use linux_abi::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
 use linux_abi::task::Resource;
 use linux_abi::{Errno, Result};
 use mm::UserPtr;
 use task::Task;
+
+use super::owner;
 
 /// Where a lock ends that reaches to any end of the file.
 const NO_END: u64 = MAX_FILE_SIZE + 1;
@@ -37,9 +40,11 @@ pub(super) fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: usize) -> R
             .map(nothing),
         raw::F_GETFL => Ok(file.flags().bits() as usize),
         _ if file.flags().contains(OpenFlags::PATH) => Err(Errno::EBADF),
-        raw::F_SETFL => file
-            .set_flags(task.credentials(), OpenFlags::from_bits_retain(number))
-            .map(nothing),
+        raw::F_SETFL => {
+            let flags = OpenFlags::from_bits_retain(number);
+            file.set_flags(task.credentials(), flags)?;
+            owner::switch(task, fd, &file, flags.contains(OpenFlags::ASYNC)).map(nothing)
+        }
         raw::F_GETPIPE_SZ => Ok(pipe()?.capacity()),
         raw::F_SETPIPE_SZ => pipe()?.set_capacity(task.credentials(), number),
         raw::F_GET_SEALS => Ok(contents()?.seals()?.bits() as usize),
@@ -53,7 +58,7 @@ pub(super) fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: usize) -> R
         raw::F_SETLK | raw::F_SETLKW | raw::F_OFD_SETLK | raw::F_OFD_SETLKW => {
             set_lock(task, fd, &file, command, UserPtr::new(argument).read()?).map(nothing)
         }
-        _ => Err(Errno::EINVAL),
+        _ => owner::fcntl(task, &file, command, argument),
     }
 }
 
@@ -193,6 +198,9 @@ pub(super) fn ioctl(task: &mut Task, fd: Fd, command: u32, argument: usize) -> R
             let mut flags = file.flags();
             flags.set(OpenFlags::NONBLOCK, number.read()? != 0);
             file.set_flags(task.credentials(), flags)?;
+        }
+        FIOASYNC | FIOSETOWN | FIOGETOWN | SIOCSPGRP | SIOCGPGRP => {
+            owner::ioctl(task, fd, &file, command, number)?;
         }
         _ => return file.ops().ioctl(task, command, argument),
     }

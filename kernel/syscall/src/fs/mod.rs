@@ -8,6 +8,7 @@ mod io;
 mod mount;
 mod names;
 mod notify;
+mod owner;
 mod path;
 mod poll;
 mod splice;
@@ -46,10 +47,10 @@ crate::table::syscalls! {
     unshare => descriptors::unshare,
         partial "Only `CLONE_FILES`, `CLONE_FS` and `CLONE_SYSVSEM`; the rest give `EPERM`.";
     fcntl => control::fcntl,
-        partial "No leases, `F_NOTIFY`, or `SIGIO` and its owner. `O_ASYNC` has no effect.";
+        partial "No leases or `F_NOTIFY`. `SIGIO` comes just after its event, and there is no `SIGURG`.";
     flock => control::flock;
     ioctl => control::ioctl,
-        partial "`FIONREAD`, `FIONBIO`, `FIOCLEX` and `FIONCLEX`. There are no terminals.";
+        partial "The general `FIO*` requests, and those of [terminals](terminals.md).";
 
     read => io::read;
     write => io::write;

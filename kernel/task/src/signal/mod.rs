@@ -7,6 +7,7 @@
 mod deliver;
 mod file;
 mod frame;
+mod io;
 mod pending;
 mod send;
 mod stack;
@@ -20,6 +21,7 @@ use mm::UserPtr;
 use platform::FpuState;
 
 pub use self::file::SignalFile;
+pub use self::io::{owner_exists, send_io_signals};
 pub(crate) use self::pending::{Pending, Queued, Ticket};
 pub use self::send::{Recipient, forward_signal, forward_signal_to_group};
 use self::stack::AltStack;

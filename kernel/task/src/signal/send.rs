@@ -102,10 +102,7 @@ impl Task {
         if target.process.pid == self.pid() || self.capable(Capabilities::KILL) {
             return Ok(());
         }
-        let (own, theirs) = (self.credentials.user, target.credentials().user);
-        let same_user = [own.real, own.effective]
-            .iter()
-            .any(|uid| [theirs.real, theirs.saved].contains(uid));
+        let same_user = target.shares_user_with(self.credentials.user);
         let continues_job = number == Signal::SIGCONT.number()
             && target.process.session() == self.process().session();
         (same_user || continues_job)
@@ -115,6 +112,14 @@ impl Task {
 }
 
 impl Thread {
+    /// Whether a sender with these ids needs no privilege to signal it.
+    pub(super) fn shares_user_with(&self, sender: fs::Ids) -> bool {
+        let own = self.credentials().user;
+        [sender.real, sender.effective]
+            .iter()
+            .any(|uid| [own.real, own.saved].contains(uid))
+    }
+
     /// Sends it a signal from the kernel.
     pub(crate) fn notify(&self, info: SigInfo) {
         let _ = self.process.send(Some(self.tid()), info);
@@ -128,7 +133,7 @@ impl Process {
     }
 
     /// Sends a signal to the thread `tid`, or to any.
-    fn send(&self, tid: Option<Pid>, info: SigInfo) -> Result<()> {
+    pub(super) fn send(&self, tid: Option<Pid>, info: SigInfo) -> Result<()> {
         let Some(signal) = Signal::new(info.signo) else {
             return Ok(());
         };

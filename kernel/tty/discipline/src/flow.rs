@@ -18,7 +18,6 @@ impl Discipline {
     /// The master's `TCOOFF` and `TCOON`.
     pub fn hold_input(&mut self, hold: bool) {
         self.input_held = hold;
-        self.news |= News::INPUT_ROOM;
     }
 
     /// The slave's.
@@ -43,7 +42,6 @@ impl Discipline {
         if self.flow == Flow::Stopped {
             self.flow = Flow::Running;
             self.report(raw::TIOCPKT_START, raw::TIOCPKT_STOP);
-            self.news |= News::OUTPUT_ROOM;
             self.show_echoes();
         }
     }
@@ -57,7 +55,6 @@ impl Discipline {
     /// Discards what has been typed and not yet looked at.
     pub fn flush_backlog(&mut self) {
         self.backlog.clear();
-        self.news |= News::INPUT_ROOM;
     }
 
     pub(crate) fn forget_input(&mut self) {
@@ -70,13 +67,11 @@ impl Discipline {
     pub fn flush_output(&mut self) {
         self.output.bytes.truncate(self.output_len());
         self.report(raw::TIOCPKT_FLUSHWRITE, 0);
-        self.news |= News::OUTPUT_ROOM;
     }
 
     /// Discards all output, as the master asks.
     pub fn discard_output(&mut self) {
         self.output.bytes.clear();
-        self.news |= News::OUTPUT_ROOM;
     }
 
     /// Turns packet mode on or off.

@@ -41,22 +41,18 @@ bitflags! {
     /// What has happened.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct News: u8 {
-        /// The slave may have more to read.
+        /// The slave has more to read.
         const INPUT = 1;
         /// The master has more to read.
         const OUTPUT = 1 << 1;
         /// The master has a status to read, in packet mode.
         const STATUS = 1 << 2;
-        /// The master may write more.
-        const INPUT_ROOM = 1 << 3;
-        /// The slave may write more.
-        const OUTPUT_ROOM = 1 << 4;
         /// The foreground group is due `SIGINT`.
-        const INTERRUPT = 1 << 5;
+        const INTERRUPT = 1 << 3;
         /// It is due `SIGQUIT`.
-        const QUIT = 1 << 6;
+        const QUIT = 1 << 4;
         /// It is due `SIGTSTP`.
-        const SUSPEND = 1 << 7;
+        const SUSPEND = 1 << 5;
     }
 }
 

@@ -156,7 +156,6 @@ impl Discipline {
     ) -> Result<usize, E> {
         let len = self.output.bytes.len();
         let taken = hand_over(&mut self.output.bytes, len, take)?;
-        self.news |= News::OUTPUT_ROOM;
         self.show_echoes();
         Ok(taken)
     }

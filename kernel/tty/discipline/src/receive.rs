@@ -44,7 +44,6 @@ impl Discipline {
             self.backlog.pop_front();
             self.receive(byte, false);
         }
-        self.news |= News::INPUT_ROOM;
         self.show_echoes();
     }
 

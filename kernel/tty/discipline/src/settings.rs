@@ -102,7 +102,9 @@ impl Discipline {
         if (old.input - new.input).contains(InputModes::IXON) {
             self.start();
         }
-        self.news |= News::INPUT | News::OUTPUT_ROOM;
+        if self.has_input() {
+            self.news |= News::INPUT;
+        }
         self.catch_up();
     }
 }
