@@ -78,7 +78,7 @@ pub(super) fn switch(task: &Task, fd: Fd, file: &File, on: bool) -> Result<()> {
 fn from_signed(id: i32) -> Result<SignalOwner> {
     match id {
         i32::MIN => Err(Errno::EINVAL),
-        ..0 => Ok(SignalOwner::Group(id.unsigned_abs())),
+        _ if id < 0 => Ok(SignalOwner::Group(id.unsigned_abs())),
         _ => Ok(SignalOwner::Process(id as Pid)),
     }
 }
