@@ -129,6 +129,25 @@ impl AddressSpace {
         })
     }
 
+    /// Makes durable what was written through the shared mappings in `range`.
+    pub fn sync(&self, mut range: Range<usize>) -> Result<()> {
+        loop {
+            let state = self.state.lock();
+            let mut shared = state
+                .areas
+                .within(range.clone())
+                .filter(|area| area.is_shared());
+            let Some(area) = shared.next() else {
+                return Ok(());
+            };
+            let file = area.source.as_ref().and_then(|source| source.file.clone());
+            range.start = area.range.end;
+            drop(shared);
+            drop(state);
+            file.map_or(Ok(()), |file| file.sync())?;
+        }
+    }
+
     /// Whether any of `range` counts as locked.
     pub fn is_locked(&self, range: Range<usize>) -> bool {
         self.state

@@ -23,6 +23,11 @@ pub struct MappedName {
 pub trait MappedFile: Send + Sync {
     /// Its name now.
     fn describe(&self) -> MappedName;
+
+    /// Makes what was written through the mapping durable.
+    fn sync(&self) -> linux_abi::Result<()> {
+        Ok(())
+    }
 }
 
 /// What a new mapping shows.

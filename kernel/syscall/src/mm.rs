@@ -20,7 +20,7 @@ crate::table::syscalls! {
     mremap => mremap, partial "The range must lie in one mapping.";
     madvise => madvise, partial "No merging, poisoning, collapsing or guard pages. `MADV_FREE` frees at once.";
     mincore => mincore, note "A page that was only read isn't resident, and one that was mapped ahead is.";
-    msync => msync, note "Mappings and files are always coherent.";
+    msync => msync, note "Mappings and files are always coherent. `MS_SYNC` syncs the whole file.";
     mlock => mlock, partial "The host may still swap. `RLIMIT_MEMLOCK` isn't enforced.";
     mlock2 => mlock2, partial "As `mlock`.";
     munlock => munlock;
@@ -197,6 +197,9 @@ fn msync(task: &mut Task, Address(address): Address, len: usize, flags: u32) -> 
     let end = address.checked_add(len).ok_or(Errno::ENOMEM)?;
     if flags & raw::MS_INVALIDATE != 0 && task.memory().is_locked(address..end) {
         return Err(Errno::EBUSY);
+    }
+    if flags & raw::MS_SYNC != 0 {
+        task.memory().sync(address..end)?;
     }
     task.memory().advise(address, len, Advice::Hint)
 }

@@ -66,6 +66,10 @@ impl MappedFile for WritableMapping {
     fn describe(&self) -> MappedName {
         self.0.describe()
     }
+
+    fn sync(&self) -> Result<()> {
+        self.0.sync(true)
+    }
 }
 
 impl Drop for WritableMapping {
