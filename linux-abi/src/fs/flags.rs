@@ -101,6 +101,10 @@ bitflags! {
         const NODEV = raw::MS_NODEV;
         /// Nothing may be run.
         const NOEXEC = raw::MS_NOEXEC;
+        /// Reads don't change the time of access.
+        const NOATIME = raw::MS_NOATIME;
+        /// The same, for directories only.
+        const NODIRATIME = raw::MS_NODIRATIME;
     }
 
     /// `RESOLVE_*`: the limits that `openat2` puts on a path.

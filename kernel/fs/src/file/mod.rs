@@ -203,8 +203,8 @@ impl File {
     /// Notes a read in the inode.
     #[inline]
     fn note_access(&self) {
-        if !self.flags().contains(OpenFlags::NOATIME) && self.location.check_writable().is_ok() {
-            self.inode().note_access();
+        if !self.flags().contains(OpenFlags::NOATIME) {
+            self.location.note_access();
         }
     }
 }

@@ -223,11 +223,21 @@ impl Location {
             Link::Text(text) => text,
             Link::Jump(target) => target.path(&caller.context().root()),
         };
-        self.inode().note_access();
+        self.note_access();
         if text.len() >= PATH_MAX {
             return Err(Errno::ENAMETOOLONG);
         }
         Ok(text)
+    }
+
+    /// Notes a read in the inode, unless the mount says not to.
+    #[inline]
+    pub(crate) fn note_access(&self) {
+        let mut exempting = MountFlags::RDONLY | MountFlags::NOATIME;
+        exempting.set(MountFlags::NODIRATIME, self.inode().is_directory());
+        if !self.mount_flags().intersects(exempting) {
+            self.inode().note_access();
+        }
     }
 
     /// Fails with `EROFS` on a read-only mount.

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use linux_abi::Result;
-use linux_abi::fs::{NAME_MAX, Statfs, device_number};
+use linux_abi::fs::{MountFlags, NAME_MAX, Statfs, device_number};
 
 use super::inode::Origin;
 use crate::Location;
@@ -12,8 +12,9 @@ use crate::tmpfs::Quota;
 use crate::turn::Turn;
 
 const BLOCK_SIZE: u64 = 4096;
-/// `statfs` reports `ST_VALID` and `ST_RELATIME` for every mount.
-const STATFS_FLAGS: u64 = 0x1020;
+/// The flags that `statfs` adds to a mount's own.
+const ST_VALID: u64 = 0x20;
+const ST_RELATIME: u64 = 0x1000;
 /// A minor device number has 20 bits.
 const MINORS: u32 = (1 << 20) - 1;
 
@@ -103,10 +104,16 @@ impl Location {
             (space.files, space.ffree) = volume.quota.files(volume);
             space.bavail = space.bfree;
         }
+        let flags = self.mount_flags();
+        let atime = if flags.contains(MountFlags::NOATIME) {
+            0
+        } else {
+            ST_RELATIME
+        };
         Ok(Statfs {
             magic: volume.magic.into(),
             fsid: volume.device,
-            flags: STATFS_FLAGS | u64::from(self.mount_flags().bits()),
+            flags: ST_VALID | atime | u64::from(flags.bits()),
             ..space
         })
     }

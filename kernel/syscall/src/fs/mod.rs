@@ -84,8 +84,8 @@ crate::table::syscalls! {
     fchdir => path::fchdir;
     chroot => path::chroot;
     mount => mount::mount,
-        partial "tmpfs, proc, sysfs, devpts, bind, remount and move. Every mount is private and \
-            `relatime`: `MS_SHARED`, `MS_UNBINDABLE` and `MS_NOSYMFOLLOW` give `EINVAL`.";
+        partial "See [mounts](files.md#mounts). `MS_SHARED`, `MS_UNBINDABLE`, `MS_STRICTATIME` \
+            and `MS_NOSYMFOLLOW` give `EINVAL`.";
     umount2 => mount::umount2, partial "No `MNT_EXPIRE`.";
     pivot_root => mount::pivot_root;
     getcwd => path::getcwd;

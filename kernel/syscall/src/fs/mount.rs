@@ -16,6 +16,15 @@ const PROPAGATION: u32 = raw::MS_PRIVATE | raw::MS_SLAVE | raw::MS_SHARED | raw:
 const UNMOUNT_FORCE: u32 = 1;
 const UNMOUNT_DETACH: u32 = 2;
 const UNMOUNT_NOFOLLOW: u32 = 8;
+const ATIME: MountFlags = MountFlags::NOATIME.union(MountFlags::NODIRATIME);
+/// The options that describe the one devpts.
+const DEVPTS_OPTIONS: [&[u8]; 5] = [
+    b"gid=5",
+    b"mode=620",
+    b"mode=0620",
+    b"ptmxmode=666",
+    b"ptmxmode=0666",
+];
 const NOTHING_RUNS: MountFlags = MountFlags::NOSUID
     .union(MountFlags::NODEV)
     .union(MountFlags::NOEXEC);
@@ -80,7 +89,10 @@ fn make(kind: &[u8], options: &[u8]) -> Result<Arc<Inode>> {
     }
     let known = FILESYSTEMS.iter().find(|it| it.0.as_bytes() == kind);
     let make = known.ok_or(Errno::ENODEV)?.1;
-    options.is_empty().then(make).ok_or(Errno::EINVAL)
+    let holds =
+        |option: &[u8]| option.is_empty() || kind == b"devpts" && DEVPTS_OPTIONS.contains(&option);
+    let mut options = options.split(|&byte| byte == b',');
+    options.all(holds).then(make).ok_or(Errno::EINVAL)
 }
 
 pub(super) fn mount(
@@ -110,16 +122,10 @@ pub(super) fn mount(
     };
     if has(raw::MS_BIND) && !has(raw::MS_REMOUNT) {
         fs::bind(root, &other()?, target, has(raw::MS_REC))
-    } else if has(raw::MS_NOSYMFOLLOW) {
+    } else if has(raw::MS_NOSYMFOLLOW | raw::MS_STRICTATIME) {
         Err(Errno::EINVAL)
-    } else if has(raw::MS_BIND) {
-        fs::remount(root, target, flags, false)
     } else if has(raw::MS_REMOUNT) {
-        fs::check_mount(root, target)?;
-        if target.inode().volume().name() == "tmpfs" {
-            with_text(options, TmpfsOptions::parse)?.change(target)?;
-        }
-        fs::remount(root, target, flags, true)
+        remount(root, target, bits, options)
     } else if has(PROPAGATION) {
         // Every mount is private, and a private mount that is made a slave stays private.
         match bits & !(raw::MS_REC | raw::MS_SILENT) {
@@ -137,6 +143,24 @@ pub(super) fn mount(
             fs::mount(root, target, top, source, flags)
         })
     }
+}
+
+fn remount(root: &Location, target: &Location, bits: u32, options: UserStr) -> Result<()> {
+    fs::check_mount(root, target)?;
+    let mut flags = MountFlags::from_bits_truncate(bits);
+    if !flags.intersects(ATIME) && bits & raw::MS_RELATIME == 0 {
+        flags |= target.mount_flags() & ATIME;
+    }
+    let (volume_too, inode) = (bits & raw::MS_BIND == 0, target.inode());
+    if volume_too && inode.volume().name() == "tmpfs" {
+        with_text(options, TmpfsOptions::parse)?.change(target)?;
+    }
+    // Only memory is as good as synchronous.
+    let is_shared = inode.stored().is_some_and(|stored| !stored.is_layered());
+    if volume_too && is_shared && bits & (raw::MS_SYNCHRONOUS | raw::MS_DIRSYNC) != 0 {
+        return Err(Errno::EINVAL);
+    }
+    fs::remount(root, target, flags, volume_too)
 }
 
 pub(super) fn umount2(task: &mut Task, target: UserStr, flags: u32) -> Result<()> {

@@ -188,6 +188,19 @@ TEST(each_mount_has_its_own_flags) {
     OK(mkdir("b/directory", 0755));
 }
 
+TEST(noatime_outlasts_a_remount) {
+    start("a");
+    OK(mount("test", "a", "tmpfs", MS_NOATIME, NULL));
+    OK(REMOUNT("a", MS_NOSUID, NULL));
+    write_file("a/file", "text");
+    OK(utimes("a/file", (struct timeval[]){{1}, {2}}));
+    read_file("a/file");
+    CHECK_EQ(STAT("a/file").st_atime, 1);
+    OK(REMOUNT("a", MS_RELATIME, NULL));
+    read_file("a/file");
+    CHECK(STAT("a/file").st_atime > 2);
+}
+
 TEST(a_mount_moves_with_what_is_in_it) {
     start("ab");
     tmpfs_on("a", NULL);

@@ -164,7 +164,12 @@ impl Stored {
         let unchanged = self.mirror.is_unchanged(self.id, since);
         let settled = len_before == Some(len) || inode.writers.load(Relaxed) <= 0;
         let believed = stat.size >= len || unchanged && settled;
+        let modified = inode.modified.nanos();
         inode.assign(stat);
+        // Nothing else tells of a change to the bytes of a file that isn't watched.
+        if let Some(cache) = self.cache().filter(|_| inode.modified.nanos() != modified) {
+            cache.note_host_change();
+        }
         self.blocks.store(stat.blocks, Relaxed);
         self.size.store(stat.size, Relaxed);
         if let Some(cache) = self.cache().filter(|_| believed && stat.size != len) {

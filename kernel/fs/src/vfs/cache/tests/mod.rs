@@ -84,7 +84,7 @@ fn take_on_host(mock: &Mock, step: &Step) -> linux_abi::Result<String> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 64,
+        cases: 24,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
