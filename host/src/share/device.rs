@@ -4,33 +4,38 @@
 //! That makes it the one that answers `clone` too. A slow request gets a thread of its own, and its
 //! reply an interrupt. The main loop never touches a share, so a stuck disk can't stop the timeout.
 
-use std::io::IoSlice;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use hypercall::device::Stream;
 use hypercall::share::{BUFFERS, InHeader, MAX_MESSAGE, OutHeader};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::net::sockopt::set_socket_send_buffer_size;
 use vm_memory::Bytes;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::message::Reply;
 use super::server::{Outcome, Server};
-use super::{Owner, Share};
+use super::{Owner, Share, socket};
 use crate::devices::queue::{Buffer, Queue};
 use crate::error::{Context, Error, Result};
 use crate::memory::Memory;
 use crate::process::calls::{Listener, Verdict};
 use crate::process::carriers::{Carriers, Census};
 
-/// The main loop's side of the thread, which ends with the cell.
-pub struct FileDevice(Arc<Shared>);
+/// The main loop's side of the thread, which ends with the cell. Drop it after the carriers.
+pub struct FileDevice {
+    shared: Arc<Shared>,
+    /// A copy of the server's inotify descriptor, which is to be the last.
+    inotify: Option<OwnedFd>,
+    /// It disconnects when the thread has closed its own, and dropped its locks.
+    ended: mpsc::Receiver<()>,
+}
 
 /// What the threads share.
 struct Shared {
@@ -73,7 +78,7 @@ impl FileDevice {
             failure: Mutex::new(None),
         });
         // It bounds the descriptors in flight to a few dozen, whether or not the kernel takes them.
-        let limited = net::sockopt::set_socket_send_buffer_size(&attachments, BUFFERS * 2048);
+        let limited = set_socket_send_buffer_size(&attachments, BUFFERS * 2048);
         limited.context("size a socket's buffer")?;
         let memory = memory.clone();
         let announce = move |any: bool| {
@@ -92,27 +97,44 @@ impl FileDevice {
             reply: Reply::default(),
         };
         let (listener, census) = (carriers.listener.clone(), carriers.census.clone());
+        let inotify = worker.server.watcher.descriptor().ok();
+        let (running, ended) = mpsc::channel();
         let work = move || {
             let result = worker.run(&listener, &census);
             worker.shared.report(result);
+            drop((worker.server.watcher, worker.server.locks, running));
         };
         thread::Builder::new()
             .spawn(work)
             .context("start a thread")?;
-        Ok(Self(shared))
+        Ok(Self {
+            shared,
+            inotify,
+            ended,
+        })
     }
 
     /// Fails if the kernel has broken the queue. Call it when the descriptor is readable, which it
     /// also is after each new carrier.
     pub fn collect(&self) -> Result<()> {
-        _ = rustix::io::read(&self.0.news, &mut [0; 8]);
-        lock(&self.0.failure).take().map_or(Ok(()), Err)
+        _ = rustix::io::read(&self.shared.news, &mut [0; 8]);
+        lock(&self.shared.failure).take().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for FileDevice {
+    fn drop(&mut self) {
+        if let Some(inotify) = self.inotify.take() {
+            // Not for long, as the thread may be stuck on a disk.
+            _ = self.ended.recv_timeout(Duration::from_millis(100));
+            socket::close_in_background(inotify);
+        }
     }
 }
 
 impl AsFd for FileDevice {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.news.as_fd()
+        self.shared.news.as_fd()
     }
 }
 
@@ -198,7 +220,9 @@ impl Worker {
             self.reply.0.clear();
             let result = match self.server.serve(&self.request, &mut self.reply) {
                 Ok(Outcome::Done) => Ok(()),
-                Ok(Outcome::Attach(file)) => attach(&self.attachments, &file),
+                Ok(Outcome::Attach(file)) => {
+                    socket::send(&self.attachments, file.as_fd()).or(Err(Errno::NFILE))
+                }
                 Ok(Outcome::Later(work)) => match self.set_aside(buffer, unique, work) {
                     Ok(()) => continue,
                     refusal => refusal,
@@ -248,14 +272,4 @@ impl Worker {
         ring.slow += 1;
         Ok(())
     }
-}
-
-/// Sends the cell a descriptor.
-fn attach(socket: &UnixDatagram, file: &OwnedFd) -> Result<(), Errno> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut control, files) = (SendAncillaryBuffer::new(&mut space), [file.as_fd()]);
-    control.push(SendAncillaryMessage::ScmRights(&files));
-    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-    let sent = net::sendmsg(socket, &[IoSlice::new(&[])], &mut control, flags);
-    sent.map(drop).or(Err(Errno::NFILE))
 }

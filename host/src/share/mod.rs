@@ -16,6 +16,7 @@ mod nodes;
 mod owners;
 mod resolve;
 mod server;
+mod socket;
 #[cfg(test)]
 mod tests;
 mod watch;
