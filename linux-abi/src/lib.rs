@@ -12,6 +12,8 @@ mod capability;
 pub mod elf;
 mod errno;
 pub mod fs;
+#[allow(missing_docs, reason = "sysvipc(7) and its kin describe them")]
+pub mod ipc;
 pub mod mm;
 pub mod socket;
 mod syscall;

@@ -11,6 +11,7 @@ extern crate alloc;
 mod args;
 mod exec;
 mod fs;
+mod ipc;
 #[cfg(test)]
 mod manual;
 mod mm;

@@ -89,6 +89,7 @@ impl Task {
             // The executable is closed outside the lock.
             drop(tree);
             drop(loaded);
+            process.at_end.get().inspect(|undo| undo(process.pid));
             end_process(process);
         }
     }

@@ -1,6 +1,7 @@
 //! Descriptors that stand for processes. One is readable once its process has ended.
 
 use alloc::sync::Arc;
+use core::fmt;
 
 use fs::{File, FileOps};
 use linux_abi::fs::{OpenFlags, PollEvents};
@@ -10,6 +11,12 @@ use platform::WaitQueue;
 use crate::{Process, find_process};
 
 struct ProcessFile(Arc<Process>);
+
+impl ProcessFile {
+    fn unreaped(&self) -> Option<Arc<Process>> {
+        find_process(self.0.pid).filter(|found| Arc::ptr_eq(found, &self.0))
+    }
+}
 
 impl FileOps for ProcessFile {
     fn poll(&self) -> PollEvents {
@@ -23,6 +30,11 @@ impl FileOps for ProcessFile {
     fn queue(&self) -> Option<&WaitQueue> {
         Some(&self.0.ended)
     }
+
+    fn describe(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+        let pid = self.unreaped().map_or(-1, |process| process.pid as i32);
+        writeln!(out, "Pid:\t{pid}\nNSpid:\t{pid}")
+    }
 }
 
 /// A file that stands for `process`.
@@ -32,8 +44,6 @@ pub fn open(process: Arc<Process>, flags: OpenFlags) -> Arc<File> {
 
 /// The process that `file` stands for, unless it has been reaped.
 pub fn process(file: &File) -> Result<Arc<Process>> {
-    let ProcessFile(process) = file.downcast().ok_or(Errno::EBADF)?;
-    find_process(process.pid)
-        .filter(|found| Arc::ptr_eq(found, process))
-        .ok_or(Errno::ESRCH)
+    let file: &ProcessFile = file.downcast().ok_or(Errno::EBADF)?;
+    file.unreaped().ok_or(Errno::ESRCH)
 }

@@ -145,6 +145,8 @@ pub struct Process {
     pub dumpable: AtomicBool,
     /// `PR_SET_PDEATHSIG`, or 0.
     pub parent_death_signal: AtomicU32,
+    /// Called with its id as it ends, before its parent can know. It undoes semaphores.
+    pub at_end: platform::Once<fn(Pid)>,
     /// `oom_score_adj`.
     pub oom_adjustment: AtomicI32,
     /// The `membarrier` commands by which it has registered.
@@ -188,6 +190,7 @@ impl Process {
             subreaper: AtomicBool::new(false),
             dumpable: AtomicBool::new(true),
             parent_death_signal: AtomicU32::new(0),
+            at_end: platform::Once::new(),
             oom_adjustment: AtomicI32::new(0),
             barriers: AtomicU32::new(0),
         }

@@ -79,6 +79,11 @@ impl Shown {
 }
 
 impl PageCache {
+    /// How many areas map it.
+    pub fn mappings(&self) -> usize {
+        self.areas.load(SeqCst)
+    }
+
     /// How many pages lie from `page` to the end of the file, which the host may have moved.
     pub(crate) fn pages_from(&self, page: usize) -> usize {
         let has_grown = || {

@@ -5,6 +5,7 @@ use linux_abi::system::UtsField;
 use linux_abi::{Capabilities, Result, general};
 use platform::{Once, random};
 
+use crate::ipc::{memory, messages, semaphores};
 use crate::synthetic::{Entry, Subject, Text, value};
 use crate::system::names;
 
@@ -37,6 +38,9 @@ const KERNEL: &[Entry] = &[
     Entry::file("hostname", |_, _, out| {
         name_line(&names::current().nodename, out)
     }),
+    value!("msgmax", messages::MAX_MESSAGE),
+    value!("msgmnb", messages::MAX_BYTES),
+    value!("msgmni", messages::MAX_QUEUES),
     value!("ngroups_max", general::NGROUPS_MAX),
     value!("osrelease", names::RELEASE),
     Entry::file("ostype", |_, _, out| {
@@ -51,6 +55,17 @@ const KERNEL: &[Entry] = &[
         ],
     ),
     value!("randomize_va_space", 2),
+    Entry::file("sem", |_, _, out| {
+        let most = semaphores::LIMITS;
+        writeln!(
+            out,
+            "{}\t{}\t{}\t{}",
+            most.msl, most.mns, most.opm, most.mni
+        )
+    }),
+    value!("shmall", memory::LIMITS.all),
+    value!("shmmax", memory::LIMITS.max),
+    value!("shmmni", memory::LIMITS.mni),
     value!("threads-max", task::task_limit()),
     value!("version", names::VERSION),
 ];
