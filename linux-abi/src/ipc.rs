@@ -1,4 +1,4 @@
-//! System V shared memory, semaphores and message queues.
+//! System V shared memory, semaphores and message queues, and POSIX message queues.
 
 use bitflags::bitflags;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -33,6 +33,9 @@ pub const SEM_STAT_ANY: u32 = 20;
 pub const MSG_STAT: u32 = 11;
 pub const MSG_INFO: u32 = 12;
 pub const MSG_STAT_ANY: u32 = 13;
+
+pub const MQ_PRIO_MAX: u32 = 32768;
+pub const MQUEUE_MAGIC: u32 = 0x1980_0202;
 
 bitflags! {
     /// The flags of `shmget`, `semget` and `msgget`. A mode lies below them.
@@ -104,6 +107,8 @@ structs! {
         perm: IpcPerm, stime: u64, rtime: u64, ctime: u64, cbytes: u64, qnum: u64, qbytes: u64,
         lspid: u32, lrpid: u32, unused: [u64; 2],
     }
+    /// `struct mq_attr`.
+    MqAttr { flags: usize, maxmsg: usize, msgsize: usize, curmsgs: usize, unused: [u64; 4], }
     /// `struct msginfo`.
     MsgLimits { pool: u32, map: u32, max: u32, mnb: u32, mni: u32, ssz: u32, tql: u32, seg: u32, }
 }

@@ -19,7 +19,7 @@ pub(crate) const FAMILIES: [(&str, &[Row]); 6] = [
     ("Tasks, signals and time", crate::task::ROWS),
     ("Programs", crate::exec::ROWS),
     ("Memory", crate::mm::ROWS),
-    ("System V IPC", crate::ipc::ROWS),
+    ("Shared memory, semaphores and messages", crate::ipc::ROWS),
     ("The system", crate::system::ROWS),
 ];
 

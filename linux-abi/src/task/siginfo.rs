@@ -46,6 +46,11 @@ impl SigInfo {
         Self::new(signal, code, [pair(pid, uid), 0, 0, 0])
     }
 
+    /// From a message queue, to which a process has sent.
+    pub const fn message(signal: Signal, pid: Pid, uid: u32, value: u64) -> Self {
+        Self::new(signal, raw::SI_MESGQ, [pair(pid, uid), value, 0, 0])
+    }
+
     /// From an instruction.
     pub const fn fault(signal: Signal, code: i32, address: usize) -> Self {
         Self::new(signal, code, [address as u64, 0, 0, 0])

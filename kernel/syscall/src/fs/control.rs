@@ -49,9 +49,15 @@ pub(super) fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: usize) -> R
         raw::F_SETPIPE_SZ => pipe()?.set_capacity(task.credentials(), number),
         raw::F_GET_SEALS => Ok(contents()?.seals()?.bits() as usize),
         raw::F_ADD_SEALS if !file.flags().writes() => Err(Errno::EPERM),
-        raw::F_ADD_SEALS => contents()?
-            .add_seals(Seals::from_bits_retain(number))
-            .map(nothing),
+        raw::F_ADD_SEALS => {
+            let mut seals = Seals::from_bits_retain(number);
+            // A file that must stay executable mustn't change either.
+            if seals.contains(Seals::EXEC) && file.inode().mode() & linux_abi::fs::ANY_EXECUTE != 0
+            {
+                seals |= Seals::all() - Seals::SEAL;
+            }
+            contents()?.add_seals(seals).map(nothing)
+        }
         raw::F_GETLK | raw::F_OFD_GETLK => {
             get_lock(task, &file, command, UserPtr::new(argument)).map(nothing)
         }

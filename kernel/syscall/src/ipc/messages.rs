@@ -1,4 +1,4 @@
-//! Message queues.
+//! System V's message queues.
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;

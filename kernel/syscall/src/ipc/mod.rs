@@ -1,7 +1,10 @@
-//! System V IPC: shared memory, semaphores and message queues. Their keys are the cell's own.
+//! System V's shared memory, semaphores and message queues, and POSIX's message queues. Their keys
+//! and names are the cell's own.
 
 pub(crate) mod memory;
 pub(crate) mod messages;
+pub(crate) mod posix;
+mod queue;
 mod registry;
 pub(crate) mod semaphores;
 mod set;
@@ -23,6 +26,14 @@ crate::table::syscalls! {
     msgsnd => messages::msgsnd;
     msgrcv => messages::msgrcv, partial "No `MSG_COPY` (`ENOSYS`).";
     msgctl => messages::msgctl;
+
+    mq_open => posix::mq_open,
+        partial "No `/dev/mqueue`, and a queue can't be `read`. `RLIMIT_MSGQUEUE` isn't enforced.";
+    mq_unlink => posix::mq_unlink;
+    mq_timedsend => posix::mq_timedsend;
+    mq_timedreceive => posix::mq_timedreceive;
+    mq_notify => posix::mq_notify, partial "No `SIGEV_THREAD`.";
+    mq_getsetattr => posix::mq_getsetattr;
 }
 
 flags_arg!(GetFlags => "IPC_", AttachFlags => "SHM_", MessageFlags => "MSG_");

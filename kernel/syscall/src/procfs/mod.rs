@@ -4,6 +4,7 @@ mod descriptors;
 mod machine;
 mod maps;
 mod mounts;
+mod namespaces;
 mod process;
 mod settings;
 mod status;

@@ -9,7 +9,7 @@ use linux_abi::task::{Resource, Rlimit};
 use linux_abi::{Capabilities, Errno, Result};
 use task::{Name, Program, Thread};
 
-use super::{descriptors, maps, mounts, status};
+use super::{descriptors, maps, mounts, namespaces, status};
 use crate::synthetic::{Entry, Numbered, Subject, Text, value};
 
 pub(super) static PROCESSES: Numbered = Numbered {
@@ -33,7 +33,7 @@ static THREADS: Numbered = Numbered {
 const IDENTITY_MAP: &str = "         0          0 4294967295";
 
 /// Only a process has the first, and only a thread the last.
-static ENTRIES: [Entry; 26] = [
+static ENTRIES: [Entry; 27] = [
     Entry::numbered("task", &[], &THREADS),
     Entry::file("auxv", auxv).mode(0o400).private(),
     value!("cgroup", "0::/"),
@@ -55,6 +55,7 @@ static ENTRIES: [Entry; 26] = [
     Entry::file("limits", limits),
     Entry::file("maps", maps::maps).private(),
     Entry::file("mounts", mounts::mounts),
+    Entry::directory("ns", namespaces::ALL).mode(0o511),
     Entry::file("oom_score", |subject, _, out| {
         writeln!(out, "{}", subject.thread()?.process().oom_score())
     }),

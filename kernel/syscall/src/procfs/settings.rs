@@ -5,7 +5,7 @@ use linux_abi::system::UtsField;
 use linux_abi::{Capabilities, Result, general};
 use platform::{Once, random};
 
-use crate::ipc::{memory, messages, semaphores};
+use crate::ipc::{memory, messages, posix, semaphores};
 use crate::synthetic::{Entry, Subject, Text, value};
 use crate::system::names;
 
@@ -22,6 +22,14 @@ const FS: &[Entry] = &[
             value!("max_queued_events", notify::MAX_QUEUED_EVENTS),
             value!("max_user_instances", notify::MAX_USER_INSTANCES),
             value!("max_user_watches", notify::max_user_watches()),
+        ],
+    ),
+    Entry::directory(
+        "mqueue",
+        &[
+            value!("msg_max", posix::MAX_MESSAGES),
+            value!("msgsize_max", posix::MAX_SIZE),
+            value!("queues_max", posix::MAX_QUEUES),
         ],
     ),
     value!("nr_open", task::MOST_OPEN_FILES),

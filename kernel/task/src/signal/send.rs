@@ -121,7 +121,7 @@ impl Thread {
     }
 
     /// Sends it a signal from the kernel.
-    pub(crate) fn notify(&self, info: SigInfo) {
+    pub fn notify(&self, info: SigInfo) {
         let _ = self.process.send(Some(self.tid()), info);
     }
 }
