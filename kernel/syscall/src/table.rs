@@ -13,7 +13,7 @@ use crate::args::{Arg, Return};
 use crate::strace;
 
 /// Each family's title and rows.
-pub(crate) const FAMILIES: [(&str, &[Row]); 6] = [
+pub(crate) const FAMILIES: [(&str, &[Row]); 7] = [
     ("Files", crate::fs::ROWS),
     ("Sockets", crate::socket::ROWS),
     ("Tasks, signals and time", crate::task::ROWS),

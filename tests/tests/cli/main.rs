@@ -2,6 +2,7 @@
 
 mod errors;
 mod hosts;
+mod monitoring;
 mod options;
 mod roots;
 mod streams;

@@ -67,8 +67,7 @@ impl Inotify {
             return Err(Errno::ENOTDIR);
         }
         inode.check(who, Access::READ)?;
-        let wanted = inode.watched_events() | mask & Events::OPTIONAL;
-        inode.node.watch(wanted)?;
+        inode.node.watch()?;
         watches::add(&self.0, inode, mask)
     }
 
@@ -88,7 +87,14 @@ impl Drop for Inotify {
 
 impl FileOps for Inotify {
     fn read(&self, io: &mut Io, sink: &mut Sink) -> Result<usize> {
-        io.block(&self.0.readers, || self.0.queue.lock().read(sink))
+        // A close can post under an address space's lock, so no copy is made under the queue's.
+        let take = |room| self.0.queue.lock().take(room);
+        let first = io.block(&self.0.readers, || take(sink.len()))?;
+        let mut done = first.copy_to(sink)?;
+        while let Ok(event) = take(sink.len()) {
+            done += event.copy_to(sink)?;
+        }
+        Ok(done)
     }
 
     fn seek(&self, _: &File, _: u64, _: Seek) -> Result<u64> {

@@ -30,11 +30,6 @@ impl Inode {
         self.interest.wants(Events::all())
     }
 
-    /// All that its watches ask for.
-    pub fn watched_events(&self) -> Events {
-        self.interest.get() & Events::OPTIONAL
-    }
-
     /// `events`, marked if it is a directory.
     fn marked(&self, events: Events) -> Events {
         match self.is_directory() {
@@ -56,10 +51,10 @@ pub fn deliver(inode: &Inode, events: Events, cookie: u32, name: &[u8]) {
     watches::tell(inode, &occurrence);
 }
 
-/// A number that pairs the two halves of a move. It is never 0.
-pub fn new_cookie() -> u32 {
+/// A number that pairs the two halves of a move. It is never 0, and leaves the top bit for the host's.
+fn new_cookie() -> u32 {
     static MOVES: AtomicU32 = AtomicU32::new(0);
-    MOVES.fetch_add(1, Relaxed) % u32::MAX + 1
+    MOVES.fetch_add(1, Relaxed) % i32::MAX as u32 + 1
 }
 
 /// A file was used or changed by this name. Its directory is told, and then the file.
@@ -101,7 +96,7 @@ pub fn created(directory: &Inode, name: &[u8], child: &Inode) {
 
 /// A file's count of names has changed.
 #[inline]
-pub fn recounted(inode: &Inode) {
+fn recounted(inode: &Inode) {
     deliver(inode, inode.marked(Events::ATTRIB), 0, b"");
 }
 

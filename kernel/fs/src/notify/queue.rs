@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 pub const MAX_QUEUED_EVENTS: usize = 16384;
 const HEADER: usize = size_of::<InotifyEvent>();
 
-struct Event {
+pub(super) struct Event {
     wd: i32,
     events: Events,
     cookie: u32,
@@ -28,7 +28,7 @@ impl Event {
         }
     }
 
-    fn copy_to(&self, sink: &mut Sink) -> Result<()> {
+    pub fn copy_to(&self, sink: &mut Sink) -> Result<usize> {
         let len = self.len();
         let header = InotifyEvent {
             wd: self.wd,
@@ -40,7 +40,7 @@ impl Event {
         bytes[..HEADER].copy_from_slice(header.as_bytes());
         bytes[HEADER..][..self.name.len()].copy_from_slice(&self.name);
         match sink.copy_from(&bytes[..len])? {
-            copied if copied == len => Ok(()),
+            copied if copied == len => Ok(len),
             _ => Err(Errno::EFAULT),
         }
     }
@@ -93,18 +93,13 @@ impl Queue {
         self.events.push_back(event);
     }
 
-    /// Takes as many whole events as fit.
-    pub fn read(&mut self, sink: &mut Sink) -> Result<usize> {
-        let before = self.bytes;
-        while let Some(event) = self.events.pop_front_if(|event| event.len() <= sink.len()) {
-            self.bytes -= event.len();
-            self.has_overflow &= event.events != Events::Q_OVERFLOW;
-            event.copy_to(sink)?;
-        }
-        match before - self.bytes {
-            0 if before == 0 => Err(Errno::EAGAIN),
-            0 => Err(Errno::EINVAL),
-            read => Ok(read),
-        }
+    /// Takes the first event, if it fits in `room` bytes.
+    pub fn take(&mut self, room: usize) -> Result<Event> {
+        self.events.front().ok_or(Errno::EAGAIN)?;
+        let event = self.events.pop_front_if(|event| event.len() <= room);
+        let event = event.ok_or(Errno::EINVAL)?;
+        self.bytes -= event.len();
+        self.has_overflow &= event.events != Events::Q_OVERFLOW;
+        Ok(event)
     }
 }

@@ -1,7 +1,7 @@
 //! Who watches what. One table, under one lock, holds every watch in the cell, so an inode pays
 //! only for a word that says what its watches want. A watch keeps its inode alive.
 //!
-//! The lock comes after the tree's, and before a queue's.
+//! The lock comes after the tree's and an address space's, and before a queue's.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -45,7 +45,7 @@ impl Interest {
     }
 
     #[inline]
-    pub(super) fn get(&self) -> Events {
+    fn get(&self) -> Events {
         Events::from_bits_retain(self.0.load(Relaxed))
     }
 

@@ -101,8 +101,8 @@ pub trait Node: Send + Sync + 'static {
         Err(Errno::ENXIO)
     }
 
-    /// Prepares to be watched. `wanted` is all that its watches will ask for.
-    fn watch(&self, _wanted: linux_abi::fs::Events) -> Result<()> {
+    /// Prepares to be watched.
+    fn watch(&self) -> Result<()> {
         Ok(())
     }
 

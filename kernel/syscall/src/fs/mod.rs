@@ -25,6 +25,7 @@ use linux_abi::fs::{
 };
 use linux_abi::{Errno, Result};
 pub use mount::mount_system;
+pub(crate) use mount::mountable;
 pub(crate) use path::locate;
 
 use crate::args::{Arg, Return, flags_arg};

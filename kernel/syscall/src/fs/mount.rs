@@ -55,6 +55,11 @@ const FILESYSTEMS: &[(&str, Make, &str, MountFlags)] = &[
     ),
 ];
 
+/// The names of the types that can be mounted.
+pub(crate) fn mountable() -> impl Iterator<Item = &'static str> {
+    FILESYSTEMS.iter().map(|it| it.0).chain(["tmpfs"])
+}
+
 /// Mounts the kernel's own filesystems in a new tree.
 pub fn mount_system(tree: &RootBuilder) -> Result<()> {
     for &(_, make, path, flags) in FILESYSTEMS {

@@ -10,17 +10,18 @@ use linux_abi::mm::PAGE_SIZE;
 use linux_abi::time::NANOS_PER_SEC;
 use platform::{clock, cpus};
 
-use super::{process, settings};
+use super::{mounts, process, settings};
 use crate::synthetic::{Entry, Subject, Text, value};
 use crate::system::memory::Memory;
 use crate::system::{self, cpu, load, names, ticks};
 
 pub(super) static ROOT: Entry = Entry::numbered("", &TOP, &process::PROCESSES);
 
-static TOP: [Entry; 14] = [
+static TOP: [Entry; 15] = [
     Entry::file("cgroups", cgroups),
     value!("cmdline", ""),
     Entry::file("cpuinfo", cpuinfo),
+    Entry::file("filesystems", mounts::filesystems),
     Entry::file("loadavg", loadavg),
     Entry::file("meminfo", meminfo),
     Entry::link("mounts", |_, _| Ok(Link::Text(b"self/mounts".into()))),

@@ -33,7 +33,7 @@ static THREADS: Numbered = Numbered {
 const IDENTITY_MAP: &str = "         0          0 4294967295";
 
 /// Only a process has the first, and only a thread the last.
-static ENTRIES: [Entry; 27] = [
+static ENTRIES: [Entry; 28] = [
     Entry::numbered("task", &[], &THREADS),
     Entry::file("auxv", auxv).mode(0o400).private(),
     value!("cgroup", "0::/"),
@@ -54,6 +54,7 @@ static ENTRIES: [Entry; 27] = [
     value!("gid_map", IDENTITY_MAP),
     Entry::file("limits", limits),
     Entry::file("maps", maps::maps).private(),
+    Entry::file("mountinfo", mounts::mountinfo),
     Entry::file("mounts", mounts::mounts),
     Entry::directory("ns", namespaces::ALL).mode(0o511),
     Entry::file("oom_score", |subject, _, out| {

@@ -12,6 +12,7 @@ use crate::system::names;
 pub(super) const ALL: &[Entry] = &[
     Entry::directory("fs", FS),
     Entry::directory("kernel", KERNEL),
+    Entry::directory("net", &[Entry::directory("core", NETWORK)]),
     Entry::directory("vm", VM),
 ];
 
@@ -56,6 +57,13 @@ const KERNEL: &[Entry] = &[
     }),
     value!("pid_max", task::PID_MAX),
     Entry::directory(
+        "pty",
+        &[
+            value!("max", tty::MAX_TERMINALS),
+            value!("nr", tty::count()),
+        ],
+    ),
+    Entry::directory(
         "random",
         &[
             Entry::file("boot_id", boot_id),
@@ -77,6 +85,8 @@ const KERNEL: &[Entry] = &[
     value!("threads-max", task::task_limit()),
     value!("version", names::VERSION),
 ];
+
+const NETWORK: &[Entry] = &[value!("somaxconn", crate::socket::MAX_BACKLOG)];
 
 const VM: &[Entry] = &[
     value!("max_map_count", mm::MAX_AREAS),

@@ -18,7 +18,7 @@ use task::Task;
 use crate::args::flags_arg;
 
 /// The longest backlog: Linux's default `net.core.somaxconn`.
-const MAX_BACKLOG: u32 = 4096;
+pub(crate) const MAX_BACKLOG: u32 = 4096;
 
 crate::table::syscalls! {
     socket => socket, partial "Only `AF_UNIX`; other families give `EAFNOSUPPORT`.";

@@ -38,7 +38,8 @@ pub fn ioprio_get(task: &mut Task, which: u32, who: u32) -> Result<u16> {
 }
 
 pub fn ioprio_set(task: &mut Task, which: u32, who: u32, priority: u16) -> Result<()> {
-    let is_privileged = task.capable(Capabilities::SYS_NICE);
+    let is_privileged =
+        task.capable(Capabilities::SYS_NICE) || task.capable(Capabilities::SYS_ADMIN);
     match (priority >> CLASS_SHIFT, priority & LEVEL_MASK) {
         (REAL_TIME, _) if !is_privileged => return Err(Errno::EPERM),
         (NONE, 0) | (REAL_TIME | BEST_EFFORT | IDLE, _) => {}

@@ -1,47 +1,10 @@
-// /proc: its links, its listings and the files that programs parse.
+// /proc/PID: its links, its listings and the files that programs parse.
 
-#include "check.h"
+#include "proc.h"
 
-#include <dirent.h>
+#include <sys/auxv.h>
 #include <sys/prctl.h>
-#include <sys/statfs.h>
-#include <sys/sysinfo.h>
 #include <sys/sysmacros.h>
-
-__attribute__((format(printf, 1, 2))) static char *format(const char *pattern, ...) {
-    char *text;
-    va_list args;
-    va_start(args, pattern);
-    OK(vasprintf(&text, pattern, args));
-    va_end(args);
-    return text;
-}
-
-static char *target(const char *link) {
-    char *text = calloc(PATH_MAX, 1);
-    OK(readlink(link, text, PATH_MAX - 1));
-    return text;
-}
-
-static bool lists(const char *path, int number) {
-    DIR *directory = opendir(path);
-    CHECK(directory);
-    bool found = false;
-    for (struct dirent *entry; (entry = readdir(directory));)
-        found |= !strcmp(entry->d_name, format("%d", number));
-    closedir(directory);
-    return found;
-}
-
-// What follows the first `name` in a file, up to the end of its line.
-static char *field(const char *path, const char *name) {
-    char *text = strstr(read_file(path), name);
-    if (!text)
-        FAIL("%s has no %s", path, name);
-    text += strlen(name);
-    text += strspn(text, " \t");
-    return strsep(&text, "\n");
-}
 
 static void await_state(pid_t pid, char state) {
     while (*field(format("/proc/%d/status", pid), "State:") != state)
@@ -188,18 +151,96 @@ TEST(a_rewound_file_is_read_afresh) {
     CHECK_STR(name, "later\n");
 }
 
-TEST(the_machine_is_described) {
-    struct statfs volume;
-    OK(statfs("/proc/self/status", &volume));
-    CHECK_EQ(volume.f_type, 0x9fa0);
-    CHECK(strstr(read_file("/proc/mounts"), " /proc proc rw"));
-    CHECK(strstr(field("/proc/cpuinfo", "flags"), " sse2"));
-    CHECK(atol(field("/proc/meminfo", "MemFree:")) < atol(field("/proc/meminfo", "MemTotal:")));
-    CHECK(atof(read_file("/proc/uptime")) > 0);
+HELPER(check_title) {
+    char *end = strchr(argv[argc - 1], 0), *start = argv[-2];
+    memset(start, 'x', end - start + 2);
+    end[2] = 0;
+    CHECK_STR(read_file("/proc/self/cmdline"), start);
+    return 0;
 }
 
-CELL_TEST(the_machine_is_the_cell, "-m 128m --cpus 1") {
-    CHECK_STR(field("/proc/meminfo", "MemTotal:"), "131072 kB");
-    CHECK(!strstr(read_file("/proc/cpuinfo"), "processor\t: 1"));
-    CHECK_STR(target("/proc/self"), "1");
+TEST(a_title_may_run_on_into_the_environment) {
+    IN_CHILD(exec_helper("check_title", NULL));
+}
+
+TEST(auxv_is_what_the_program_was_given) {
+    unsigned long pair[2], found = 0;
+    int fd = OK(open("/proc/self/auxv", O_RDONLY));
+    while (OK(read(fd, pair, sizeof pair)) && pair[0] != AT_NULL)
+        found += (pair[0] == AT_RANDOM || pair[0] == AT_SYSINFO_EHDR) && pair[1] == getauxval(pair[0]);
+    CHECK(found == 2 && pair[0] == AT_NULL);
+}
+
+TEST(a_child_shares_its_namespaces) {
+    struct stat status;
+    OK(stat("/proc/self/ns/pid", &status));
+    IN_CHILD(CHECK_STR(target("/proc/self/ns/pid"), format("pid:[%lu]", status.st_ino)));
+}
+
+TEST(fdinfo_describes_an_open_file) {
+    struct stat status;
+    OK(dup3(OK(open("file", O_WRONLY | O_CREAT | O_APPEND, 0600)), 100, O_CLOEXEC));
+    OK(write(100, "text", 4));
+    OK(fstat(100, &status));
+    const char *info = "/proc/self/fdinfo/100";
+    CHECK_STR(field(info, "pos:"), "4");
+    CHECK_STR(field(info, "flags:"), "02102001");
+    CHECK_EQ(atol(field(info, "ino:")), status.st_ino);
+    CHECK(lists("/proc/self/fdinfo", 100));
+    OK(dup2(OK(syscall(SYS_pidfd_open, getpid(), 0)), 100));
+    CHECK_EQ(atoi(field(info, "\nPid:")), getpid());
+}
+
+TEST(smaps_tells_private_memory_from_shared) {
+    char *at = (char *)OK(mmap(NULL, 66 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) + PAGE;
+    OK(mprotect(at, 64 * PAGE, PROT_READ | PROT_WRITE));
+    memset(at, 1, 64 * PAGE);
+    OK(mprotect(at, 64 * PAGE, PROT_READ));
+    char *heading = format("%08lx-%08lx r--p", (long)at, (long)at + 64 * PAGE);
+    write_file("mine", strstr(read_file("/proc/self/smaps"), heading));
+    CHECK_STR(field("mine", "Size:"), "256 kB");
+    CHECK_STR(field("mine", "Private_Dirty:"), "256 kB");
+    IN_CHILD({
+        write_file("ours", strstr(read_file("/proc/self/smaps"), heading));
+        CHECK_STR(field("ours", "Rss:"), "256 kB");
+        CHECK_STR(field("ours", "Pss:"), "128 kB");
+        CHECK(atol(field("/proc/self/smaps_rollup", "Shared_Dirty:")) >= 256);
+    });
+}
+
+TEST(limits_and_masks_are_those_in_force) {
+    cpu_set_t allowed;
+    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){100, 200}));
+    CHECK_STR(field("/proc/self/limits", "Max open files"), format("%-21d%-21d%-10s", 100, 200, "files"));
+    int cpu = OK(sched_getcpu());
+    CPU_ZERO(&allowed);
+    CPU_SET(cpu, &allowed);
+    OK(sched_setaffinity(0, sizeof allowed, &allowed));
+    CHECK_EQ(atoi(field("/proc/self/status", "Cpus_allowed_list:")), cpu);
+    CHECK(!strpbrk(field("/proc/self/status", "Cpus_allowed_list:"), "-,"));
+    CHECK(atol(field("/proc/self/status", "VmExe:")) > 0 && atol(field("/proc/self/status", "VmStk:")) > 0);
+}
+
+TEST(a_name_and_an_oom_score_can_be_written) {
+    write_file("/proc/thread-self/comm", "a rather long new name");
+    CHECK_STR(read_file("/proc/self/comm"), "a rather long n\n");
+    int fd = OK(open("/proc/self/oom_score_adj", O_WRONLY));
+    FAILS(write(fd, "1001", 4), EINVAL);
+    FAILS(write(fd, "x", 1), EINVAL);
+    OK(write(fd, "1000\n", 5));
+    IN_CHILD({
+        CHECK_STR(read_file("/proc/self/oom_score_adj"), "1000\n");
+        CHECK(atoi(read_file("/proc/self/oom_score")) >= 1332);
+        FAILS(write(OK(open(format("/proc/%d/comm", getppid()), O_WRONLY)), "x", 1), EINVAL);
+    });
+}
+
+CELL_TEST(the_oom_killer_heeds_the_score, "-m 64m") {
+    write_file("/proc/self/oom_score_adj", "1000");
+    pid_t volunteer = CHILD(pause());
+    write_file("/proc/self/oom_score_adj", "0");
+    CHECK_EQ(atoi(read_file("/proc/thread-self/children")), volunteer);
+    DIES(SIGKILL, for (char *volatile more;;) memset(more = malloc(MIB), 1, MIB));
+    KILLED(volunteer, SIGKILL);
+    CHECK_STR(field("/sys/fs/cgroup/memory.events", "oom_kill"), "2");
 }

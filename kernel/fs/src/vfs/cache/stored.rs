@@ -8,7 +8,7 @@ use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
-use linux_abi::fs::{Events, FileType, OpenFlags};
+use linux_abi::fs::{FileType, OpenFlags};
 use linux_abi::{Errno, Result};
 use mm::PageCache;
 use platform::{Lock, Once};
@@ -239,7 +239,7 @@ impl Node for Stored {
         }
     }
 
-    fn watch(&self, _: Events) -> Result<()> {
+    fn watch(&self) -> Result<()> {
         self.store().watch(self.id)
     }
 
