@@ -26,6 +26,7 @@ pub fn serve() -> ! {
         let deadlines = [
             task::fire_timers(),
             fs::run_timers(),
+            fs::share::serve(),
             mm::housekeep(),
             syscall::strace::report_unfinished(),
         ];

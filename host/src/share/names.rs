@@ -14,6 +14,7 @@ use super::nodes::Id;
 use super::owners::Owner;
 use super::resolve::{Anchor, anchor, open_beneath, path_of};
 use super::server::Server;
+use super::watch::Echo;
 
 /// The bits that a new file may have: neither setuid nor setgid.
 const PLAIN: u32 = 0o1777;
@@ -165,7 +166,7 @@ impl Server {
             name,
             AtFlags::SYMLINK_FOLLOW,
         )?;
-        self.settle(&[(parent, name, IN_CREATE)]);
+        self.settle(&[(parent, name, IN_CREATE), (how.oldnodeid, c"", IN_ATTRIB)]);
         let status = Status::of(&file)?;
         let id = self.remember(parent, &directory, name, &status)?;
         Ok(self.entry(id, parent, &status))
@@ -178,8 +179,9 @@ impl Server {
         let mut flags = AtFlags::empty();
         flags.set(AtFlags::REMOVEDIR, is_directory);
         fs::unlinkat(&directory, name, flags)?;
-        self.note_removal(parent, &status);
-        self.settle(&[(parent, name, IN_DELETE)]);
+        let survivor = self.note_removal(parent, &status);
+        let echoes = [(parent, name, IN_DELETE)].into_iter().chain(survivor);
+        self.settle(&echoes.collect::<Vec<_>>());
         Ok(())
     }
 
@@ -204,15 +206,15 @@ impl Server {
         if other.is_some_and(|it| it.identity() == moved.identity()) {
             return Ok(());
         }
+        let mut echoes = Vec::new();
         let mut moves = vec![(moved, (from, old), (to, new))];
         match other {
             Some(other) if flags == RenameFlags::EXCHANGE => {
                 moves.push((other, (to, new), (from, old)));
             }
-            Some(other) => self.note_removal(to, &other),
+            Some(other) => echoes.extend(self.note_removal(to, &other)),
             None => {}
         }
-        let mut echoes = Vec::new();
         for (status, (from, old), (to, new)) in moves {
             echoes.extend([(from, old, IN_MOVED_FROM), (to, new, IN_MOVED_TO)]);
             if let Some(id) = self.nodes.find(realm, status.identity()) {
@@ -233,12 +235,15 @@ impl Server {
         }
     }
 
-    /// Notes that a file has lost one name in `parent`.
-    fn note_removal(&mut self, parent: Id, before: &Status) {
+    /// Notes that a file has lost one name in `parent`. If it has others, that has an echo.
+    fn note_removal(&mut self, parent: Id, before: &Status) -> Option<Echo<'static>> {
         let was_last = before.kind() == FileType::Directory || before.0.stx_nlink <= 1;
-        let id = self.nodes.find(self.nodes[parent].realm, before.identity());
-        if let Some(id) = id.filter(|_| was_last) {
+        let id = self
+            .nodes
+            .find(self.nodes[parent].realm, before.identity())?;
+        if was_last {
             self.retire(id);
         }
+        (!was_last).then_some((id, c"", IN_ATTRIB))
     }
 }

@@ -36,6 +36,7 @@ impl Task {
             .inspect_err(|_| self.process().kill(Signal::SIGSEGV))?;
         self.release_futexes();
         self.files.close_on_exec();
+        fs::share::settle();
         self.process().timers.lock().delete_posix(self.process());
         self.thread.set_name(image.name);
         let Credentials { user, group, .. } = image.credentials;

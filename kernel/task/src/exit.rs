@@ -67,6 +67,7 @@ impl Task {
             _ => Usage::default(),
         };
         drop(self);
+        fs::share::settle();
         thread.vacate();
         used.cpu_time = thread.cpu_time();
 

@@ -22,8 +22,8 @@ use platform::{HostFile, Lock};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::chores::{self, Chore};
-use super::events;
-use crate::FileId;
+use super::{events, wire};
+use crate::{FileId, LockClass};
 
 /// The most descriptors that are kept for files that aren't open.
 const MAX_IDLE: usize = 768;
@@ -49,6 +49,8 @@ struct Attachment {
     live: bool,
     users: u32,
     writers: u32,
+    /// The monitor may have a descriptor of its own for the record locks.
+    has_locked: bool,
     is_queued: bool,
     /// It has been opened again since its turn last came.
     is_reused: bool,
@@ -70,6 +72,7 @@ impl Attachment {
             live,
             users: 0,
             writers: 0,
+            has_locked: false,
             is_queued: false,
             is_reused: false,
         }
@@ -241,6 +244,10 @@ pub fn release(id: FileId, write: bool) {
         let _echo = events::expect(id, Events::CLOSE_WRITE);
         drop(appender);
     }
+    if file.users == 0 && core::mem::take(&mut file.has_locked) {
+        let unlock = wire::lock(LockClass::Record, 0..u64::MAX, None);
+        chores::add(Chore::Unlock(id, unlock));
+    }
     match file.users {
         0 if file.writable => table.close(id),
         0 => table.enqueue(id),
@@ -270,6 +277,13 @@ pub fn appender(id: FileId) -> Result<Arc<HostFile>> {
     let mut table = TABLE.lock();
     let file = table.files.get_mut(&id).ok_or(Errno::EBADF)?;
     Ok(file.appender.get_or_insert(Arc::new(new)).clone())
+}
+
+/// Has the last close of an open file unlock all of it, which frees the monitor's descriptor.
+pub fn note_lock(id: FileId) {
+    if let Some(file) = TABLE.lock().files.get_mut(&id) {
+        file.has_locked = true;
+    }
 }
 
 /// Closes a file's descriptor, unless it is in use.

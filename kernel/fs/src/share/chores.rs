@@ -10,6 +10,7 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use drivers::share::Request;
 use hypercall::share::{LkIn, Opcode};
+use linux_abi::fs::Events;
 use linux_abi::time::NANOS_PER_SEC;
 use platform::{Lock, clock};
 use zerocopy::IntoBytes;
@@ -94,6 +95,7 @@ fn do_chores() {
         match chore {
             // It fails only if the file has been forgotten, which has unlocked it too.
             Chore::Unlock(id, lock) => {
+                let _echo = events::expect(id, Events::CLOSE_WRITE);
                 _ = Request::new(Opcode::Setlk, id, &[lock.as_bytes()]).send();
             }
             Chore::Downgrade(id) => attachments::downgrade(id),

@@ -68,6 +68,19 @@ pub fn expect(id: FileId, events: Events) -> Option<Expectation> {
     })
 }
 
+/// Does a deed, and drops its echo before the VFS reports it. A like deed of the host's that is
+/// taken for the echo has then happened before that report.
+#[inline]
+pub fn unheard<T>(id: FileId, events: Events, deed: impl FnOnce() -> T) -> T {
+    let echo = expect(id, events);
+    let result = deed();
+    if echo.is_some() {
+        drop(echo);
+        chores::settle();
+    }
+    result
+}
+
 impl Drop for Expectation {
     fn drop(&mut self) {
         if let Some(echo) = ECHOES.lock().iter_mut().find(|echo| echo.serial == self.0) {
@@ -84,8 +97,8 @@ pub fn follow(mirror: &Arc<Mirror>) {
 
 /// Has events fetched as they come. What has happened so far is no watch's business.
 pub fn start_watching() {
-    IS_WATCHING.store(true, SeqCst);
-    catch_up();
+    let is_first = !IS_WATCHING.swap(true, SeqCst);
+    fetch(is_first);
 }
 
 /// Whether a change that the host has finished may not have been applied.
@@ -99,19 +112,35 @@ pub fn is_behind() -> bool {
 pub fn serve() {
     if IS_WATCHING.load(Relaxed) && events_announced() {
         catch_up();
+        if events_announced() {
+            platform::raise_interrupt();
+        }
     }
 }
 
 /// Applies all the events of the changes that have finished.
 pub fn catch_up() {
+    fetch(false);
+}
+
+/// Unless it is `forced`, it makes no request when there is nothing to fetch.
+fn fetch(forced: bool) {
     let _turn = FETCHING.take_uninterruptibly();
     IS_APPLYING.store(true, SeqCst);
-    let mirrors: Vec<_> = MIRRORS.lock().iter().filter_map(Weak::upgrade).collect();
     let due: Vec<u64> = {
         let echoes = ECHOES.lock();
         let queued = echoes.iter().filter(|echo| echo.is_queued);
         queued.map(|echo| echo.serial).collect()
     };
+    if forced || has_events() {
+        drain();
+    }
+    ECHOES.lock().retain(|echo| !due.contains(&echo.serial));
+    IS_APPLYING.store(false, SeqCst);
+}
+
+fn drain() {
+    let mirrors: Vec<_> = MIRRORS.lock().iter().filter_map(Weak::upgrade).collect();
     let ask = EventsIn {
         interrupt: IS_WATCHING.load(SeqCst).into(),
         padding: 0,
@@ -119,20 +148,30 @@ pub fn catch_up() {
     for _ in 0..MAX_BATCHES {
         let reply = Request::new(Opcode::Events, 0, &[ask.as_bytes()]).send();
         let Ok(records) = reply.map(|reply| reply.to_vec()) else {
-            mirrors.iter().for_each(|mirror| overflow(mirror));
-            break;
+            return mirrors.iter().for_each(|mirror| overflow(mirror));
         };
-        for (event, name) in Event::all(&records) {
-            for mirror in &mirrors {
+        for mirror in &mirrors {
+            let mut departure = None;
+            for (event, name) in Event::all(&records) {
+                let here = (event.nodeid, name);
+                match departure.take() {
+                    Some((cookie, from)) if cookie == event.cookie && is_arrival(&event) => {
+                        mirror.invalidate_move(from, here);
+                    }
+                    _ if event.cookie != 0 => departure = Some((event.cookie, here)),
+                    _ => {}
+                }
                 apply(mirror, &event, name);
             }
         }
         if !events_announced() {
-            break;
+            return;
         }
     }
-    ECHOES.lock().retain(|echo| !due.contains(&echo.serial));
-    IS_APPLYING.store(false, SeqCst);
+}
+
+fn is_arrival(event: &Event) -> bool {
+    event.mask & Events::MOVED_TO.bits() != 0
 }
 
 fn overflow(mirror: &Mirror) {

@@ -52,6 +52,21 @@ fn bytes(opcode: Opcode, id: FileId, body: &[&[u8]]) -> Result<Vec<u8>> {
     Ok(Request::new(opcode, id, body).send()?.to_vec())
 }
 
+fn about(id: FileId) -> GetattrIn {
+    let (fh, flags, padding) = (handle(id), 0, 0);
+    GetattrIn { flags, padding, fh }
+}
+
+/// Asks about a lock, once the host has heard of those that have been let go.
+fn ask_lock<T: FromBytes>(opcode: Opcode, id: FileId, lock: LkIn) -> Result<T> {
+    chores::settle();
+    let fh = handle(id);
+    // The monitor opens the file to ask, and closes it unless it gets the lock.
+    events::unheard(id, Events::CLOSE_WRITE, || {
+        ask(opcode, id, LkIn { fh, ..lock })
+    })
+}
+
 fn expiry(validity: u64) -> u64 {
     match validity {
         protocol::FOREVER => FOREVER,
@@ -94,12 +109,6 @@ impl Share {
         }
     }
 
-    fn ask_lock<T: FromBytes>(&self, opcode: Opcode, id: FileId, lock: LkIn) -> Result<T> {
-        chores::settle();
-        let fh = handle(id);
-        ask(opcode, id, LkIn { fh, ..lock })
-    }
-
     fn fsync(&self, id: FileId, flags: u32) -> Result<()> {
         let (fh, padding) = (handle(id), 0);
         ask(Opcode::Fsync, id, FsyncIn { fh, flags, padding })
@@ -113,11 +122,12 @@ impl Store for Share {
         }
     }
 
-    fn watch(&self, _: FileId) -> Result<()> {
-        if self.live {
-            events::start_watching();
+    fn watch(&self, id: FileId) -> Result<()> {
+        if !self.live {
+            return Ok(());
         }
-        Ok(())
+        events::start_watching();
+        ask(Opcode::Watch, id, about(id))
     }
 
     fn lookup(&self, (directory, name): NameIn) -> Result<Lookup> {
@@ -179,8 +189,7 @@ impl Store for Share {
     }
 
     fn status(&self, id: FileId) -> Result<Status> {
-        let (fh, flags, padding) = (handle(id), 0, 0);
-        let reply: AttrOut = ask(Opcode::Getattr, id, GetattrIn { flags, padding, fh })?;
+        let reply: AttrOut = ask(Opcode::Getattr, id, about(id))?;
         Ok(self.status_from(&reply.attr, reply.attr_valid))
     }
 
@@ -203,14 +212,10 @@ impl Store for Share {
         offset: Option<u64>,
         source: &mut Source,
     ) -> Result<(u64, usize)> {
-        let echo = events::expect(id, Events::MODIFY);
-        let result = match offset {
+        events::unheard(id, Events::MODIFY, || match offset {
             Some(offset) => cache.write(offset, source).map(|written| (offset, written)),
             None => append(id, cache, source),
-        };
-        drop(echo);
-        chores::settle();
-        result
+        })
     }
 
     fn create(&self, (parent, name): NameIn, new: NewFile, with: Attributes) -> Result<Entry> {
@@ -289,7 +294,8 @@ impl Store for Share {
             mode: flags.bits(),
             padding: 0,
         };
-        ask(Opcode::Fallocate, id, allocate)
+        let echoes = Events::MODIFY | Events::CLOSE_WRITE;
+        events::unheard(id, echoes, || ask(Opcode::Fallocate, id, allocate))
     }
 
     fn sync(&self, id: FileId, _: FileType, data_only: bool) -> Result<()> {
@@ -305,7 +311,10 @@ impl Store for Share {
     }
 
     fn lock(&self, id: FileId, class: LockClass, range: Range<u64>, exclusive: bool) -> Result<()> {
-        self.ask_lock(Opcode::Setlk, id, wire::lock(class, range, Some(exclusive)))
+        if class == LockClass::Record {
+            attachments::note_lock(id);
+        }
+        ask_lock(Opcode::Setlk, id, wire::lock(class, range, Some(exclusive)))
     }
 
     fn unlock(&self, id: FileId, class: LockClass, range: Range<u64>) {
@@ -319,7 +328,7 @@ impl Store for Share {
         exclusive: bool,
     ) -> Result<Option<(Range<u64>, bool)>> {
         let lock = wire::lock(LockClass::Record, range, Some(exclusive));
-        Ok(wire::held(&self.ask_lock(Opcode::Getlk, id, lock)?))
+        Ok(wire::held(&ask_lock(Opcode::Getlk, id, lock)?))
     }
 
     fn xattr(&self, id: FileId, name: &[u8]) -> Result<Vec<u8>> {

@@ -37,6 +37,10 @@ impl Hosted {
     pub fn file(&self) -> Result<Arc<HostFile>> {
         Ok(self.attachment()?.file)
     }
+
+    pub fn seek(&self, offset: u64, whence: u32) -> Result<u64> {
+        self.file()?.seek(offset, whence)
+    }
 }
 
 impl PageCache {

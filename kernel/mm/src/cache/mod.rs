@@ -13,6 +13,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use hypercall::layout::CLOCK;
+use linux_abi::general::{SEEK_DATA, SEEK_HOLE};
 use linux_abi::mm::PAGE_SIZE;
 use linux_abi::{Errno, Result};
 use pager::{BLOCK_FRAMES, Charge};
@@ -302,17 +303,20 @@ impl PageCache {
     pub fn next_data(&self, offset: u64) -> Option<u64> {
         let found = match self.store() {
             Ok(store) => store.read().next_resident((offset / PAGE) as usize)? as u64 * PAGE,
-            Err(_) => offset,
+            Err(host) => match host.seek(offset, SEEK_DATA) {
+                Err(Errno::ENXIO) => return None,
+                found => found.unwrap_or(offset),
+            },
         };
         Some(found.max(offset)).filter(|&found| found < self.len())
     }
 
     /// Where the first hole from `offset` on is. The end of the file counts as one.
     pub fn next_hole(&self, offset: u64) -> u64 {
-        let absent = |store: &RwLock<Store>| store.read().next_absent((offset / PAGE) as usize);
-        let found = self
-            .store()
-            .map_or(u64::MAX, |store| absent(store) as u64 * PAGE);
+        let found = match self.store() {
+            Ok(store) => store.read().next_absent((offset / PAGE) as usize) as u64 * PAGE,
+            Err(host) => host.seek(offset, SEEK_HOLE).unwrap_or(u64::MAX),
+        };
         found.max(offset).min(self.len())
     }
 }

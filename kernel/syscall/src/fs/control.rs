@@ -147,7 +147,7 @@ fn get_lock(task: &Task, file: &File, command: u32, pointer: UserPtr<Flock>) -> 
 fn set_lock(task: &Task, fd: Fd, file: &Arc<File>, command: u32, flock: Flock) -> Result<()> {
     let (request, inode) = (request(task, file, command, &flock)?, file.inode());
     if flock.kind as u32 == raw::F_UNLCK {
-        return inode.unlock(request);
+        return inode.unlock(request).inspect(|()| fs::share::settle());
     }
     let allowed = if request.exclusive {
         OpenFlags::writes
@@ -190,7 +190,10 @@ pub(super) fn flock(task: &mut Task, fd: Fd, operation: u32) -> Result<()> {
         end: NO_END,
     };
     match kind {
-        raw::LOCK_UN => file.inode().unlock(request),
+        raw::LOCK_UN => file
+            .inode()
+            .unlock(request)
+            .inspect(|()| fs::share::settle()),
         _ => file.inode().lock(request, operation & raw::LOCK_NB == 0),
     }
 }

@@ -128,7 +128,7 @@ pub(super) fn openat2(
 }
 
 pub(super) fn close(task: &mut Task, fd: Fd) -> Result<()> {
-    task.files().close(fd)
+    task.files().close(fd).inspect(|()| fs::share::settle())
 }
 
 pub(super) fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result<()> {
@@ -143,6 +143,7 @@ pub(super) fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) ->
         0 => task.files().close_range(range),
         _ => task.files().set_range_close_on_exec(range),
     }
+    fs::share::settle();
     Ok(())
 }
 
@@ -178,6 +179,7 @@ pub(super) fn dup3(task: &mut Task, old: Fd, new: Fd, flags: OpenFlags) -> Resul
     let close_on_exec = !only(flags, OpenFlags::CLOEXEC)?.is_empty();
     task.files()
         .duplicate(old, new, close_on_exec, task.limit(Resource::OpenFiles))?;
+    fs::share::settle();
     Ok(new)
 }
 
