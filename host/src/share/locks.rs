@@ -83,9 +83,15 @@ impl Server {
         if to_write
             && let Ok((anchor, status)) = self.locate_writable(id, handle)
             && status.kind() == FileType::RegularFile
-            && let Ok(file) = self.reopen(id, &anchor, OFlags::RDWR)
         {
-            return Ok(file);
+            match self.reopen(id, &anchor, OFlags::RDWR) {
+                Ok(file) => return Ok(file),
+                // Its mode forbids writing, but the cell has it open for that already.
+                Err(Errno::ACCESS) if self.cell_writes(handle, &status) == Some(true) => {
+                    return self.open_to_write(id, &anchor, &status, OFlags::empty());
+                }
+                Err(_) => {}
+            }
         }
         let (anchor, _) = self.locate(id, handle)?;
         self.reopen(id, &anchor, OFlags::RDONLY)

@@ -156,7 +156,7 @@ impl Server {
 
     /// Whether one of the cell's descriptors is writable, and is of this file. The cell may replace
     /// it at any moment, so both are learnt from one reading.
-    fn cell_writes(&self, handle: u64, status: &Status) -> Option<bool> {
+    pub(super) fn cell_writes(&self, handle: u64, status: &Status) -> Option<bool> {
         let path = format!("/proc/{}/fdinfo/{handle}", self.cell.as_raw_pid());
         let text = std::fs::read_to_string(path).ok()?;
         let field = |name, radix| {

@@ -37,10 +37,6 @@ impl Hosted {
     pub fn file(&self) -> Result<Arc<HostFile>> {
         Ok(self.attachment()?.file)
     }
-
-    pub fn seek(&self, offset: u64, whence: u32) -> Result<u64> {
-        self.file()?.seek(offset, whence)
-    }
 }
 
 impl PageCache {
@@ -107,6 +103,12 @@ impl PageCache {
     /// Notes that the host has changed its bytes.
     pub fn note_host_change(&self) {
         self.note_change();
+    }
+
+    /// Finds a host file's data or holes.
+    pub(super) fn seek_host(&self, offset: u64, whence: u32) -> Result<u64> {
+        let host = self.hosted().ok_or(Errno::EINVAL)?;
+        host.file()?.seek(offset, whence)
     }
 
     /// The host may have made the file longer, so the known length only saves a last, empty read.

@@ -303,7 +303,7 @@ impl PageCache {
     pub fn next_data(&self, offset: u64) -> Option<u64> {
         let found = match self.store() {
             Ok(store) => store.read().next_resident((offset / PAGE) as usize)? as u64 * PAGE,
-            Err(host) => match host.seek(offset, SEEK_DATA) {
+            Err(_) => match self.seek_host(offset, SEEK_DATA) {
                 Err(Errno::ENXIO) => return None,
                 found => found.unwrap_or(offset),
             },
@@ -315,7 +315,7 @@ impl PageCache {
     pub fn next_hole(&self, offset: u64) -> u64 {
         let found = match self.store() {
             Ok(store) => store.read().next_absent((offset / PAGE) as usize) as u64 * PAGE,
-            Err(host) => host.seek(offset, SEEK_HOLE).unwrap_or(u64::MAX),
+            Err(_) => self.seek_host(offset, SEEK_HOLE).unwrap_or(u64::MAX),
         };
         found.max(offset).min(self.len())
     }
