@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use hypercall::boot::{BootConfig, BootInfo};
 use hypercall::layout::{BOOT_CONFIG, BOOT_INFO, MAX_CARRIERS, memory_slack};
-use hypercall::process::{FIRST_DYNAMIC_FD, carrier_slack};
+use hypercall::process::carrier_slack;
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::{CpuSet, futex, sched_getaffinity, sched_getcpu};
 use zerocopy::IntoBytes;
@@ -45,12 +45,7 @@ pub struct Booted {
 }
 
 /// Boots a cell.
-pub fn boot(
-    config: &Config,
-    boot_config: &BootConfig,
-    attached: &[File],
-    shares: Vec<Share>,
-) -> Result<Booted> {
+pub fn boot(config: &Config, boot_config: &BootConfig, shares: Vec<Share>) -> Result<Booted> {
     let mut timekeeper = Timekeeper::new().context("make a timer")?;
     let encoded = boot_config.encode();
     if encoded.len() > BOOT_CONFIG.len() {
@@ -71,10 +66,9 @@ pub fn boot(
     let cgroup = config.cgroup.as_deref();
     let keys = host::has_keys();
 
-    let loader = Loader::new(&image, FIRST_DYNAMIC_FD as usize + attached.len(), keys);
+    let loader = Loader::new(&image, keys);
     let spawned = spawn(&Plan {
         loader: &loader.elf(),
-        attached,
         backing: config.backing,
         memory_cap,
         cpus,

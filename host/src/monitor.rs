@@ -57,12 +57,7 @@ impl Cell {
         self.world.boot_config.console = terminal.console();
         self.world.boot_config.merge_output = stdio.is_merged();
         let shares = std::mem::take(&mut self.world.shares);
-        let cell = boot(
-            config,
-            &self.world.boot_config,
-            &self.world.attached,
-            shares,
-        )?;
+        let cell = boot(config, &self.world.boot_config, shares)?;
         let streams = Streams::start(&cell.memory, stdio, cell.parallel);
         let mut monitor = Monitor {
             boot_config: &self.world.boot_config,

@@ -31,7 +31,8 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
     let context = FsContext::new(root);
     context.set_cwd(workdir);
 
-    let credentials = Credentials::new(config.uid, config.gid);
+    let mut credentials = Credentials::new(config.uid, config.gid);
+    credentials.groups = Arc::new(config.groups.clone());
     let files = open_stdio(&privileged, &credentials, &config).map_err(failed)?;
     let caller = Impersonation {
         caller: &privileged,

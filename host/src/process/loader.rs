@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use hypercall::layout::{BOOT_INFO, DIRECT_MAP, FRAME_SIZE, GATE_AREAS, IMAGE, MEMORY_SIZE};
 use hypercall::process::{
-    EXCEPTION_SIGNALS, HANDLER_OFFSET, KICK_SIGNAL, MEMORY_FD, RESTORER_OFFSET,
+    EXCEPTION_SIGNALS, FIRST_DYNAMIC_FD, HANDLER_OFFSET, KICK_SIGNAL, MEMORY_FD, RESTORER_OFFSET,
 };
 use libc::*;
 
@@ -111,10 +111,10 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// Plans the way from `execve` to `image`, keeping the first `descriptors` open.
-    pub fn new(image: &Image, descriptors: usize, keys: bool) -> Self {
+    /// Plans the way from `execve` to `image`.
+    pub fn new(image: &Image, keys: bool) -> Self {
         let mut loader = Self::default();
-        let others = [descriptors, u32::MAX as usize];
+        let others = [FIRST_DYNAMIC_FD as usize, u32::MAX as usize];
         loader.step("close descriptors", SYS_close_range, &others, 0);
         for range in [0..HOME.start, HOME.end..HOST_TOP] {
             let args = [range.start, range.len()];

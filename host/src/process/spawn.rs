@@ -29,8 +29,6 @@ use crate::signals::Blocked;
 pub struct Plan<'a> {
     /// The loader's executable.
     pub loader: &'a [u8],
-    /// The files that become descriptors from [`FIRST_DYNAMIC_FD`] up.
-    pub attached: &'a [File],
     pub backing: Backing,
     /// The size of the tmpfs.
     pub memory_cap: u64,
@@ -59,7 +57,7 @@ struct Child<'a> {
     loader: BorrowedFd<'a>,
     lifeline: BorrowedFd<'a>,
     /// For each of the cell's descriptors, the one that it is copied from.
-    descriptors: Vec<RawFd>,
+    descriptors: [RawFd; FIRST_DYNAMIC_FD as usize],
     memory: Option<(OwnedFd, Option<bool>)>,
     listener: Option<OwnedFd>,
     failure: Option<Failure>,
@@ -79,10 +77,9 @@ pub fn spawn(plan: &Plan) -> Result<Spawned> {
     let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context("make the lifeline")?;
     let (attachments, inbox) = UnixDatagram::pair().context("make a pair of sockets")?;
 
-    let mut descriptors = vec![-1; FIRST_DYNAMIC_FD as usize];
+    let mut descriptors = [-1; FIRST_DYNAMIC_FD as usize];
     descriptors[LIFELINE_FD as usize] = reader.as_raw_fd();
     descriptors[ATTACHMENTS_FD as usize] = inbox.as_raw_fd();
-    descriptors.extend(plan.attached.iter().map(File::as_raw_fd));
     let mut child = Child {
         plan,
         tmpfs: Tmpfs::new(plan.memory_cap),

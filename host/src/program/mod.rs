@@ -4,7 +4,7 @@
 //! program may also be any of the host's, which is then grafted in. Only such a script brings its
 //! interpreter along: one in a volume may have been written by a cell.
 
-pub mod contents;
+mod contents;
 mod host;
 
 use std::env;

@@ -56,12 +56,11 @@ const LINKS: [(&str, &str); 3] = [
 /// All that a cell is given.
 pub struct World {
     pub boot_config: BootConfig,
-    pub attached: Vec<std::fs::File>,
     pub shares: Vec<Share>,
     /// The host's files that it runs: the program and its interpreters.
     pub executables: Vec<Stat>,
     /// It can't be removed from the cache while this is held.
-    pub image: Option<Image>,
+    _image: Option<Image>,
 }
 
 impl World {
@@ -85,7 +84,6 @@ impl World {
         };
         let (program, executables) = search.find(&args[0])?;
 
-        let attached = attach_instead(config, &mut tree, &program, &executables);
         let join = |(name, value)| [bytes(name), bytes(value)].join(&b'=');
         let boot_config = BootConfig {
             program: bytes(program),
@@ -103,52 +101,11 @@ impl World {
         };
         Ok(Self {
             boot_config,
-            attached,
             shares: tree.shares,
             executables,
-            image,
+            _image: image,
         })
     }
-}
-
-/// Until the kernel can read shares, static programs are attached at boot.
-fn attach_instead(
-    config: &Config,
-    tree: &mut Tree,
-    program: &Path,
-    files: &[Stat],
-) -> Vec<std::fs::File> {
-    let mut paths = vec![program.to_owned()];
-    let mut attached = Vec::new();
-    if config.root != Root::Host
-        || !config.volumes.is_empty()
-        || std::env::var_os("PARACELL_SHARES").is_some()
-    {
-        return attached;
-    }
-    for _ in files {
-        let Ok(file) = std::fs::File::open(&paths[attached.len()]) else {
-            return Vec::new();
-        };
-        match crate::program::contents::inspect(&file, files[attached.len()].st_size as u64) {
-            Ok(crate::program::contents::Contents::Script(next)) => paths.push(next),
-            Ok(crate::program::contents::Contents::Static) => {}
-            _ => return Vec::new(),
-        }
-        attached.push(file);
-    }
-    tree.root.base = None;
-    tree.root
-        .entries
-        .retain(|it| !matches!(it.kind, RootKind::Graft(_)));
-    for ((handle, path), stat) in (hypercall::process::FIRST_DYNAMIC_FD..)
-        .zip(paths)
-        .zip(files)
-    {
-        let (len, mtime) = (stat.st_size as u64, stat.st_mtime);
-        tree.add(path, 0o755, RootKind::Attached { handle, len, mtime });
-    }
-    attached
 }
 
 /// The tree before any volume or program is added.

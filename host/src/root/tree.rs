@@ -28,7 +28,7 @@ const KERNELS_OWN: [&str; 3] = ["/dev", "/proc", "/sys"];
 pub struct Tree {
     /// What the kernel is told.
     pub root: boot::Root,
-    /// What the monitor serves, by number.
+    /// What the monitor serves, by number. The first is the base.
     pub shares: Vec<Share>,
     /// What is visible of the base.
     view: View,
@@ -72,10 +72,7 @@ impl Tree {
         let mut layers = vec![("/".into(), Layer::Share(0))];
         layers.extend(KERNELS_OWN.map(|path| (path.into(), Layer::Empty)));
         Self {
-            root: boot::Root {
-                base: Some(0),
-                ..Default::default()
-            },
+            root: boot::Root::default(),
             shares: vec![base],
             view,
             layers,
@@ -123,7 +120,6 @@ impl Tree {
         self.root.volumes.push(boot::Volume {
             path: path.as_os_str().as_bytes().into(),
             share: number as u32,
-            directory: share.is_directory(),
             read_only,
         });
         self.volumes.push((path.into(), Layer::Share(number)));

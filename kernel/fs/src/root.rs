@@ -9,16 +9,14 @@ use alloc::sync::Arc;
 use hypercall::boot::{self, RootEntry, RootKind};
 use linux_abi::fs::{FileType, MountFlags};
 use linux_abi::general::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC};
-use linux_abi::time::Timespec;
 use linux_abi::{Errno, Result};
-use mm::{PageCache, Source};
-use platform::HostFile;
+use mm::Source;
 
 use crate::devices::DEVICES;
 use crate::vfs::{Mount, Origin, Protection, graft, reclaim};
 use crate::{
-    Attributes, Caller, Change, Contents, Follow, Inode, Location, NewFile, NewTime, Path,
-    Privileged, Volume, create, mount, resolve, share, tmpfs,
+    Attributes, Caller, Change, Follow, Inode, Location, NewFile, Path, Privileged, Volume, create,
+    mount, resolve, share, tmpfs,
 };
 
 const PLAIN_FILES: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
@@ -47,14 +45,11 @@ fn parent(path: &[u8]) -> &[u8] {
 }
 
 impl RootBuilder {
-    /// Starts with the share `base`, or with nothing, and mounts `/dev` and `/dev/shm`.
-    pub fn new(base: Option<u32>) -> Result<Self> {
+    /// Starts with the share `base`, and mounts `/dev` and `/dev/shm`.
+    pub fn new(base: u32) -> Result<Self> {
         mm::on_reclaim(reclaim);
         let volume = Volume::with_origin("overlay", OVERLAYFS_SUPER_MAGIC, Origin::Memory);
-        let root = Mount::first(match base {
-            Some(index) => share_top(index, &volume, true)?,
-            None => tmpfs::top(&volume, 0o755),
-        });
+        let root = Mount::first(share_top(base, &volume, true)?);
         // One request answers for all the mount points, and for the first name of every path.
         if let Some(stored) = root.inode().stored() {
             let _ = stored.prefetch(&root.dentry);
@@ -148,22 +143,6 @@ impl RootBuilder {
                     ..Change::default()
                 });
                 inode
-            }
-            &RootKind::Attached { handle, len, mtime } => {
-                let cache = PageCache::host(len, true);
-                cache.attach(HostFile::attached(handle), false);
-                let volume = Volume::new("hostfs", FUSE_SUPER_MAGIC);
-                let contents = Contents::attached(cache);
-                let inode = Inode::new(&volume, attributes(FileType::Regular), contents);
-                let times = [NewTime::At(Timespec {
-                    sec: mtime,
-                    nsec: 0,
-                }); 2];
-                inode.apply(&Change {
-                    times,
-                    ..Change::default()
-                });
-                return self.mount(path, inode, MountFlags::RDONLY | MountFlags::NOSUID);
             }
         };
         self.directory(parent(path))?;

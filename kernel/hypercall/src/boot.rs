@@ -49,7 +49,7 @@ pub struct BootConfig {
     pub uid: u32,
     /// Its group.
     pub gid: u32,
-    /// Its supplementary groups.
+    /// Its supplementary groups, sorted.
     pub groups: Vec<u32>,
     /// The cell's host name.
     pub hostname: Vec<u8>,
@@ -79,8 +79,8 @@ pub struct Console {
 /// directory or file that the monitor serves, and is named by its number.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Root {
-    /// The share that lies beneath the copy-on-write layer. Without one, the root starts empty.
-    pub base: Option<u32>,
+    /// The share that lies beneath the copy-on-write layer.
+    pub base: u32,
     /// What goes over the base, in order, owned by root. Missing parents are made with mode 0755.
     pub entries: Vec<RootEntry>,
     /// What is mounted on it, each before those that lie within it.
@@ -96,8 +96,6 @@ pub struct Volume {
     pub path: Vec<u8>,
     /// The share.
     pub share: u32,
-    /// The share is a directory, and not a regular file.
-    pub directory: bool,
     /// The monitor refuses writes, so mount it read-only.
     pub read_only: bool,
 }
@@ -126,15 +124,6 @@ pub enum RootKind {
     Symlink(Vec<u8>),
     /// A share that is one regular file, and like the base is taken never to change.
     Graft(u32),
-    /// A read-only host file that the monitor has attached.
-    Attached {
-        /// The platform's name for it.
-        handle: u32,
-        /// Its length.
-        len: u64,
-        /// Its modification time, in seconds since the epoch.
-        mtime: i64,
-    },
 }
 
 impl BootConfig {
