@@ -1,6 +1,9 @@
 //! What each option connects.
 
-use paracell_tests::{Run, Terminal, guest};
+use std::fs;
+use std::time::{Duration, Instant};
+
+use paracell_tests::{Run, Terminal, guest, scratch};
 
 use crate::interactive;
 
@@ -55,6 +58,21 @@ fn a_long_paste_arrives_whole() {
 fn losing_the_reader_hangs_up() {
     let script = "{ $RUN -t $BUSYBOX yes </dev/null; echo \"status $?.\" >&2; } | head -n 1";
     Terminal::shell(script).expect("status 129.");
+}
+
+#[test]
+fn losing_the_users_terminal_hangs_up() {
+    let folder = scratch();
+    let status = folder.path().join("status");
+    // With the signal ignored, only the streams can tell of it.
+    let cell = "$RUN -it $BUSYBOX sh -c 'echo ready; exec cat'";
+    let script = format!("trap '' HUP; ({cell}; echo $? >{}); :", status.display());
+    Terminal::shell(&script).expect("ready");
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !fs::read(&status).is_ok_and(|text| text == b"129\n") {
+        assert!(Instant::now() < deadline, "{:?}", fs::read(&status));
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 #[test]

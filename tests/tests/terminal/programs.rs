@@ -67,8 +67,10 @@ fn vim_edits_and_saves() {
 #[test]
 fn tmux_splits_detaches_and_attaches() {
     let mut terminal = bash();
-    let shell = "'PS1=pane: /bin/bash --norc'";
-    let tmux = format!("LANG=C.UTF-8 tmux -f /dev/null set -g default-command {shell} \\; new\r");
+    let shell = "set -g default-command 'PS1=pane: /bin/bash --norc'";
+    // Keys that come quickly would pass for pasted text.
+    let keys = "set -g assume-paste-time 0";
+    let tmux = format!("LANG=C.UTF-8 tmux -f /dev/null {shell} \\; {keys} \\; new\r");
     terminal.press(&tmux).expect("[0]");
     terminal.press("echo left$(tty)\r").expect("left/dev/pts/1");
     terminal.press("\x02%").expect("pane:");

@@ -1,5 +1,6 @@
 // Making, naming, configuring and closing pseudo-terminals.
 #include <dirent.h>
+#include <sys/mount.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
@@ -165,12 +166,23 @@ CELL_TEST(terminals_run_out_and_numbers_are_reused, "") {
     CHECK_EQ(ask(open_master(), TIOCGPTN), 0);
 }
 
+CELL_TEST(another_mount_shows_the_same_terminals, "") {
+    OK(mkdir("pts", 0755));
+    FAILS(mount("devpts", "pts", "devpts", 0, "mode=600"), EINVAL);
+    OK(mount("devpts", "pts", "devpts", MS_NOSUID, "ptmxmode=0666,mode=620,gid=5"));
+    master = OK(open("pts/ptmx", O_RDWR | O_NOCTTY));
+    OK(unlockpt(master));
+    PUT(OK(open("pts/0", O_RDWR | O_NOCTTY)), "a");
+    PUT(OK(open("/dev/pts/0", O_RDWR | O_NOCTTY)), "b");
+    GETS(master, "ab");
+}
+
 CELL_TEST(there_is_no_console_unless_asked_for, "") {
     FAILS(open("/dev/console", O_RDWR), ENOENT);
     FAILS(open("/dev/tty", O_RDWR), ENXIO);
 }
 
-CELL_TEST(the_console_controls_the_first_process, "-t --user 1000") {
+CELL_TEST(the_console_controls_the_first_process, "-t --read-only --user 1000") {
     CHECK_STR(getenv("TERM"), "xterm");
     for (int fd = 0; fd < 3; fd++)
         CHECK_STR(ttyname(fd), "/dev/pts/0");

@@ -63,7 +63,9 @@ static inline int events(int fd) {
     return entry.revents;
 }
 
-static inline void await_events(int fd, int wanted) { OK(poll(&(struct pollfd){fd, wanted}, 1, -1)); }
+static inline void await_events(int fd, int wanted) {
+    OK(poll(&(struct pollfd){fd, wanted}, 1, -1));
+}
 
 static inline int ask(int fd, int request) {
     int value = -1;
