@@ -72,3 +72,14 @@ fn the_host_kernels_filesystems_are_empty() {
         assert!(line.contains(cause), "{outcome}");
     }
 }
+
+#[test]
+fn a_crowd_of_interrupted_tasks_each_get_their_own_file() {
+    let (crowd, folder) = (guest::c("host/crowd", guest::Libc::Musl), scratch());
+    let volume = format!("{}:/v", folder.path().display());
+    for cpus in ["--cpus=1", "--cpus=2"] {
+        let run = Run::cell(&crowd).options([cpus, "-v", &volume, "-w", "/v"]);
+        run.output().success();
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+}
