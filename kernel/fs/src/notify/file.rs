@@ -87,6 +87,7 @@ impl Drop for Inotify {
 
 impl FileOps for Inotify {
     fn read(&self, io: &mut Io, sink: &mut Sink) -> Result<usize> {
+        crate::share::catch_up_watches();
         // A close can post under an address space's lock, so no copy is made under the queue's.
         let take = |room| self.0.queue.lock().take(room);
         let first = io.block(&self.0.readers, || take(sink.len()))?;
@@ -113,6 +114,7 @@ impl FileOps for Inotify {
     }
 
     fn available(&self, _: &File) -> Result<u64> {
+        crate::share::catch_up_watches();
         Ok(self.0.queue.lock().bytes() as u64)
     }
 

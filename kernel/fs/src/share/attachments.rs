@@ -10,6 +10,7 @@
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
+use core::mem::{replace, take};
 
 use drivers::share::Request;
 use foldhash::fast::FixedState;
@@ -52,8 +53,8 @@ struct Attachment {
     /// The monitor may have a descriptor of its own for the record locks.
     has_locked: bool,
     is_queued: bool,
-    /// It has been opened again since its turn last came.
-    is_reused: bool,
+    /// It has been made or opened again since its turn in the queue last came.
+    is_favoured: bool,
 }
 
 enum Holder {
@@ -74,14 +75,13 @@ impl Attachment {
             writers: 0,
             has_locked: false,
             is_queued: false,
-            is_reused: false,
+            is_favoured: false,
         }
     }
 
     fn add_user(&mut self, cache: &Arc<PageCache>, write: bool) {
         if matches!(self.holder, Holder::Pending(_))
-            && let Holder::Pending(file) =
-                core::mem::replace(&mut self.holder, Holder::Cache(cache.clone()))
+            && let Holder::Pending(file) = replace(&mut self.holder, Holder::Cache(cache.clone()))
         {
             cache.attach(file, self.writable);
         }
@@ -129,11 +129,11 @@ impl Table {
         if file.live {
             chores::plan_sweep();
         }
-        if !core::mem::replace(&mut file.is_queued, true) {
+        if !replace(&mut file.is_queued, true) {
             self.idle.push_back(id);
         }
         while self.idle.len() > MAX_IDLE {
-            self.pass_oldest(|file| core::mem::take(&mut file.is_reused));
+            self.pass_oldest(|file| take(&mut file.is_favoured));
         }
     }
 
@@ -159,7 +159,14 @@ impl Table {
 pub fn sweep() {
     let mut table = TABLE.lock();
     for _ in 0..table.idle.len() {
-        table.pass_oldest(|file| !file.live);
+        table.pass_oldest(|file| {
+            // A file that was just made may have no name by which to open it again.
+            let is_new = matches!(file.holder, Holder::Pending(_)) && take(&mut file.is_favoured);
+            if is_new {
+                chores::plan_sweep();
+            }
+            is_new || !file.live
+        });
     }
 }
 
@@ -197,7 +204,9 @@ pub fn handle(id: FileId) -> u64 {
 pub fn keep_new(id: FileId, file: HostFile) {
     let mut table = TABLE.lock();
     if !table.files.contains_key(&id) && table.files.try_reserve(1).is_ok() {
-        table.files.insert(id, Attachment::new(file, true, true));
+        let mut file = Attachment::new(file, true, true);
+        file.is_favoured = true;
+        table.files.insert(id, file);
         table.enqueue(id);
     }
 }
@@ -208,7 +217,7 @@ pub fn open(id: FileId, cache: &Arc<PageCache>, write: bool, live: bool) -> Resu
         && (file.writable || !write)
     {
         file.add_user(cache, write);
-        file.is_reused = true;
+        file.is_favoured = true;
         return Ok(());
     }
     let mode = match write {
@@ -244,7 +253,7 @@ pub fn release(id: FileId, write: bool) {
         let _echo = events::expect(id, Events::CLOSE_WRITE);
         drop(appender);
     }
-    if file.users == 0 && core::mem::take(&mut file.has_locked) {
+    if file.users == 0 && take(&mut file.has_locked) {
         let unlock = wire::lock(LockClass::Record, 0..u64::MAX, None);
         chores::add(Chore::Unlock(id, unlock));
     }

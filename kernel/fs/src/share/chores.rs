@@ -99,7 +99,7 @@ fn do_chores() {
                 _ = Request::new(Opcode::Setlk, id, &[lock.as_bytes()]).send();
             }
             Chore::Downgrade(id) => attachments::downgrade(id),
-            Chore::CatchUp => events::catch_up(),
+            Chore::CatchUp => events::fetch(false),
         }
         UNDONE.fetch_sub(1, SeqCst);
     }

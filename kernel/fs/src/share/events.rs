@@ -101,30 +101,35 @@ pub fn start_watching() {
     fetch(is_first);
 }
 
-/// Whether a change that the host has finished may not have been applied.
+/// Applies the events of all the changes that have finished.
 #[inline]
-pub fn is_behind() -> bool {
+pub fn catch_up() {
     // In this order, since events move from the monitor to the task that applies them.
-    has_events() || IS_APPLYING.load(SeqCst)
+    if has_events() || IS_APPLYING.load(SeqCst) {
+        fetch(false);
+    }
+}
+
+/// Lets the cell's watches hear of all the changes that have finished.
+pub fn catch_up_watches() {
+    if IS_WATCHING.load(Relaxed) {
+        catch_up();
+    }
 }
 
 /// For the service task.
 pub fn serve() {
     if IS_WATCHING.load(Relaxed) && events_announced() {
-        catch_up();
+        fetch(false);
         if events_announced() {
             platform::raise_interrupt();
         }
     }
 }
 
-/// Applies all the events of the changes that have finished.
-pub fn catch_up() {
-    fetch(false);
-}
-
-/// Unless it is `forced`, it makes no request when there is nothing to fetch.
-fn fetch(forced: bool) {
+/// Applies what events there are, and retires the expectations that they meet. Unless it is
+/// `forced`, it makes no request when there are none.
+pub fn fetch(forced: bool) {
     let _turn = FETCHING.take_uninterruptibly();
     IS_APPLYING.store(true, SeqCst);
     let due: Vec<u64> = {

@@ -18,6 +18,7 @@ use alloc::sync::Arc;
 use hypercall::share::root_node;
 
 pub use self::chores::{serve, settle};
+pub(crate) use self::events::catch_up_watches;
 use self::store::Share;
 use crate::{FileId, Mirror, Volume};
 

@@ -11,7 +11,7 @@ use hypercall::share::{
     GetattrIn, LinkIn, LkIn, MAX_REPLY, MkdirIn, MknodIn, Opcode, ReadIn, Record, RenameIn,
     SetxattrIn,
 };
-use linux_abi::fs::{AllocateFlags, Events, FileType, RenameFlags, Statfs};
+use linux_abi::fs::{AllocateFlags, Events, FileType, OpenFlags, RenameFlags, Statfs};
 use linux_abi::general::SEEK_END;
 use linux_abi::time::NANOS_PER_SEC;
 use linux_abi::{Errno, Result};
@@ -117,7 +117,7 @@ impl Share {
 
 impl Store for Share {
     fn catch_up(&self) {
-        if self.live && events::is_behind() {
+        if self.live {
             events::catch_up();
         }
     }
@@ -219,23 +219,12 @@ impl Store for Share {
     }
 
     fn create(&self, (parent, name): NameIn, new: NewFile, with: Attributes) -> Result<Entry> {
-        let mode = new.kind().mode_bits() | with.mode;
         let make = |opcode, body: &[&[u8]]| {
             let request = Request::new(opcode, parent, body);
             request.by(with.uid, with.gid).get()
         };
         let reply: EntryOut = match new {
-            NewFile::Regular => {
-                let create = CreateIn {
-                    mode,
-                    ..CreateIn::default()
-                };
-                let body = [create.as_bytes(), name, NUL];
-                let request = Request::new(Opcode::Create, parent, &body).by(with.uid, with.gid);
-                let (reply, file) = attachments::attach::<EntryOut>(request)?;
-                attachments::keep_new(reply.nodeid, file);
-                reply
-            }
+            NewFile::Regular => make_open(parent, Some(name), with, OpenFlags::empty())?,
             NewFile::Directory => {
                 let (mode, umask) = (with.mode, 0);
                 make(
@@ -246,7 +235,7 @@ impl Store for Share {
             NewFile::Symlink(target) => make(Opcode::Symlink, &[name, NUL, target, NUL])?,
             NewFile::Fifo | NewFile::Socket => {
                 let node = MknodIn {
-                    mode,
+                    mode: new.kind().mode_bits() | with.mode,
                     ..MknodIn::default()
                 };
                 make(Opcode::Mknod, &[node.as_bytes(), name, NUL])?
@@ -254,6 +243,12 @@ impl Store for Share {
             NewFile::CharDevice(_) | NewFile::BlockDevice(_) => return Err(Errno::EPERM),
         };
         Ok(self.entry(&reply))
+    }
+
+    fn create_unnamed(&self, directory: FileId, with: Attributes, linkable: bool) -> Result<Entry> {
+        let mut flags = OpenFlags::empty();
+        flags.set(OpenFlags::EXCL, !linkable);
+        Ok(self.entry(&make_open(directory, None, with, flags)?))
     }
 
     fn link(&self, id: FileId, (directory, name): NameIn) -> Result<Entry> {
@@ -347,6 +342,28 @@ impl Store for Share {
         let set = SetxattrIn { size, flags };
         Request::new(Opcode::Setxattr, id, &[set.as_bytes(), name, NUL, value]).get()
     }
+}
+
+/// Makes a regular file, and keeps the descriptor that comes with it.
+fn make_open(
+    parent: FileId,
+    name: Option<&[u8]>,
+    with: Attributes,
+    flags: OpenFlags,
+) -> Result<EntryOut> {
+    let create = CreateIn {
+        flags: flags.bits(),
+        mode: FileType::Regular.mode_bits() | with.mode,
+        ..CreateIn::default()
+    };
+    let (opcode, body): (_, &[&[u8]]) = match name {
+        Some(name) => (Opcode::Create, &[create.as_bytes(), name, NUL]),
+        None => (Opcode::Tmpfile, &[create.as_bytes()]),
+    };
+    let request = Request::new(opcode, parent, body).by(with.uid, with.gid);
+    let (reply, file) = attachments::attach::<EntryOut>(request)?;
+    attachments::keep_new(reply.nodeid, file);
+    Ok(reply)
 }
 
 /// Writes at the end of a file, wherever the host's own writers have put that.

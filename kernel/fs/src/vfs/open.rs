@@ -200,19 +200,18 @@ fn open_temporary(
     let directory = resolve(caller, path, following(flags))?;
     directory.check_searchable(caller.credentials())?;
     directory.check(caller.credentials(), Access::WRITE)?;
-    if directory.inode().volume().origin != Origin::Memory {
+    let (parent, linkable) = (directory.inode(), !flags.contains(OpenFlags::EXCL));
+    let attributes = new_attributes(caller, parent, NewFile::Regular, mode);
+    let inode = if let Some(stored) = parent.live() {
+        stored.create_unnamed(attributes, linkable)?
+    } else if parent.volume().origin == Origin::Memory {
+        let inode = tmpfs::make(parent.volume(), attributes, NewFile::Regular)?;
+        let links = if linkable { LINKABLE } else { 0 };
+        inode.links.store(links, Relaxed);
+        inode
+    } else {
         return Err(Errno::EOPNOTSUPP);
-    }
-    let attributes = new_attributes(caller, directory.inode(), NewFile::Regular, mode);
-    let inode = tmpfs::make(directory.inode().volume(), attributes, NewFile::Regular)?;
-    inode.links.store(
-        if flags.contains(OpenFlags::EXCL) {
-            0
-        } else {
-            LINKABLE
-        },
-        Relaxed,
-    );
+    };
     let name = format!("#{}", inode.number());
     let dentry = Dentry::new(
         inode,

@@ -8,8 +8,8 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use linux_abi::Result;
 use linux_abi::fs::{AllocateFlags, FileType, RenameFlags, Stat, Statfs};
+use linux_abi::{Errno, Result};
 use mm::{PageCache, Source};
 
 use crate::{Attributes, LockClass, NewFile, NewTime};
@@ -140,6 +140,11 @@ pub trait Store: Send + Sync + 'static {
     /// Makes a file, or fails with `EEXIST`. The attributes' number means nothing. A regular file
     /// is opened next, and a directory is taken to be empty until its entry expires.
     fn create(&self, name: NameIn, new: NewFile, attributes: Attributes) -> Result<Entry>;
+
+    /// Makes a regular file with no name, which is opened next. It may get one if it is `linkable`.
+    fn create_unnamed(&self, _directory: FileId, _: Attributes, _linkable: bool) -> Result<Entry> {
+        Err(Errno::EOPNOTSUPP)
+    }
 
     /// Gives a file another name.
     fn link(&self, id: FileId, name: NameIn) -> Result<Entry>;

@@ -8,7 +8,7 @@ use linux_abi::{Errno, Result};
 
 use super::{Change, Entry, FOREVER, Listing, Stored, gone_if_stale};
 use crate::vfs::tree::{Dentry, Standing, Tree};
-use crate::{Attributes, Location, NewFile};
+use crate::{Attributes, Inode, Location, NewFile};
 
 /// A name, its directory, and that directory's node.
 #[derive(Clone, Copy)]
@@ -143,6 +143,15 @@ impl LiveName<'_> {
         }
         tree.trim();
         Ok(())
+    }
+}
+
+impl Stored {
+    /// Makes a file with no name on this directory's filesystem.
+    pub(crate) fn create_unnamed(&self, with: Attributes, linkable: bool) -> Result<Arc<Inode>> {
+        let since = self.mirror.now();
+        let entry = gone_if_stale(self.store().create_unnamed(self.id, with, linkable))?;
+        self.mirror.obtain(&entry, since)
     }
 }
 

@@ -1,0 +1,30 @@
+//! The C cases about files, with their folder on a volume.
+
+use paracell_tests::source::CFile;
+use paracell_tests::{Libc, Run, guest, scratch};
+
+use crate::volume;
+
+/// The monitor makes no setuid file.
+const REFUSED: &str = "fs/attributes::set_id_bits";
+
+#[test]
+fn the_cases_about_files_hold_on_a_volume() {
+    let mut failures = Vec::new();
+    for file in CFile::all().iter().filter(|it| it.name.starts_with("fs/")) {
+        let program = guest::c(&file.name, Libc::Glibc);
+        for case in file.cases.iter().filter(|it| it.cell_options.is_none()) {
+            let name = format!("{}::{}", file.name, case.name);
+            if name == REFUSED {
+                continue;
+            }
+            let folder = scratch();
+            let run = Run::cell(&program).options(["-v", &volume(folder.path(), "/v")]);
+            let outcome = run.env("TMPDIR", "/v").args([&case.name]).output();
+            if outcome.status != 0 || outcome.stderr.contains("check failed at ") {
+                failures.push(format!("{name}: {}", outcome.stderr));
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.concat());
+}
