@@ -161,9 +161,10 @@ impl Tree {
 
     /// Each lookup in a node that is asked makes a new dentry. This has the tree hold one for the
     /// same name instead, so that a walk finds what is mounted on it.
-    pub(super) fn pin(&mut self, dentry: &Arc<Dentry>) -> Arc<Dentry> {
-        let (mut loose, mut held) = (Vec::new(), dentry.clone());
+    pub(super) fn pin(&mut self, at: &Location) -> Location {
+        let (mut loose, mut held) = (Vec::new(), at.dentry.clone());
         while self.standing(&held) == Standing::Loose
+            && !Arc::ptr_eq(&held, &at.mount.root)
             && let Some(parent) = self.parent(&held).cloned()
         {
             loose.push(core::mem::replace(&mut held, parent));
@@ -175,7 +176,7 @@ impl Tree {
                 dentry
             });
         }
-        held
+        at.beside(held)
     }
 
     /// Undoes [`pin`](Self::pin), as far as no other mount needs it.

@@ -40,7 +40,7 @@ impl Tree {
         shown: &Inode,
         added: usize,
     ) -> Result<Location> {
-        let mut at = at.place().topmost(self).to_location();
+        let at = at.place().topmost(self).to_location();
         if self.is_removed(&at.dentry) {
             return Err(Errno::ENOENT);
         }
@@ -51,9 +51,7 @@ impl Tree {
         if self.family(self.first_mount(&at.mount)).len() + added > MAX_MOUNTS {
             return Err(Errno::ENOSPC);
         }
-        if !at.is_mount_root() {
-            at.dentry = self.pin(&at.dentry);
-        }
+        let at = self.pin(&at);
         Ok(at.place().topmost(self).to_location())
     }
 }

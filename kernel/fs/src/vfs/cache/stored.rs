@@ -29,7 +29,7 @@ pub struct Stored {
     blocks: AtomicU64,
     expires: AtomicU64,
     drifted: AtomicBool,
-    /// The inode itself, once the layer has changed it. The lock also guards the fields above.
+    /// The inode itself, once the layer has changed it. The lock also orders changes of attributes.
     kept: Lock<Option<Arc<Inode>>>,
     body: Body,
 }
@@ -123,10 +123,10 @@ impl Stored {
         self.expires.load(Relaxed) != 0
     }
 
+    /// It takes no lock, since the tree's may be held.
     pub(super) fn expire(&self, bytes: bool) {
         self.mirror.stamp(self.id);
-        let _kept = self.kept.lock();
-        self.expires.store(0, Relaxed);
+        self.expires.store(0, SeqCst);
         if let Some(cache) = self.cache().filter(|_| bytes) {
             cache.note_host_change();
         }
@@ -176,8 +176,12 @@ impl Stored {
             cache.note_host_len(stat.size);
         }
         let trusted = unchanged && believed;
-        self.expires
-            .store(if trusted { status.expires } else { 0 }, Relaxed);
+        let expires = if trusted { status.expires } else { 0 };
+        self.expires.store(expires, SeqCst);
+        // That may have undone an `expire`, which stamps first.
+        if !self.mirror.is_unchanged(self.id, since) {
+            self.expires.store(0, SeqCst);
+        }
     }
 
     /// A directory's dentry.
