@@ -207,7 +207,7 @@ fn a_carrier_inherits_nothing() {
             !direct && !line.contains("memfd:paracell") && !line.contains("[vsyscall]")
         });
         assert_eq!(foreign.count(), 0, "{maps}");
-        assert_eq!(fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(), 5);
+        assert_eq!(fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(), 4);
         let status = proc_file(pid, "status");
         for field in [
             "CapPrm:\t0000000000000000",

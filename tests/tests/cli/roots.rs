@@ -42,6 +42,14 @@ fn the_default_root_has_no_homes_or_secrets() {
 }
 
 #[test]
+fn only_root_can_become_another_user() {
+    let su = |user| Run::cell("su").args(["-s/bin/sh", "-cid -un", user]);
+    assert_prints(su("nobody"), "nobody\n");
+    let refused = su("root").options(["-u", "nobody"]).output();
+    assert_eq!(refused.expect_status(1).stdout, "");
+}
+
+#[test]
 fn changes_to_the_root_are_thrown_away() {
     let root = small_root();
     let file = write(root.path(), "etc/file", 0o644, "old\n");

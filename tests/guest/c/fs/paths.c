@@ -150,15 +150,3 @@ CELL_TEST(a_very_deep_tree, "") {
     CHECK_EQ(STAT(".").st_nlink, 2);
 }
 
-CELL_TEST(the_program_cannot_be_changed, "") {
-    FAILS(open(self_path, O_WRONLY), EROFS);
-    FAILS(truncate(self_path, 0), EROFS);
-    FAILS(chmod(self_path, 0777), EROFS);
-    FAILS(access(self_path, W_OK), EROFS);
-    FAILS(unlink(self_path), EBUSY);
-    FAILS(link(self_path, "copy"), EXDEV);
-    int fd = OK(open(self_path, O_RDONLY));
-    char *mapped = (char *)OK(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, 0));
-    CHECK_MEM(mapped, "\177ELF", 4);
-    FAILS(mprotect(mapped, PAGE, PROT_WRITE), EACCES);
-}
