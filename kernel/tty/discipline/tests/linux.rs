@@ -82,10 +82,8 @@ impl Pair {
             fcntl_setfl(end, OFlags::NONBLOCK).unwrap();
         }
         // SAFETY: the request reads an integer.
-        assert_eq!(
-            unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCPKT, &1) },
-            0
-        );
+        let result = unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCPKT, &1) };
+        assert_eq!(result, 0);
         let mut ours = Discipline::default();
         ours.set_packet_mode(true);
         let piece = INPUT_LIMIT;
