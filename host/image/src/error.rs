@@ -47,9 +47,15 @@ impl std::error::Error for Error {}
 /// For the reading of an image's own bytes. The host's failures go through [`Host::cannot`].
 impl From<io::Error> for Error {
     fn from(cause: io::Error) -> Self {
-        let text = cause.to_string();
-        Self::new(text.split(" (os error").next().unwrap_or(&text))
+        Self::new(words(cause))
     }
+}
+
+/// A cause without its error number.
+pub(crate) fn words(cause: impl Display) -> String {
+    let mut text = cause.to_string();
+    text.truncate(text.find(" (os error").unwrap_or(text.len()));
+    text
 }
 
 /// Returns an error with a formatted message.

@@ -2,6 +2,7 @@
 //! but it compiles a regular expression, which takes longer than all the rest of a cached run.
 
 use std::fmt::{self, Display};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use crate::digest::Digest;
@@ -55,6 +56,14 @@ fn is_host(registry: &str) -> bool {
 fn is_component(text: &str) -> bool {
     let separator = |it| "._-".contains(it);
     is_made_of(text, "._-") && !text.starts_with(separator) && !text.ends_with(separator)
+}
+
+impl Name {
+    /// Whether its registry is on this machine, whatever any name server says.
+    pub fn is_on_loopback(&self) -> bool {
+        let host = split_host(&self.registry).0.trim_matches(['[', ']']);
+        host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback())
+    }
 }
 
 impl FromStr for Name {
@@ -134,6 +143,37 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Name>().unwrap().to_string(), full);
         }
+    }
+
+    #[test]
+    fn only_this_machine_is_loopback() {
+        let is = |host| {
+            format!("{host}/a")
+                .parse::<Name>()
+                .unwrap()
+                .is_on_loopback()
+        };
+        assert!(
+            [
+                "localhost",
+                "LocalHost:1",
+                "127.9.0.1:1",
+                "[::1]",
+                "[::1]:1"
+            ]
+            .into_iter()
+            .all(is)
+        );
+        assert!(
+            ![
+                "localhost.example",
+                "127.0.0.1.example",
+                "192.0.2.1:1",
+                "hub"
+            ]
+            .into_iter()
+            .any(is)
+        );
     }
 
     #[test]

@@ -6,7 +6,9 @@ use std::io::Read;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-const TEMPLATE: &str = "paracell: {msg} [{wide_bar}] {bytes}/{total_bytes}";
+/// A step of unknown length has only its name.
+const STEP: &str = "paracell: {wide_msg}";
+const BAR: &str = "paracell: {msg} [{wide_bar}] {bytes}/{total_bytes}";
 
 pub struct Progress {
     wanted: bool,
@@ -26,14 +28,16 @@ impl Progress {
             if !self.wanted {
                 return ProgressBar::hidden();
             }
-            let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
-            let bar = ProgressBar::new(0).with_style(style.progress_chars("=> "));
+            let style = ProgressStyle::with_template(STEP).expect("the template is valid");
+            let bar = ProgressBar::new(0).with_style(style);
             bar.with_finish(ProgressFinish::AndClear)
         })
     }
 
     /// So many bytes are to be read.
     pub fn start(&self, step: &str, total: u64) {
+        let style = ProgressStyle::with_template(BAR).expect("the template is valid");
+        self.bar().set_style(style.progress_chars("=> "));
         self.bar().set_message(step.to_owned());
         self.bar().update(|state| {
             state.set_pos(0);

@@ -12,7 +12,7 @@ use crate::error::{Error, Host, Result, Within, fail, shown};
 use crate::name::Name;
 use crate::progress::Progress;
 use crate::reference::{Local, Reference};
-use crate::source::Files;
+use crate::source::{Files, Registry};
 use crate::unpack::WRITE;
 
 /// When a registry is asked what a name stands for, as with `docker run --pull`.
@@ -98,7 +98,7 @@ impl Cache {
         Ok(image)
     }
 
-    fn get_remote(&self, remote: &Name, pull: Pull, _progress: &Progress) -> Result<Image> {
+    fn get_remote(&self, remote: &Name, pull: Pull, progress: &Progress) -> Result<Image> {
         let name = remote.to_string();
         if pull != Pull::Always
             && let Some(record) = self.name(&name)
@@ -106,6 +106,14 @@ impl Cache {
         {
             return Ok(image);
         }
-        fail!("{name} is not in the cache")
+        if pull == Pull::Never {
+            fail!("{name} is not in the cache, and --pull is never");
+        }
+        progress.say(&format!("asking {}", remote.registry));
+        let registry = Registry::connect(remote)?;
+        let image = self.obtain(&registry, &registry.plan()?, progress)?;
+        let (id, stamp) = (image.id().clone(), None);
+        self.remember(&Record { name, id, stamp }).cannot(WRITE)?;
+        Ok(image)
     }
 }

@@ -39,7 +39,7 @@ impl Files {
         let tag = selector.strip_prefix(':').filter(|tag| !tag.is_empty());
         let index: Option<Document> = self.list("index.json")?;
         match (&index, digest) {
-            (Some(_), Some(digest)) => self.resolve(&Blob::named(&digest, 0)),
+            (Some(_), Some(digest)) => manifest::resolve(self, &Blob::named(&digest, 0)),
             (Some(index), None) if !index.manifests.is_empty() => {
                 self.plan_layout(&index.manifests, tag)
             }
@@ -63,10 +63,6 @@ impl Files {
         (self.find(name).and_then(|file| file.map(read).transpose())).within(name)
     }
 
-    fn resolve(&self, blob: &Blob) -> Result<Plan> {
-        manifest::resolve(self, manifest::fetch(self, blob)?)
-    }
-
     fn plan_layout(&self, manifests: &[Descriptor], tag: Option<&str>) -> Result<Plan> {
         let names = |it: &Descriptor| {
             let names = NAME_ANNOTATIONS
@@ -84,7 +80,7 @@ impl Files {
                 .into_iter()
                 .cloned(),
         );
-        self.resolve(&manifest::choose(&chosen)?.blob())
+        manifest::resolve(self, &manifest::choose(&chosen)?.blob())
     }
 
     fn plan_saved(&self, saved: &[Saved], tag: Option<&str>) -> Result<Plan> {

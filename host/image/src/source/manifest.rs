@@ -61,16 +61,16 @@ pub struct Document {
     pub manifests: Vec<Descriptor>,
 }
 
-pub fn fetch(source: &dyn Source, blob: &Blob) -> Result<Document> {
+fn fetch(source: &dyn Source, blob: &Blob) -> Result<Document> {
     let document = blob
         .document(source.open_manifest(blob))
         .and_then(|it| json::parse(&it));
-    let name = blob.digest.as_ref().map_or("", Digest::short);
-    document.within(format_args!("manifest {name}"))
+    document.within("its manifest")
 }
 
 /// Goes down through indexes to the image for this machine.
-pub fn resolve(source: &dyn Source, mut document: Document) -> Result<Plan> {
+pub fn resolve(source: &dyn Source, top: &Blob) -> Result<Plan> {
+    let mut document = fetch(source, top)?;
     for _ in 0..MAX_NESTING {
         if document.schema_version == Some(1) {
             fail!("its manifest is of Docker's obsolete schema 1");

@@ -1,13 +1,16 @@
 //! Where an image's bytes come from. Each source finds the image that was asked for, as a [`Plan`],
 //! and then opens its blobs. Nothing that it returns is trusted until its digest has been checked.
 
+mod credentials;
 mod files;
 mod local;
 mod manifest;
+mod registry;
 
 use std::io::Read;
 
 pub use files::Files;
+pub use registry::Registry;
 
 use crate::digest::Digest;
 use crate::error::Result;
