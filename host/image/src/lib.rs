@@ -21,8 +21,6 @@ mod compression;
 mod config;
 mod digest;
 mod error;
-#[cfg(feature = "fixture")]
-pub mod fixture;
 mod json;
 mod name;
 mod owners;

@@ -1,10 +1,10 @@
 //! `paracell image`, on local files.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Write, stderr};
 use std::path::Path;
 
-use paracell_image::fixture::{Fixture, Layer, gzip};
+use paracell_fixture::{Fixture, Layer, gzip};
 use paracell_tests::{Run, guest, paracell};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 
@@ -26,7 +26,7 @@ fn images_are_listed_and_removed() {
 
     let (old, new) = (named("old"), named(&"n".repeat(1536)));
     let (old_id, new_id) = (old.id(), new.id());
-    let (old_id, new_id) = (old_id.short(), new_id.short());
+    let (old_id, new_id) = (&old_id[7..19], &new_id[7..19]);
     assert_pulls(home.image(&["pull", &home.layout("a", &old)]), &old);
     for name in ["a", "b\x1b\n"] {
         assert_pulls(home.image(&["pull", &home.layout(name, &new)]), &new);
@@ -129,7 +129,7 @@ fn a_full_disk_is_named_and_can_be_cleared() {
     let id = named("small").id();
     let error = "paracell: image './large': layer 1 of 1: name: \
                  cannot write to the image cache: No space left on device";
-    let expected = format!("{error}\n{id}\nremoved {}\n", id.short());
+    let expected = format!("{error}\n{id}\nremoved {}\n", &id[7..19]);
     assert_eq!(in_namespace(steps).success().stdout, expected);
 }
 
@@ -147,12 +147,8 @@ fn an_ordinary_user_unpacks_and_removes_what_only_root_could_read() {
         .mode(0o555)
         .link("shut/b", "shut/a");
     let image = Fixture::new([lower, upper.file("shut/.wh.a", "")]);
-    fs::copy(paracell(), home.path("paracell")).unwrap();
-    let command = |words: &[&str]| {
-        home.rootless(home.path("paracell"))
-            .args(["image"])
-            .args(words)
-    };
+    let image_command = home.rootless_paracell().args(["image"]);
+    let command = |words: &[&str]| image_command.clone().args(words);
     assert_pulls(command(&["pull", &home.layout("a", &image)]), &image);
     if rustix::process::geteuid().is_root() {
         assert_fails(home.image(&["list"]), "it belongs to another user, 65534");

@@ -4,13 +4,14 @@ mod cache;
 mod mock;
 mod network;
 mod registry;
+mod running;
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use paracell_image::fixture::{Fixture, Layer};
+use paracell_fixture::{Fixture, Layer};
 use paracell_tests::{Libc, Run, guest, paracell, scratch};
 use tempfile::TempDir;
 
@@ -36,6 +37,12 @@ impl Home {
     fn rootless(&self, program: impl AsRef<OsStr>) -> Run {
         let launch = self.native(guest::c("host/launch", Libc::Glibc));
         launch.args(["-u65534".as_ref(), program.as_ref()])
+    }
+
+    /// The original may be where only root can reach it.
+    fn rootless_paracell(&self) -> Run {
+        fs::copy(paracell(), self.path("paracell")).unwrap();
+        self.rootless(self.path("paracell"))
     }
 
     /// `paracell image` and these words.

@@ -8,8 +8,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use paracell_image::Digest;
-use paracell_image::fixture::Fixture;
+use paracell_fixture::Fixture;
 
 use crate::Home;
 
@@ -32,7 +31,7 @@ pub struct Mock {
     pub downloads: Mutex<usize>,
     blobs: PathBuf,
     manifest: String,
-    last_layer: Digest,
+    last_layer: String,
 }
 
 impl Mock {
@@ -45,7 +44,7 @@ impl Mock {
             downloads: 0.into(),
             blobs: home.path("mock/blobs/sha256").into(),
             manifest: descriptor["digest"].as_str().unwrap()[7..].into(),
-            last_layer: Digest::of(image.blobs.last().unwrap()),
+            last_layer: paracell_fixture::digest(image.blobs.last().unwrap()),
         });
         let server = mock.clone();
         thread::spawn(move || {
@@ -91,7 +90,7 @@ impl Mock {
             "HTTP/1.1 {head}\r\nConnection: close\r\nContent-Length: {len}\r\n\r\n"
         )?;
         stream.write_all(&body[..len / 2])?;
-        if path == format!("/store/{}", self.last_layer.hex()) {
+        if path == format!("/store/{}", &self.last_layer[7..]) {
             *self.downloads.lock().unwrap() += 1;
             while self.mood() == Mood::Stalling {
                 thread::sleep(std::time::Duration::from_millis(10));

@@ -3,8 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use paracell_image::Digest;
-use paracell_image::fixture::{Fixture, Layer};
+use paracell_fixture::{Fixture, Layer};
 use paracell_tests::Running;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -72,10 +71,7 @@ fn a_second_pull_waits_for_the_first_and_takes_over_if_that_dies() {
         let first = (!killed).then_some(first);
         *mock.mood.lock().unwrap() = Mood::Honest;
         for running in first.into_iter().chain([second]) {
-            assert_eq!(
-                running.wait().success().stdout.trim(),
-                image.id().to_string()
-            );
+            assert_eq!(running.wait().success().stdout.trim(), image.id());
         }
         assert_eq!(*mock.downloads.lock().unwrap(), 1 + usize::from(killed));
     }
@@ -85,7 +81,11 @@ fn a_second_pull_waits_for_the_first_and_takes_over_if_that_dies() {
 fn a_registrys_faults_are_named() {
     let (home, image) = (Home::new(), two_layers());
     let mock = Mock::start(&home, &image, Mood::Honest);
-    let pinned = format!("{}@{}", mock.name(), Digest::of(b"another manifest"));
+    let pinned = format!(
+        "{}@{}",
+        mock.name(),
+        paracell_fixture::digest(b"another manifest")
+    );
     assert_fails(
         home.image(&["pull", &pinned]),
         "its manifest: it is corrupt",

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use paracell_image::fixture::{Fixture, write_index, write_tag};
+use paracell_fixture::{Fixture, write_index, write_tag};
 use paracell_tests::{Run, Running, paracell};
 use serde_json::{Value, json};
 
@@ -84,7 +84,7 @@ fn tags_are_pulled_and_then_cached() {
     assert_eq!(current(), first);
     run(&home, "always", &name).output().expect_status(127);
     assert_ne!(current(), first);
-    assert_eq!(current(), new.id().short());
+    assert_eq!(current(), new.id()[7..19]);
 
     assert_fails(
         home.image(&["pull", &format!("{name}:2")]),

@@ -10,11 +10,14 @@ use anyhow::{Result, ensure};
 use crate::shell::{self, which};
 
 /// Programs, and their Debian and Ubuntu packages.
-const TOOLS: [(&str, &str); 4] = [
+const TOOLS: [(&str, &str); 7] = [
     ("gcc", "build-essential"),
     ("musl-gcc", "musl-tools"),
     ("go", "golang-go"),
     ("shellcheck", "shellcheck"),
+    ("docker-registry", "docker-registry"),
+    ("skopeo", "skopeo"),
+    ("openssl", "openssl"),
 ];
 const LAB_TOOLS: [(&str, &str); 2] = [("qemu-system-x86_64", "qemu-system-x86"), ("cpio", "cpio")];
 

@@ -107,9 +107,11 @@ fn ruff() -> Result<()> {
     ruff(&["check"]).and(ruff(&["format", "--check"]))
 }
 
-/// In this build the kernel has its assertions and overflow checks.
+/// In this build the kernel has its assertions and overflow checks. The command is built along
+/// with the tests, since alone it would ask other features of its dependencies, and build them again.
 fn debug_tests() -> Result<()> {
-    tests(&shell::build_paracell(false)?, &[])
+    shell::run(cargo().args(["build", "--workspace", "--bins", "--tests"]))?;
+    tests(&shell::target_dir().join("debug/paracell"), &[])
 }
 
 /// Only the command is built anew: the tests that drive it are the same executables.

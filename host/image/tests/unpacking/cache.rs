@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Barrier;
 use std::thread;
 
-use paracell_image::fixture::{Fixture, Layer};
+use paracell_fixture::{Fixture, Layer};
 use paracell_image::{Cache, Digest, Options, Pull, Removed};
 
 use crate::{Bench, archive_of, attributes, name_of, named, walk};
@@ -29,7 +29,7 @@ fn an_image_is_unpacked_once() {
     let bench = Bench::new();
     let image = named("one");
     image.write_layout(bench.path("layout"), "1");
-    assert_eq!(bench.get("layout").unwrap().id(), &image.id());
+    assert_eq!(bench.get("layout").unwrap().id().to_string(), image.id());
     fs::remove_file(
         bench
             .path("layout/blobs/sha256")
@@ -38,7 +38,7 @@ fn an_image_is_unpacked_once() {
     .unwrap();
     assert_eq!(name_of(bench.get("layout:1")), "one");
     assert_eq!(
-        name_of(bench.cache.get(image.id().short().as_ref(), OFFLINE)),
+        name_of(bench.cache.get(image.id()[7..19].as_ref(), OFFLINE)),
         "one"
     );
     assert_eq!(
@@ -119,7 +119,7 @@ fn an_image_goes_with_its_last_name_unless_it_is_in_use() {
 
     assert_eq!(
         remove("layout:1").unwrap(),
-        Removed::Image(named("one").id())
+        Removed::Image(named("one").id().parse().unwrap())
     );
     assert!(
         remove("layout:1")

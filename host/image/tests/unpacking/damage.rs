@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use paracell_fixture::{EntryType, Fixture, Layer, gzip, write_index, write_tag, zstd};
 use paracell_image::Digest;
-use paracell_image::fixture::{EntryType, Fixture, Layer, gzip, write_index, write_tag, zstd};
 use serde_json::json;
 
 use crate::{Bench, archive_of, name_of, named, walk};

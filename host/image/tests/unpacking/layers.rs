@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::process::Command;
 
+use paracell_fixture::{EntryType, Fixture, Layer, MTIME, gzip, zstd};
 use paracell_image::Key;
-use paracell_image::fixture::{EntryType, Fixture, Layer, MTIME, gzip, zstd};
 
 use crate::{Bench, attributes, tree};
 

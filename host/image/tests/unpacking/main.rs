@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use paracell_image::fixture::{Fixture, Layer};
+use paracell_fixture::{Fixture, Layer};
 use paracell_image::{Attributes, Cache, Image, Key, Options, Pull, Result};
 use rustix::fs::FileType;
 use tempfile::TempDir;

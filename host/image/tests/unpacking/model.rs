@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use paracell_image::fixture::{Fixture, Layer};
+use paracell_fixture::{Fixture, Layer};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

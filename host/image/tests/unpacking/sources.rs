@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use paracell_image::fixture::{Fixture, Layer, gzip, write_index, write_tag, zstd};
+use paracell_fixture::{Fixture, Layer, gzip, write_index, write_tag, zstd};
 use paracell_image::{Digest, ImageConfig};
 use serde_json::json;
 
@@ -95,7 +95,7 @@ fn an_index_gives_linux_amd64() {
 fn saved(images: &[(&str, Fixture)]) -> Layer {
     let (mut archive, mut list) = (Layer::new(), Vec::new());
     for (number, (tag, image)) in images.iter().enumerate() {
-        let config = format!("{}.json", image.id().hex());
+        let config = format!("{}.json", &image.id()[7..]);
         let layers = [
             format!("{number}a/layer.tar"),
             format!("{number}b/layer.tar"),
@@ -125,7 +125,7 @@ fn old_docker_archives() {
         },
     )]));
     bench.refuses("saved", "it is corrupt");
-    write(saved(&[("app:1", one.clone())]).file(format!("{}.json", one.id().hex()), "{}"));
+    write(saved(&[("app:1", one.clone())]).file(format!("{}.json", &one.id()[7..]), "{}"));
     bench.refuses("saved", "its configuration: it is corrupt");
 
     write(saved(&[("app:1", one), ("localhost:5000/other:1", two)]));
@@ -146,7 +146,8 @@ fn new_docker_archives() {
     });
     let path = |digest: Digest| format!("blobs/sha256/{}", digest.hex());
     let layers = [path(Digest::of(&image.blobs[0]))];
-    let list = json!([{"Config": path(image.id()), "RepoTags": null, "Layers": layers}]);
+    let list =
+        json!([{"Config": path(image.id().parse().unwrap()), "RepoTags": null, "Layers": layers}]);
     fs::write(layout.join("manifest.json"), list.to_string()).unwrap();
     for (manifests, reference) in [(json!(null), "saved"), (json!([descriptor]), "saved:app:1")] {
         fs::write(
