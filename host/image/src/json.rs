@@ -5,7 +5,7 @@ use std::io::Read;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
-use crate::error::{Error, Result, fail};
+use crate::error::{Result, fail};
 
 /// Registries accept manifests of half this size.
 const MAX_BYTES: u64 = 8 << 20;
@@ -23,7 +23,11 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let Ok(text) = str::from_utf8(bytes) else {
         fail!("it is not JSON in UTF-8");
     };
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(Error::new)
+    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+        Ok(document) => Ok(document),
+        Err(error) if error.is_data() => fail!("{error}"),
+        Err(error) => fail!("it is not valid JSON: {error}"),
+    }
 }
 
 /// Go, in which most image tools are written, writes an empty list or map as `null`.

@@ -130,6 +130,8 @@ fn limits() {
     bench.refuses("layout", "nested over 8 deep");
     fs::write(layout.join("index.json"), "[".repeat(100_000)).unwrap();
     bench.refuses("layout", "index.json: ");
+    fs::write(layout.join("index.json"), "{\"manifests\": [],}").unwrap();
+    bench.refuses("layout", "index.json: it is not valid JSON: trailing comma");
 }
 
 #[test]
