@@ -58,9 +58,7 @@ fn main() -> ExitCode {
             trials.push(
                 match quick.is_some_and(|it| [Native, it.1].contains(&place)) {
                     true => trial,
-                    false => trial
-                        .with_kind("by cargo xtask work")
-                        .with_ignored_flag(true),
+                    false => trial.with_kind("xtask work").with_ignored_flag(true),
                 },
             );
         }

@@ -149,4 +149,3 @@ CELL_TEST(a_very_deep_tree, "") {
     OK(close(deepest));
     CHECK_EQ(STAT(".").st_nlink, 2);
 }
-
