@@ -185,7 +185,11 @@ impl Tree {
         let top = if share == 0 { self.view } else { View::All };
         let view = (within.iter()).try_fold(top, |view, name| view.child(name.as_bytes()));
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
-        match view.map(|_| statat(self.top(share), within, flags)) {
+        let stat = |path| statat(self.top(share), path, flags);
+        let mut steps = within.ancestors().filter(|it| !it.as_os_str().is_empty());
+        let is_withheld = |path| stat(path).is_ok_and(|it| top.withholds(it.st_mode));
+        let view = view.filter(|_| top == View::All || !steps.any(is_withheld));
+        match view.map(|_| stat(within)) {
             None | Some(Err(Errno::NOENT)) => Ok(Node::Missing),
             Some(stat) => Ok(Node::Host {
                 share,

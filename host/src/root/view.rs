@@ -2,7 +2,10 @@
 //!
 //! The default root is the host's own `/`, seen through [`SYSTEM`]. The monitor checks each name
 //! as the cell asks for it, so a long list costs a start nothing. It is a list of what is allowed:
-//! whatever else a host keeps in `/etc` stays hidden.
+//! whatever else a host keeps in `/etc` stays hidden. And of what it allows, a cell can read only
+//! what every user of the host can, as software keeps keys and tokens beneath `/usr` too.
+
+use rustix::fs::FileType;
 
 /// What is visible beneath a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,6 +14,8 @@ pub enum View {
     All,
     /// What the first rule that matches a name gives it. Without one, the name is hidden.
     Only(&'static [Rule]),
+    /// Nothing: a directory is empty, and a file can't be read.
+    Private,
 }
 
 /// Names, separated by spaces, of which each may end in `*`; and their view, unless hidden.
@@ -19,8 +24,10 @@ type Rule = (&'static str, Option<View>);
 impl View {
     /// The view beneath `name`, or `None` if that is hidden.
     pub fn child(self, name: &[u8]) -> Option<View> {
-        let Self::Only(rules) = self else {
-            return Some(self);
+        let rules = match self {
+            Self::All => return Some(self),
+            Self::Only(rules) => rules,
+            Self::Private => return None,
         };
         let matches = |pattern: &str| match pattern.strip_suffix('*') {
             Some(prefix) => name.starts_with(prefix.as_bytes()),
@@ -28,6 +35,15 @@ impl View {
         };
         let rule = rules.iter().find(|rule| rule.0.split(' ').any(matches))?;
         rule.1
+    }
+
+    /// Whether a share with this view withholds the contents of a file with this mode.
+    pub fn withholds(self, mode: u32) -> bool {
+        let needed = match FileType::from_raw_mode(mode) {
+            FileType::Directory => libc::S_IROTH | libc::S_IXOTH,
+            _ => libc::S_IROTH,
+        };
+        self != Self::All && mode & needed != needed
     }
 }
 

@@ -13,6 +13,12 @@ use super::nodes::Id;
 use super::resolve::path_of;
 use super::server::{Outcome, Server};
 
+const CAPABILITIES: &str = "security.capability";
+
+pub fn has_capabilities(anchor: &OwnedFd) -> bool {
+    fs::getxattr(path_of(anchor), CAPABILITIES, &mut [0u8; 0]).is_ok()
+}
+
 fn check_regular(status: &Status) -> Result<()> {
     match status.kind() {
         FileType::RegularFile => Ok(()),
@@ -49,7 +55,6 @@ impl Server {
         status: &Status,
         flags: OFlags,
     ) -> Result<OwnedFd> {
-        const CAPABILITIES: &str = "security.capability";
         check_regular(status)?;
         let mode = status.mode() & !Status::SETID;
         if status.is_setid() {

@@ -4,6 +4,7 @@
 //! description locks. They go with the monitor, however that ends. Nothing here waits.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use hypercall::share::{FileLock, LkIn};
@@ -21,30 +22,82 @@ const END: u64 = i64::MAX as u64;
 /// A node, an owner, and whether the locks are `flock`s.
 type Holder = (Id, u64, bool);
 
+/// How many edges all locked ranges may have. Each range takes host memory that no limit counts.
+const MAX_EDGES: usize = 64 << 10;
+
+/// The offsets at which a description's kind of lock changes, and the kind from there on.
+#[derive(Default)]
+struct Edges(BTreeMap<u64, u32>);
+
+impl Edges {
+    /// The offsets whose edges a valid lock replaces, and the edges that it puts there.
+    fn change(&self, lock: FileLock) -> (RangeInclusive<u64>, Vec<(u64, u32)>) {
+        let kind_before = |offset| {
+            let edge = self.0.range(..offset).next_back();
+            edge.map_or(F_UNLCK as u32, |it| *it.1)
+        };
+        let past = lock.end.min(END) + 1;
+        let (before, after) = (kind_before(lock.start), kind_before(past + 1));
+        let opening = (before != lock.kind).then_some((lock.start, lock.kind));
+        let closing = (after != lock.kind).then_some((past, after));
+        let edges = opening.into_iter().chain(closing);
+        (lock.start..=past, edges.collect())
+    }
+}
+
 /// The descriptions that may hold locks.
 pub struct Locks {
-    held: BTreeMap<Holder, OwnedFd>,
+    held: BTreeMap<Holder, (OwnedFd, Edges)>,
     most: usize,
+    /// How many more edges there may be.
+    pub(super) spare_edges: usize,
 }
 
 impl Locks {
     /// A table of at most this many descriptors.
     pub fn new(most: usize) -> Self {
-        let held = BTreeMap::new();
-        Self { held, most }
+        Self {
+            held: BTreeMap::new(),
+            most,
+            spare_edges: MAX_EDGES,
+        }
     }
 
     /// Drops every lock on a node.
     pub fn release(&mut self, id: Id) {
-        let all = (id, 0, false)..=(id, u64::MAX, true);
-        self.held.extract_if(all, |_, _| true).for_each(drop);
+        self.close((id, 0, false)..=(id, u64::MAX, true));
+    }
+
+    fn close(&mut self, holders: RangeInclusive<Holder>) {
+        for (_, (_, edges)) in self.held.extract_if(holders, |_, _| true) {
+            self.spare_edges += edges.0.len();
+        }
+    }
+
+    /// Sets a lock on a holder's description.
+    fn set(&mut self, holder: Holder, lock: FileLock) -> Result<()> {
+        let (file, edges) = self.held.get_mut(&holder).ok_or(Errno::BADF)?;
+        match (holder.2, lock.kind as c_int) {
+            (true, F_RDLCK) => return flock(file, FlockOperation::NonBlockingLockShared),
+            (true, F_WRLCK) => return flock(file, FlockOperation::NonBlockingLockExclusive),
+            (true, _) => return Err(Errno::INVAL),
+            (false, _) => check_range(lock)?,
+        }
+        let (span, new) = edges.change(lock);
+        let spare = self.spare_edges + edges.0.range(span.clone()).count();
+        let spare = spare.checked_sub(new.len()).ok_or(Errno::NOLCK)?;
+        lock_range(file, F_OFD_SETLK, lock)?;
+        edges.0.extract_if(span, |_, _| true).for_each(drop);
+        edges.0.extend(new);
+        self.spare_edges = spare;
+        Ok(())
     }
 }
 
 impl Server {
     pub(super) fn getlk(&mut self, id: Id, how: LkIn) -> Result<FileLock> {
         match self.locks.held.get(&(id, how.owner, false)) {
-            Some(file) => lock_range(file, F_OFD_GETLK, how.lock),
+            Some((file, _)) => lock_range(file, F_OFD_GETLK, how.lock),
             None => lock_range(
                 &self.open_to_lock(id, how.fh, false)?,
                 F_OFD_GETLK,
@@ -56,24 +109,19 @@ impl Server {
     pub(super) fn setlk(&mut self, id: Id, how: LkIn) -> Result<()> {
         let (lock, is_flock) = (how.lock, how.flags & LkIn::FLOCK != 0);
         let holder = (id, how.owner, is_flock);
-        let set = |file: &OwnedFd| match (is_flock, lock.kind as c_int) {
-            (true, F_RDLCK) => flock(file, FlockOperation::NonBlockingLockShared),
-            (true, F_WRLCK) => flock(file, FlockOperation::NonBlockingLockExclusive),
-            (true, _) => Err(Errno::INVAL),
-            (false, _) => lock_range(file, F_OFD_SETLK, lock).map(drop),
-        };
         let unlocks = lock.kind == F_UNLCK as u32;
         if unlocks && (is_flock || lock.start == 0 && lock.end >= END) {
-            self.locks.held.remove(&holder);
-        } else if let Some(file) = self.locks.held.get(&holder) {
-            set(file)?;
+            self.locks.close(holder..=holder);
+        } else if self.locks.held.contains_key(&holder) {
+            self.locks.set(holder, lock)?;
         } else if !unlocks {
             if self.locks.held.len() >= self.locks.most {
                 return Err(Errno::NOLCK);
             }
             let file = self.open_to_lock(id, how.fh, !is_flock)?;
-            set(&file)?;
-            self.locks.held.insert(holder, file);
+            self.locks.held.insert(holder, (file, Edges::default()));
+            let result = self.locks.set(holder, lock);
+            result.inspect_err(|_| self.locks.close(holder..=holder))?;
         }
         Ok(())
     }
@@ -98,11 +146,16 @@ impl Server {
     }
 }
 
+fn check_range(lock: FileLock) -> Result<()> {
+    match lock.start <= lock.end.min(END) {
+        true => Ok(()),
+        false => Err(Errno::INVAL),
+    }
+}
+
 /// Sets or tests a lock. The host's process numbers mean nothing in a cell, so none is returned.
 fn lock_range(file: &OwnedFd, command: c_int, lock: FileLock) -> Result<FileLock> {
-    if lock.start > lock.end.min(END) {
-        return Err(Errno::INVAL);
-    }
+    check_range(lock)?;
     let mut range = libc::flock {
         l_type: lock.kind.try_into().or(Err(Errno::INVAL))?,
         l_whence: libc::SEEK_SET as i16,

@@ -9,11 +9,13 @@ use rustix::fs::{FileType, Mode, OFlags, RawDir, SeekFrom, seek};
 use rustix::io::{Errno, Result};
 use zerocopy::IntoBytes;
 
+use super::Kind;
 use super::filesystem::{Filesystem, Status};
 use super::message::Reply;
 use super::nodes::{Id, Node, Realm};
 use super::resolve::{anchor, open_beneath};
 use super::server::Server;
+use crate::root::view::View;
 
 impl Server {
     pub(super) fn lookup(&mut self, parent: Id, name: &CStr) -> Result<EntryOut> {
@@ -22,7 +24,7 @@ impl Server {
             ..EntryOut::default()
         };
         let node = self.nodes.get(parent)?;
-        if node.filesystem == Filesystem::Kernel || node.view.child(name.to_bytes()).is_none() {
+        if node.is_sealed() || node.view.child(name.to_bytes()).is_none() {
             return Ok(miss(FOREVER));
         }
         let directory = self.directory(parent)?;
@@ -75,17 +77,22 @@ impl Server {
             filesystem = Filesystem::of(&mounted, status)?;
             realm.writable &= filesystem != Filesystem::Kernel;
         }
+        let view = match self.share(&self.nodes[parent]).kind {
+            Kind::Constant(top) if top.withholds(status.0.stx_mode.into()) => Some(View::Private),
+            _ => self.nodes[parent].view.child(name.to_bytes()),
+        };
+        let view = view.ok_or(Errno::NOENT)?;
         if let Some(id) = self.nodes.find(realm, identity) {
             // An overlay gives a directory a new birth when it copies it up.
             if self.nodes[id].birth == status.birth() || self.nodes[id].is_directory() {
                 self.nodes.place(id, parent, name)?;
+                self.nodes[id].view = view;
                 self.nodes[id].lookups = self.nodes[id].lookups.saturating_add(1);
                 return Ok(id);
             }
             self.retire(id);
         }
         self.nodes.check_room()?;
-        let view = self.nodes[parent].view.child(name.to_bytes());
         let key = self.key(parent, name);
         Ok(self.nodes.add(Node {
             parent: Some(parent),
@@ -94,7 +101,7 @@ impl Server {
             birth: status.birth(),
             realm,
             filesystem,
-            view: view.ok_or(Errno::NOENT)?,
+            view,
             key,
             lookups: 1,
             children: 0,
@@ -103,7 +110,7 @@ impl Server {
 
     /// Lists as much of a directory as fits. With `plus`, it looks each name up too.
     pub(super) fn list(&mut self, id: Id, how: ReadIn, plus: bool, out: &mut Reply) -> Result<()> {
-        if self.nodes.get(id)?.filesystem == Filesystem::Kernel || how.offset == Dirent::END {
+        if self.nodes.get(id)?.is_sealed() || how.offset == Dirent::END {
             return Ok(());
         }
         let directory = self.directory(id)?;

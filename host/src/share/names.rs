@@ -9,6 +9,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use super::attributes::set_mode;
+use super::contents::has_capabilities;
 use super::filesystem::Status;
 use super::nodes::Id;
 use super::owners::Owner;
@@ -156,7 +157,7 @@ impl Server {
         }
         let (file, status) = self.locate_writable(how.oldnodeid, how.fh)?;
         // A second name would keep these alive after the host had removed the first.
-        if status.is_device() || status.is_setid() {
+        if status.is_device() || status.is_setid() || has_capabilities(&file) {
             return Err(Errno::PERM);
         }
         fs::linkat(
@@ -216,6 +217,10 @@ impl Server {
             None => {}
         }
         for (status, (from, old), (to, new)) in moves {
+            // What is kept beneath it may now have an ancestor whose move we would not hear of.
+            if status.kind() == FileType::Directory && from != to {
+                self.directories.clear();
+            }
             echoes.extend([(from, old, IN_MOVED_FROM), (to, new, IN_MOVED_TO)]);
             if let Some(id) = self.nodes.find(realm, status.identity()) {
                 echoes.push((id, c"", IN_MOVE_SELF));

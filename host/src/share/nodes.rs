@@ -52,6 +52,11 @@ impl Node {
     pub fn is_directory(&self) -> bool {
         self.kind() == FileType::Directory
     }
+
+    /// Whether the cell may have only its attributes.
+    pub fn is_sealed(&self) -> bool {
+        self.filesystem == Filesystem::Kernel || self.view == View::Private
+    }
 }
 
 /// All of them. Indexing is for numbers that [`get`](Self::get) has accepted.

@@ -220,7 +220,7 @@ impl Server {
     pub(super) fn reopen(&self, id: Id, file: &OwnedFd, flags: OFlags) -> Result<OwnedFd> {
         let node = &self.nodes[id];
         let is_ordinary = matches!(node.kind(), FileType::RegularFile | FileType::Directory);
-        if !is_ordinary || node.filesystem == Filesystem::Kernel {
+        if !is_ordinary || node.is_sealed() {
             return Err(Errno::ACCESS);
         }
         // It doesn't wait for whoever has a lease on the file.

@@ -4,7 +4,7 @@
 //! until a request comes, and the kernel polls that queue before it trusts its caches, so nobody is
 //! woken and nothing is late. The echoes of the kernel's own requests are dropped.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -36,8 +36,10 @@ pub type Echo<'a> = (Id, &'a CStr, u32);
 /// The watches, and the events that the kernel has yet to fetch.
 pub struct Watcher {
     inotify: Option<OwnedFd>,
-    most: usize,
+    pub(super) most: usize,
     watches: HashMap<Id, i32>,
+    /// The watches whose end an overflow may have hidden. Another file may have their number now.
+    doubted: HashSet<Id>,
     /// Several shares may hold one directory.
     watched: HashMap<i32, Vec<Id>>,
     events: VecDeque<(Event, CString)>,
@@ -59,6 +61,7 @@ impl Watcher {
             inotify,
             most: allowance.map_or(MAX_WATCHES, |it| MAX_WATCHES.min(it / 2)),
             watches: HashMap::new(),
+            doubted: HashSet::new(),
             watched: HashMap::new(),
             events: VecDeque::new(),
             announce,
@@ -84,16 +87,25 @@ impl Watcher {
     }
 
     fn add(&mut self, id: Id, file: &OwnedFd) -> Option<()> {
-        let has_room = self.watches.len() < self.most;
+        let has_room = self.watches.len() < self.most || self.doubted.contains(&id);
         let inotify = self.inotify.as_ref().filter(|_| has_room)?;
         let mask = WatchFlags::from_bits_retain(CHANGES | MOVES | IN_EXCL_UNLINK);
         let watch = inotify::add_watch(inotify, path_of(file), mask).ok()?;
-        self.watches.insert(id, watch);
-        self.watched.entry(watch).or_default().push(id);
+        self.doubted.remove(&id);
+        if self.watches.get(&id) != Some(&watch) {
+            self.remove(id);
+            self.watches.insert(id, watch);
+            self.watched.entry(watch).or_default().push(id);
+        }
         Some(())
     }
 
+    fn hears(&self, id: Id) -> bool {
+        self.watches.contains_key(&id) && !self.doubted.contains(&id)
+    }
+
     pub fn remove(&mut self, id: Id) {
+        self.doubted.remove(&id);
         if let Some(watch) = self.watches.remove(&id)
             && let Some(nodes) = self.watched.get_mut(&watch)
         {
@@ -172,7 +184,7 @@ fn overflow() -> (Event, CString) {
 impl Server {
     /// How long the names in a directory last, and its own attributes.
     pub(super) fn validity(&self, id: Id) -> u64 {
-        match !self.share(&self.nodes[id]).is_volume() || self.watcher.watches.contains_key(&id) {
+        match !self.share(&self.nodes[id]).is_volume() || self.watcher.hears(id) {
             true => FOREVER,
             false => 0,
         }
@@ -221,6 +233,9 @@ impl Server {
             let moves_directory = mask & IN_ISDIR != 0 && mask & (IN_MOVE | IN_DELETE) != 0;
             if moves_directory || mask & (IN_MOVE_SELF | IN_UNMOUNT | IN_Q_OVERFLOW) != 0 {
                 self.directories.clear();
+            }
+            if mask & IN_Q_OVERFLOW != 0 {
+                self.watcher.doubted = self.watcher.watches.keys().copied().collect();
             }
             if moves_directory
                 && mask & IN_MOVED_TO != 0

@@ -57,6 +57,18 @@ fn a_directory_that_leaves_its_share_is_lost() {
 }
 
 #[test]
+fn so_is_one_that_leaves_beneath_an_unwatched_one() {
+    let mut bench = Bench::new();
+    let dir = bench.walk(RW, "dir");
+    bench.server.watcher.most = 0;
+    let outer = bench.mkdir(RW, "outer").unwrap().nodeid;
+    let inner = bench.mkdir(outer, "inner").unwrap().nodeid;
+    bench.rename((RW, "dir"), (inner, "dir"), 0).unwrap();
+    fs::rename(bench.path("rw/outer/inner"), bench.path("outside/inner")).unwrap();
+    assert_fails(bench.mkdir(dir, "after"), Errno::STALE);
+}
+
+#[test]
 fn what_is_read_only_is_so_through_every_share() {
     let mut bench = Bench::new();
     for dir in [
@@ -102,6 +114,29 @@ fn a_view_hides_names() {
     assert_eq!(bench.lookup(SYSTEM, "hidden").unwrap().nodeid, 0);
     let names = bench.list(Opcode::Readdir, SYSTEM, u32::MAX, |it| it);
     assert_eq!(names, ["dir", "far", "file", "up"]);
+}
+
+#[test]
+fn a_view_withholds_what_is_not_public() {
+    let mut bench = Bench::new();
+    for name in ["system/file", "system/dir", "ro/file"] {
+        bench.set_mode(name, 0o750);
+    }
+    let (file, dir) = (bench.walk(SYSTEM, "file"), bench.walk(SYSTEM, "dir"));
+    assert_fails(bench.open(file, O_RDONLY), Errno::ACCESS);
+    assert_eq!(bench.lookup(dir, "file").unwrap().nodeid, 0);
+    let names = bench.list(Opcode::Readdir, dir, u32::MAX, |it| it);
+    assert!(names.is_empty());
+    let on_volume = bench.walk(RO, "file");
+    bench.open(on_volume, O_RDONLY).unwrap();
+
+    // The search for a program agrees, so such a one is grafted.
+    let view = View::Only(&[("*", Some(View::All))]);
+    let share = Share::open(&bench.path("system"), Kind::Constant(view)).unwrap();
+    let tree = crate::root::tree::Tree::new(share, view);
+    let exists = |path: &str| tree.find(path.as_ref()).unwrap().exists();
+    let paths = ["/file", "/dir/file", "/hidden/file"];
+    assert_eq!(paths.map(exists), [false, false, true]);
 }
 
 #[test]
@@ -180,6 +215,7 @@ fn only_user_attributes_are_shared() {
             bench.send(Opcode::Listxattr, node, &[], &[]).unwrap().0,
             b""
         );
+        assert_fails(bench.link(node, 0, RW, "twin"), Errno::PERM);
         bench.open(node, O_RDWR).unwrap();
         assert_fails(getxattr(&path, CAPABILITIES, &mut [0; 32]), Errno::NODATA);
     }
@@ -222,4 +258,29 @@ fn descriptors_are_bounded() {
         assert_eq!(result, if owner < 8 { Ok(()) } else { Err(Errno::NOLCK) });
     }
     assert!(held(&bench) <= bench.server.shares.len() + 8 + 8);
+}
+
+#[test]
+fn locked_ranges_are_bounded() {
+    let mut bench = Bench::new();
+    let file = bench.walk(RO, "file");
+    bench.server.locks.spare_edges = 4;
+    let mut set = |kind: i32, start, end| {
+        let mut how = LkIn::default();
+        (how.lock.kind, how.lock.start, how.lock.end) = (kind as u32, start, end);
+        bench.get::<()>(Opcode::Setlk, file, how.as_bytes(), &[])
+    };
+    set(libc::F_RDLCK, 0, 4).unwrap();
+    // A range that has been unlocked costs nothing.
+    for start in 10..20 {
+        set(libc::F_RDLCK, start, start).unwrap();
+        assert_fails(set(libc::F_RDLCK, 30, 30), Errno::NOLCK);
+        assert_fails(set(libc::F_UNLCK, 2, 2), Errno::NOLCK);
+        set(libc::F_UNLCK, start, start).unwrap();
+    }
+    set(libc::F_RDLCK, 10, u64::MAX).unwrap();
+    set(libc::F_RDLCK, 5, 9).unwrap();
+    assert_eq!(bench.server.locks.spare_edges, 2);
+    bench.forget(file, 1);
+    assert_eq!(bench.server.locks.spare_edges, 4);
 }

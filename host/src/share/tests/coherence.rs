@@ -92,3 +92,22 @@ fn too_many_events_become_an_overflow() {
     let events = events(&mut bench);
     assert!(events.len() < 20_000 && events.contains(&(0, IN_Q_OVERFLOW, String::new())));
 }
+
+#[test]
+fn an_overflow_may_hide_the_end_of_a_watch() {
+    let mut bench = Bench::new();
+    bench.walk(RW, "dir");
+    bench.server.directories.clear();
+    for _ in 0..10_000 {
+        bench.set_mode("rw/file", 0o600);
+        bench.set_mode("rw/held", 0o700);
+    }
+    // On ext4, the new directory gets the number of the old.
+    fs::remove_dir_all(bench.path("rw/dir")).unwrap();
+    fs::create_dir(bench.path("rw/dir")).unwrap();
+    assert!(events(&mut bench).contains(&(0, IN_Q_OVERFLOW, String::new())));
+    let dir = bench.walk(RW, "dir");
+    assert_eq!(bench.lookup(dir, "new").unwrap().entry_valid, FOREVER);
+    fs::create_dir(bench.path("rw/dir/new")).unwrap();
+    assert!(events(&mut bench).contains(&(dir, IN_CREATE | IN_ISDIR, "new".into())));
+}

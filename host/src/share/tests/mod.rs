@@ -50,6 +50,9 @@ impl Bench {
         for folder in folders.split(' ') {
             fs::create_dir(path(folder)).unwrap();
             fs::write(path(folder).join("file"), folder).unwrap();
+            for (path, mode) in [(path(folder), 0o755), (path(folder).join("file"), 0o644)] {
+                fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+            }
         }
         for folder in ["rw", "ro", "system"] {
             symlink("../outside", path(folder).join("up")).unwrap();
