@@ -1,5 +1,7 @@
 //! What the host's own `ps`, `top`, `free` and their kin say of a cell, by `/proc` and `/sys`.
 
+use std::path::Path;
+
 use paracell_tests::Run;
 
 /// The lines that a script prints in a cell of 256 MiB and one CPU, with single spaces.
@@ -89,4 +91,22 @@ fn ipcs_lists_only_its_objects() {
         lines,
         ["0 root 644 0 0", "0 root 644 1000 0", "0 root 644 3"]
     );
+}
+
+#[test]
+fn node_sizes_itself_by_the_cell() {
+    let script = "node -p '[os.totalmem() >> 20, os.cpus().length, os.freemem() > 1e8].join()'";
+    assert_eq!(lines(script), ["256,1,true"]);
+}
+
+#[test]
+fn a_jvm_sizes_itself_by_the_cell() {
+    if !Path::new("/usr/bin/java").exists() {
+        return eprintln!("SKIPPED: there is no /usr/bin/java");
+    }
+    let flags = "-XX:MaxRAMPercentage=50 -XX:+PrintFlagsFinal -XshowSettings:system";
+    let lines = lines(&format!("java {flags} -version 2>&1"));
+    assert_eq!(words(&lines, "size_t MaxHeapSize")[3], "134217728");
+    assert_eq!(words(&lines, "Provider:")[1], "cgroupv2");
+    assert_eq!(words(&lines, "Effective CPU Count:")[3], "1");
 }

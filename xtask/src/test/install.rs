@@ -22,11 +22,12 @@ const TOOLS: [(&str, &str); 7] = [
 const LAB_TOOLS: [(&str, &str); 2] = [("qemu-system-x86_64", "qemu-system-x86"), ("cpio", "cpio")];
 
 /// What the tests run from a cell's default root, which is why `PATH` doesn't count.
-const SYSTEM_TOOLS: [(&str, &str); 6] = [
+const SYSTEM_TOOLS: [(&str, &str); 7] = [
     ("/usr/bin/git", "git"),
     ("/usr/bin/make", "make"),
     ("/usr/bin/npm", "npm"),
     ("/usr/bin/perl", "perl"),
+    ("/usr/bin/ps", "procps"),
     ("/usr/bin/tmux", "tmux"),
     ("/usr/bin/vim", "vim"),
 ];

@@ -21,8 +21,12 @@ const fn each(entry: &'static Entry) -> Numbered {
         },
         find: |subject, fd| {
             let files = subject.thread().ok()?.files()?;
-            let is_open = files.get_any(Fd(fd as i32)).is_ok();
-            is_open.then(|| subject.with_number(fd))
+            let flags = files.get_any(Fd(fd as i32)).ok()?.flags();
+            let (reads, writes) = (u32::from(flags.reads()), u32::from(flags.writes()));
+            Some(Subject {
+                denied: !((reads * 0o500) | (writes * 0o300)),
+                ..subject.with_number(fd)
+            })
         },
     }
 }

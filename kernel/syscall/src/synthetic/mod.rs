@@ -46,7 +46,11 @@ impl EntryNode {
         let (uid, gid) = owner.map_or((0, 0), |owner| {
             (owner.user.effective, owner.group.effective)
         });
-        let (kind, mode) = (self.entry.file_type(), self.entry.mode);
+        let kind = self.entry.file_type();
+        let mode = match self.entry.kind {
+            Kind::Link(_) => self.entry.mode & !self.subject.denied,
+            _ => self.entry.mode,
+        };
         Inode::new(
             &self.volume.clone(),
             Attributes {

@@ -17,6 +17,8 @@ pub(crate) struct Subject {
     pub is_thread: bool,
     /// A descriptor or a CPU.
     pub number: u32,
+    /// Bits that a link's mode lacks. They tell how a descriptor is open.
+    pub denied: u32,
 }
 
 impl Subject {
@@ -24,7 +26,7 @@ impl Subject {
         Self {
             task: Some((thread.process().clone(), thread.tid())),
             is_thread,
-            number: 0,
+            ..Self::default()
         }
     }
 

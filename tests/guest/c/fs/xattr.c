@@ -148,3 +148,14 @@ CELL_TEST(attributes_can_fill_the_disk_but_not_the_memory, "-m 32m") {
     OK(unlink("a"));
     OK(fsetxattr(new_file("b"), name, bytes, sizeof bytes, 0));
 }
+
+CELL_TEST(a_file_of_the_host_takes_them_in_the_layer, "") {
+    struct inotify_event event;
+    int inotify = OK(inotify_init1(IN_NONBLOCK));
+    OK(inotify_add_watch(inotify, self_path, IN_ATTRIB));
+    FAILS(removexattr(self_path, "user.x"), ENODATA);
+    OK(SET(self_path, "user.x", "layered"));
+    CHECK_STR(value(self_path, "user.x"), "layered");
+    CHECK_EQ(count_names(self_path, "user."), 1);
+    CHECK_EQ(read(inotify, &event, sizeof event), sizeof event);
+}

@@ -187,6 +187,8 @@ TEST(fdinfo_describes_an_open_file) {
     CHECK_STR(field(info, "flags:"), "02102001");
     CHECK_EQ(atol(field(info, "ino:")), status.st_ino);
     CHECK(lists("/proc/self/fdinfo", 100));
+    OK(lstat("/proc/self/fd/100", &status));
+    CHECK_EQ(status.st_mode, S_IFLNK | 0300);
     OK(dup2(OK(syscall(SYS_pidfd_open, getpid(), 0)), 100));
     CHECK_EQ(atoi(field(info, "\nPid:")), getpid());
 }
