@@ -17,7 +17,7 @@ use crate::args::{Address, flags_arg};
 crate::table::syscalls! {
     uname => names::uname;
     sethostname => names::sethostname;
-    setdomainname => names::setdomainname, note "As `sethostname`.";
+    setdomainname => names::setdomainname;
     sysinfo => sysinfo, note "The load averages are worked out from CPU time.";
     getrandom => getrandom;
 

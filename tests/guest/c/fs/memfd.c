@@ -41,5 +41,6 @@ TEST(the_right_to_run_can_be_sealed) {
     FAILS(memfd_create("", NOEXEC_SEAL | MAY_EXEC), EINVAL);
     fd = OK(memfd_create("program", MAY_EXEC | MFD_ALLOW_SEALING));
     OK(fcntl(fd, F_ADD_SEALS, EXEC));
-    CHECK_EQ(fcntl(fd, F_GET_SEALS), EXEC | FUTURE_WRITE | F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK);
+    CHECK_EQ(fcntl(fd, F_GET_SEALS),
+             EXEC | FUTURE_WRITE | F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK);
 }

@@ -1,5 +1,5 @@
-// What the tests of System V IPC share. Natively its objects are the machine's, so each test makes
-// its own, and a watcher removes them however the test ends.
+// What the tests of IPC objects share. Natively such objects are the machine's and outlive their
+// maker, so a test removes those that it made, and takes a namespace of its own if it may.
 #pragma once
 
 #include "../fs/files.h"
@@ -8,13 +8,21 @@
 #include <sys/sem.h>
 #include <sys/shm.h>
 
-// Runs `removal` once this process and its children have ended.
-#define AT_END(removal)                                                                            \
-    ({                                                                                             \
-        int ends_[2];                                                                              \
-        OK(pipe(ends_));                                                                           \
-        CHILD(close(ends_[1]); OK(read(ends_[0], ends_, 1)); removal);                             \
-    })
+static int owned[16], owned_count;
 
-// A key that nobody else has.
-static inline key_t own_key(void) { return 0x50000000 + getpid(); }
+// Each file says how to remove its kind of object.
+static void remove_object(int id);
+
+static inline int own(int id) { return owned[owned_count++] = id; }
+
+__attribute__((constructor)) static void isolate(void) {
+    // A helper stays with the test that ran it.
+    if (!getenv("IPC_TEST") && !in_cell())
+        unshare(CLONE_NEWIPC);
+    setenv("IPC_TEST", "1", 1);
+}
+
+__attribute__((destructor)) static void remove_owned(void) {
+    while (owned_count)
+        remove_object(owned[--owned_count]);
+}

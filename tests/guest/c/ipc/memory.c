@@ -5,10 +5,13 @@
 #define STATUS(id) ({ struct shmid_ds status_; OK(shmctl(id, IPC_STAT, &status_)); status_; })
 #define ATTACH(...) ((char *)OK(shmat(__VA_ARGS__)))
 
+static void remove_object(int id) { shmctl(id, IPC_RMID, NULL); }
+
+// A key that nobody else has.
+static key_t own_key(void) { return 0x50000000 + getpid(); }
+
 static int segment(key_t key, size_t size, int mode) {
-    int id = OK(shmget(key, size, IPC_CREAT | IPC_EXCL | mode));
-    AT_END(shmctl(id, IPC_RMID, NULL));
-    return id;
+    return own(OK(shmget(key, size, IPC_CREAT | IPC_EXCL | mode)));
 }
 
 TEST(a_key_finds_its_segment) {

@@ -7,11 +7,9 @@ static struct {
     char text[64];
 } message;
 
-static int queue(void) {
-    int id = OK(msgget(IPC_PRIVATE, 0600));
-    AT_END(msgctl(id, IPC_RMID, NULL));
-    return id;
-}
+static void remove_object(int id) { msgctl(id, IPC_RMID, NULL); }
+
+static int queue(void) { return own(OK(msgget(IPC_PRIVATE, 0600))); }
 
 static int send(int id, long type, const char *text, int flags) {
     message.type = type;

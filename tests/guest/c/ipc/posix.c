@@ -4,14 +4,15 @@
 
 #include <mqueue.h>
 
-static char name[32];
+static char name[32], bytes[8];
+
+static void remove_object(int id) { mq_unlink(name); }
 
 // A new queue for three messages of eight bytes.
 static mqd_t queue(int flags) {
     sprintf(name, "/paracell-test-%d", getpid());
-    AT_END(mq_unlink(name));
     struct mq_attr shape = {.mq_maxmsg = 3, .mq_msgsize = 8};
-    return OK(mq_open(name, O_RDWR | O_CREAT | O_EXCL | flags, 0600, &shape));
+    return own(OK(mq_open(name, O_RDWR | O_CREAT | O_EXCL | flags, 0600, &shape)));
 }
 
 static const char *receive(mqd_t from, unsigned *priority) {
@@ -36,8 +37,8 @@ TEST(the_oldest_of_the_most_urgent_comes_first) {
     CHECK_EQ(priority, 9);
     CHECK_STR(receive(mq, NULL), "second");
     CHECK_STR(receive(mq, NULL), "low");
-    FAILS(mq_receive(mq, name, 8, NULL), EAGAIN);
-    FAILS(mq_receive(mq, name, 7, NULL), EMSGSIZE);
+    FAILS(mq_receive(mq, bytes, 8, NULL), EAGAIN);
+    FAILS(mq_receive(mq, bytes, 7, NULL), EMSGSIZE);
     FAILS(mq_send(mq, "too long!", 9, 0), EMSGSIZE);
     FAILS(mq_send(mq, "", 0, 32768), EINVAL);
     FAILS(mq_send(memory_file(), "", 0, 0), EBADF);
@@ -49,7 +50,8 @@ TEST(a_name_finds_its_queue_until_it_is_unlinked) {
     FAILS(mq_open("/a/b", O_RDWR), EACCES);
     FAILS(mq_send(reading, "", 0, 0), EBADF);
     if (geteuid() == 0)
-        IN_CHILD(become(NOBODY); FAILS(mq_open(name, O_RDONLY), EACCES); FAILS(mq_unlink(name), EACCES));
+        IN_CHILD(become(NOBODY); FAILS(mq_open(name, O_RDONLY), EACCES);
+                 FAILS(mq_unlink(name), EACCES));
     OK(mq_unlink(name));
     FAILS(mq_open(name, O_RDONLY), ENOENT);
     FAILS(mq_open(name, O_RDWR | O_CREAT, 0600, &(struct mq_attr){.mq_msgsize = 8}), EINVAL);
@@ -60,8 +62,8 @@ TEST(a_name_finds_its_queue_until_it_is_unlinked) {
 TEST(both_sides_wait) {
     mqd_t mq = queue(O_NONBLOCK);
     OK(mq_setattr(mq, &(struct mq_attr){}, NULL));
-    FAILS(mq_timedreceive(mq, name, 8, NULL, &(struct timespec){1, 0}), ETIMEDOUT);
-    IN_CHILD(keep_interrupting(0); FAILS(mq_receive(mq, name, 8, NULL), EINTR));
+    FAILS(mq_timedreceive(mq, bytes, 8, NULL, &(struct timespec){1, 0}), ETIMEDOUT);
+    IN_CHILD(keep_interrupting(0); FAILS(mq_receive(mq, bytes, 8, NULL), EINTR));
     pid_t child = CHILD(for (char c = 'a'; c <= 'z'; c++) OK(mq_send(mq, &c, 1, 0)));
     for (char c = 'a'; c <= 'z'; c++)
         CHECK_EQ(*receive(mq, NULL), c);
@@ -75,7 +77,8 @@ TEST(one_process_is_told_of_a_first_message) {
     sigemptyset(&set);
     sigaddset(&set, SIGUSR1);
     OK(sigprocmask(SIG_BLOCK, &set, NULL));
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1, .sigev_value = {7}};
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1,
+                             .sigev_value = {7}};
     OK(mq_notify(mq, &event));
     pid_t child = CHILD(FAILS(mq_notify(mq, &event), EBUSY); OK(mq_send(mq, "", 0, 0)));
     CHECK_EQ(sigwaitinfo(&set, &info), SIGUSR1);

@@ -2,13 +2,11 @@
 
 #include "ipc.h"
 
-#define OPS(id, ...) semop(id, (struct sembuf[]){__VA_ARGS__}, COUNT(((struct sembuf[]){__VA_ARGS__})))
+#define OPS(id, ...) ({ struct sembuf ops_[] = {__VA_ARGS__}; semop(id, ops_, COUNT(ops_)); })
 
-static int set(int count) {
-    int id = OK(semget(IPC_PRIVATE, count, 0600));
-    AT_END(semctl(id, 0, IPC_RMID));
-    return id;
-}
+static void remove_object(int id) { semctl(id, 0, IPC_RMID); }
+
+static int set(int count) { return own(OK(semget(IPC_PRIVATE, count, 0600))); }
 
 static void await_waiters(int id, int index, int command, int count) {
     while (OK(semctl(id, index, command)) != count)

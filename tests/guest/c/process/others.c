@@ -60,16 +60,19 @@ TEST(a_barrier_orders_a_thread_that_has_no_fence) {
 }
 
 TEST(a_parent_can_read_and_write_its_child) {
-    char *at = (char *)OK(mmap(NULL, 3 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    char *at = (char *)OK(mmap(NULL, 3 * PAGE, PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     char *text = strcpy(at + PAGE - 2, "before"), first[3], second[8] = "";
     OK(munmap(at + 2 * PAGE, PAGE));
     int ends[2];
     OK(pipe(ends));
     pid_t child = CHILD(GET(ends[0], "go"); CHECK_STR(text, "beFORe"));
-    struct iovec local[] = {{first, 3}, {second, 7}}, remote[] = {{text, 5}, {at + 2 * PAGE - 1, 9}};
+    struct iovec local[] = {{first, 3}, {second, 7}};
+    struct iovec remote[] = {{text, 5}, {at + 2 * PAGE - 1, 9}};
     CHECK_EQ(process_vm_readv(child, local, 2, remote, 2, 0), 6);
     CHECK(!memcmp(first, "bef", 3) && !strcmp(second, "or"));
-    CHECK_EQ(process_vm_writev(child, &(struct iovec){"FOR", 3}, 1, &(struct iovec){text + 2, 4}, 1, 0), 3);
+    struct iovec change = {"FOR", 3}, middle = {text + 2, 4};
+    CHECK_EQ(process_vm_writev(child, &change, 1, &middle, 1, 0), 3);
     FAILS(process_vm_readv(child, local, 1, &(struct iovec){BAD_ADDRESS, 1}, 1, 0), EFAULT);
     FAILS(process_vm_writev(child, local, 1, &(struct iovec){"constant", 1}, 1, 0), EFAULT);
     FAILS(process_vm_readv(child, local, 1, remote, 1, 1), EINVAL);

@@ -19,7 +19,12 @@ TEST(uname_names_linux) {
     FAILS(syscall(SYS_uname, NULL), EFAULT);
 }
 
-CELL_TEST(even_root_keeps_the_host_name, "") {
+CELL_TEST(only_root_renames_the_cell, "") {
+    OK(sethostname("renamed", 7));
+    OK(setdomainname("domain", 6));
+    CHECK_STR(read_file("/proc/sys/kernel/hostname"), "renamed\n");
+    CHECK_STR(read_file("/proc/sys/kernel/domainname"), "domain\n");
+    OK(setuid(1234));
     FAILS(sethostname("other", 5), EPERM);
     FAILS(setdomainname("other", 5), EPERM);
 }

@@ -78,7 +78,8 @@ CELL_TEST(the_cgroup_has_the_limits, "-m 128m --cpus 1 --pids-limit 77") {
     CHECK_STR(read_file("cpu.max"), "100000 100000\n");
     CHECK_STR(read_file("cpuset.cpus.effective"), "0\n");
     CHECK_STR(read_file("pids.max"), "77\n");
-    IN_CHILD(CHECK_STR(read_file("pids.current"), "2\n"); CHECK_STR(read_file("cgroup.procs"), "1\n2\n"));
+    IN_CHILD(CHECK_STR(read_file("pids.current"), "2\n");
+             CHECK_STR(read_file("cgroup.procs"), "1\n2\n"));
     CHECK_STR(read_file("../../devices/system/cpu/online"), "0\n");
     CHECK_STR(read_file("/proc/loadavg") + 15, "1/1 2\n");
     FAILS(open("memory.max", O_WRONLY), EROFS);

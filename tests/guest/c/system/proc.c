@@ -167,7 +167,8 @@ TEST(auxv_is_what_the_program_was_given) {
     unsigned long pair[2], found = 0;
     int fd = OK(open("/proc/self/auxv", O_RDONLY));
     while (OK(read(fd, pair, sizeof pair)) && pair[0] != AT_NULL)
-        found += (pair[0] == AT_RANDOM || pair[0] == AT_SYSINFO_EHDR) && pair[1] == getauxval(pair[0]);
+        found += (pair[0] == AT_RANDOM || pair[0] == AT_SYSINFO_EHDR) &&
+                 pair[1] == getauxval(pair[0]);
     CHECK(found == 2 && pair[0] == AT_NULL);
 }
 
@@ -194,7 +195,8 @@ TEST(fdinfo_describes_an_open_file) {
 }
 
 TEST(smaps_tells_private_memory_from_shared) {
-    char *at = (char *)OK(mmap(NULL, 66 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) + PAGE;
+    char *at = (char *)OK(mmap(NULL, 66 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
+                                  -1, 0)) + PAGE;
     OK(mprotect(at, 64 * PAGE, PROT_READ | PROT_WRITE));
     memset(at, 1, 64 * PAGE);
     OK(mprotect(at, 64 * PAGE, PROT_READ));
@@ -213,14 +215,16 @@ TEST(smaps_tells_private_memory_from_shared) {
 TEST(limits_and_masks_are_those_in_force) {
     cpu_set_t allowed;
     OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){100, 200}));
-    CHECK_STR(field("/proc/self/limits", "Max open files"), format("%-21d%-21d%-10s", 100, 200, "files"));
+    CHECK_STR(field("/proc/self/limits", "Max open files"),
+              format("%-21d%-21d%-10s", 100, 200, "files"));
     int cpu = OK(sched_getcpu());
     CPU_ZERO(&allowed);
     CPU_SET(cpu, &allowed);
     OK(sched_setaffinity(0, sizeof allowed, &allowed));
     CHECK_EQ(atoi(field("/proc/self/status", "Cpus_allowed_list:")), cpu);
     CHECK(!strpbrk(field("/proc/self/status", "Cpus_allowed_list:"), "-,"));
-    CHECK(atol(field("/proc/self/status", "VmExe:")) > 0 && atol(field("/proc/self/status", "VmStk:")) > 0);
+    CHECK(atol(field("/proc/self/status", "VmExe:")) > 0);
+    CHECK(atol(field("/proc/self/status", "VmStk:")) > 0);
 }
 
 TEST(a_name_and_an_oom_score_can_be_written) {
