@@ -105,7 +105,7 @@ fn a_large_tree_fits_a_small_cell() {
 }
 
 #[test]
-#[ignore = "takes a minute, and a million inodes of the temporary folder's disk"]
+#[ignore = "takes minutes, and a million inodes of the temporary folder's disk"]
 fn a_million_files_fit_a_small_cell() {
     walk(1_000_000, &std::env::temp_dir());
 }

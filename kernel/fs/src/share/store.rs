@@ -39,7 +39,8 @@ pub struct Share {
     live: bool,
     /// The first of the host's filesystems to be seen, whose inodes keep their own numbers.
     home: Once<u32>,
-    /// The monitor has failed to watch some directory, so a listing may not stay valid.
+    /// The monitor has failed to watch some directory, so a listing may not stay valid. It tries
+    /// when it is asked for a directory's attributes, which aren't valid until it has.
     has_unwatched: AtomicBool,
 }
 
@@ -87,9 +88,6 @@ impl Share {
     fn status_from(&self, attr: &Attr, validity: u64) -> Status {
         let device = u64::from(attr.dev ^ self.home.get_or_init(|| attr.dev));
         let kind = FileType::from_mode(attr.mode);
-        if kind == Some(FileType::Directory) && validity != protocol::FOREVER {
-            self.has_unwatched.store(true, Relaxed);
-        }
         Status {
             stat: wire::stat(attr, attr.ino ^ device << DEVICE_SHIFT),
             expires: match expiry(validity) {
@@ -190,6 +188,10 @@ impl Store for Share {
 
     fn status(&self, id: FileId) -> Result<Status> {
         let reply: AttrOut = ask(Opcode::Getattr, id, about(id))?;
+        let is_directory = FileType::from_mode(reply.attr.mode) == Some(FileType::Directory);
+        if is_directory && reply.attr_valid != protocol::FOREVER {
+            self.has_unwatched.store(true, Relaxed);
+        }
         Ok(self.status_from(&reply.attr, reply.attr_valid))
     }
 

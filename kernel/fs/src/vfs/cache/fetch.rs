@@ -16,6 +16,9 @@ use super::{DENTRY_WEIGHT, Found, Item, Listing, Lookup, Stored};
 use crate::vfs::tree::{Dentry, Standing, Tree};
 use crate::{Inode, Location};
 
+/// The size of a directory whose details cost little, should they not be needed after all.
+const SMALL_DIRECTORY: u64 = 4096;
+
 /// Whether listings have lately been followed by lookups of their names, as in `cp -r`. The longer
 /// that goes on, the more are fetched in detail straight away, between plain ones that check.
 #[derive(Default)]
@@ -182,13 +185,26 @@ impl Stored {
         let listed = cached.listing.as_ref().filter(|_| !cached.amended);
         let deserves = match listed {
             Some(listing) => count == 2 + listing.len() as u64 / 16,
-            // Most filesystems take 20 to 40 bytes for a name.
-            None => count == (directory.inode.size() / 1024).max(3),
+            None => self.deserves_unlisted(directory.inode.size(), count),
         };
         if deserves && listed.is_some() {
             self.mirror.appetite.lock().confirm();
         }
         deserves
+    }
+
+    /// The same for a directory that has no listing, and takes `size` bytes on its filesystem.
+    fn deserves_unlisted(&self, size: u64, count: u64) -> bool {
+        // Most filesystems take 20 to 40 bytes for a name.
+        let enough = (size / 1024).max(3);
+        if self.is_layered() || size > SMALL_DIRECTORY {
+            return count == enough;
+        }
+        let mut sweep = self.mirror.sweep.lock();
+        if count == enough {
+            sweep.confirm();
+        }
+        count == enough || count == 1 && sweep.wants_details()
     }
 
     /// Caches as many of this directory's entries as one listing takes.

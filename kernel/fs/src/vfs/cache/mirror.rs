@@ -32,6 +32,8 @@ pub struct Mirror {
     changes: AtomicU64,
     stamps: [AtomicU64; STAMPS],
     pub(super) appetite: Lock<Appetite>,
+    /// The same for directories whose names are looked up without a listing, as in `git status`.
+    pub(super) sweep: Lock<Appetite>,
 }
 
 /// When a request started, in changes to its mirror.
@@ -60,6 +62,7 @@ impl Mirror {
             changes: AtomicU64::new(0),
             stamps: [const { AtomicU64::new(0) }; STAMPS],
             appetite: Lock::default(),
+            sweep: Lock::default(),
         })
     }
 
