@@ -1,12 +1,25 @@
 //! A cell sees what the host has finished, whatever it had cached.
 
-use paracell_tests::scratch;
+use paracell_tests::{Libc, Run, guest, paracell, scratch};
 
 use crate::{Puppet, pair, volume};
 
 #[test]
 fn cached_names_follow_the_host() {
-    let (_folder, mut host, mut cell) = pair();
+    let (_folder, host, cell) = pair();
+    follow_names(host, cell);
+}
+
+#[test]
+fn names_follow_a_host_that_has_no_inotify_to_spare() {
+    let folder = scratch();
+    let no_inotify = format!("-d{}", libc::SYS_inotify_init1);
+    let run = Run::native(guest::c("host/launch", Libc::Glibc)).args([no_inotify]);
+    let cell = Puppet::launched(run.args([paracell()]), folder.path());
+    follow_names(Puppet::on_host(folder.path()), cell);
+}
+
+fn follow_names(mut host: Puppet, mut cell: Puppet) {
     cell.expect("path.exists('f'), ls()", "(False, [])");
     host.run("put('f', 'one'); mkdir('d'); symlink('f', 's')");
     cell.expect("get('s'), ls(), ls('d')", "('one', ['d', 'f', 's'], [])");

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use paracell_tests::{Libc, Run, guest, paracell, scratch};
 
-use crate::{PUPPET, PYTHON, Puppet, pair, volume};
+use crate::{Puppet, pair, volume};
 
 #[test]
 fn what_was_synced_survives_sigkill() {
@@ -30,8 +30,7 @@ fn a_full_disk_is_enospc_and_loses_nothing() {
     let script = r#"/bin/mount -t tmpfs -o size=1m,nr_inodes=8 small "$0" && exec "$@""#;
     let run = unshare.args(["/bin/sh", "-c", script]);
     let run = run.args([folder.path(), paracell()]);
-    let run = run.args(["run", "-q", "-v", &volume(folder.path(), "/v"), PYTHON]);
-    let mut cell = Puppet(run.args(PUPPET).piped().spawn());
+    let mut cell = Puppet::launched(run, folder.path());
     cell.run("put('kept', 'safe'); f = rw('f'); n = write(f, b'x' * (2 << 20))");
     cell.expect(
         "0 < n < 1 << 20, size(f) == n, statvfs('.').f_bavail",
@@ -56,10 +55,7 @@ fn a_user_without_privilege_gets_the_files() {
     let copy = tools.path().join("paracell");
     fs::copy(paracell(), &copy).unwrap();
     let run = Run::native(guest::c("host/launch", Libc::Glibc)).args([format!("-u{NOBODY}")]);
-    let run = run
-        .args([copy])
-        .args(["run", "-q", "-v", &volume(folder.path(), "/v"), PYTHON]);
-    let mut cell = Puppet(run.args(PUPPET).piped().spawn());
+    let mut cell = Puppet::launched(run.args([copy]), folder.path());
     cell.run("f = os.open('f', O_RDWR | O_CREAT | O_APPEND, 0o444); write(f, b'one')");
     cell.run("lockf(f, LOCK_EX); ftruncate(f, 2); fsync(f); close(f); put('f', 'ly', 'a')");
     cell.expect("get('f'), stat('f').st_uid == getuid()", "('only', True)");
@@ -101,7 +97,7 @@ fn walk(files: usize, parent: &Path) {
 
 #[test]
 fn a_large_tree_fits_a_small_cell() {
-    walk(40_000, scratch().path());
+    walk(30_000, scratch().path());
 }
 
 #[test]

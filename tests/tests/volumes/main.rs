@@ -33,6 +33,12 @@ impl Puppet {
         Self(run.options(options).args(PUPPET).piped().spawn())
     }
 
+    /// The same, for a command that ends with the path of `paracell`.
+    fn launched(command: Run, folder: &Path) -> Self {
+        let run = command.args(["run", "-q", "-v", &volume(folder, "/v"), PYTHON]);
+        Self(run.args(PUPPET).piped().spawn())
+    }
+
     /// Gives an order, and doesn't wait.
     fn start(&mut self, line: &str) {
         self.0.send(&format!("{line}\n"));
