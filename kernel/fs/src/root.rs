@@ -7,7 +7,7 @@ use alloc::format;
 use alloc::sync::Arc;
 
 use hypercall::boot::{self, RootEntry, RootKind};
-use linux_abi::fs::{FileType, MountFlags};
+use linux_abi::fs::MountFlags;
 use linux_abi::general::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC};
 use linux_abi::{Errno, Result};
 use mm::Source;
