@@ -31,7 +31,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a static program in a new cell
+    /// Run a program in a new cell
     Run(Box<run::Args>),
     /// Manage the cache of unpacked images
     #[command(subcommand)]
