@@ -170,6 +170,7 @@ pub(super) fn copy_file_range(
     {
         return Err(Errno::EOVERFLOW);
     }
+    from.file.location().revalidate()?;
     let (source, target) = (from.file.inode(), to.file.inode());
     let len = (len as u64).min(source.size().saturating_sub(from.start()));
     if Arc::ptr_eq(source, target) && from.start().abs_diff(to.start()) < len {

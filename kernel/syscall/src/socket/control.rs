@@ -54,8 +54,7 @@ pub(super) fn read(task: &Task, message: &MessageHeader, envelope: &mut Envelope
     Ok(())
 }
 
-/// A task may claim to be whoever it could become. To name another process takes `CAP_SYS_ADMIN`,
-/// which no task has.
+/// A task may claim to be whoever it could become. To name another process takes `CAP_SYS_ADMIN`.
 fn check_claim(task: &Task, claimed: Ucred) -> Result<Ucred> {
     let who = task.credentials();
     let may_be = |ids: fs::Ids, id, capability| {
@@ -64,10 +63,15 @@ fn check_claim(task: &Task, claimed: Ucred) -> Result<Ucred> {
     if claimed.uid == u32::MAX || claimed.gid == u32::MAX {
         return Err(Errno::EINVAL);
     }
-    let is_allowed = claimed.pid == task.pid()
+    let is_allowed = (claimed.pid == task.pid() || who.can(Capabilities::SYS_ADMIN))
         && may_be(who.user, claimed.uid, Capabilities::SETUID)
         && may_be(who.group, claimed.gid, Capabilities::SETGID);
-    is_allowed.then_some(claimed).ok_or(Errno::EPERM)
+    if !is_allowed {
+        return Err(Errno::EPERM);
+    }
+    let sender = task::find_thread(claimed.pid).map(drop);
+    let sender = sender.or_else(|| task::find_process(claimed.pid).map(drop));
+    sender.and(Some(claimed)).ok_or(Errno::ESRCH)
 }
 
 /// The application's room for the control messages that it receives.
