@@ -20,14 +20,14 @@ use super::server::Server;
 /// An `O_PATH` descriptor.
 pub type Anchor = Arc<OwnedFd>;
 
-/// The directories that were used last. When the young ones are many, the old ones go.
-pub struct Directories {
+/// The files that were used last. When the young ones are many, the old ones go.
+pub struct Anchors {
     young: HashMap<Id, Anchor>,
     old: HashMap<Id, Anchor>,
     most: usize,
 }
 
-impl Directories {
+impl Anchors {
     /// A cache of at most this many.
     pub fn new(most: usize) -> Self {
         Self {
@@ -125,14 +125,14 @@ impl Server {
 
     /// Any node's file. If its name no longer leads there, the cell's descriptor `handle` may.
     pub(super) fn locate(&mut self, id: Id, handle: u64) -> Result<(Anchor, Status)> {
-        let by_name = self.locate_by_name(id);
+        let by_name = self.locate_unaided(id);
         by_name.or_else(|errno| self.locate_by_handle(id, handle).ok_or(errno))
     }
 
     /// The same, for a request that changes the file.
     pub(super) fn locate_writable(&mut self, id: Id, handle: u64) -> Result<(Anchor, Status)> {
         self.check_writable(id)?;
-        self.locate_by_name(id).or_else(|errno| {
+        self.locate_unaided(id).or_else(|errno| {
             // A stale node proves nothing: its number may now be that of a file in a read-only
             // share. So the cell must be able to write to the file already, unless that is gone.
             let (file, status) = self.locate_by_handle(id, handle).ok_or(errno)?;
@@ -140,6 +140,25 @@ impl Server {
             match is_gone || self.cell_writes(handle, &status) == Some(true) {
                 true => Ok((file, status)),
                 false => Err(errno),
+            }
+        })
+    }
+
+    /// Holds a file that is about to be removed.
+    pub(super) fn keep(&mut self, id: Id) -> Result<()> {
+        self.check_writable(id)?;
+        let (file, _) = self.locate_by_name(id)?;
+        self.kept.insert(id, file);
+        Ok(())
+    }
+
+    /// A file that is kept counts only once it has no name, since a name may be outside the share.
+    fn locate_unaided(&mut self, id: Id) -> Result<(Anchor, Status)> {
+        self.locate_by_name(id).or_else(|errno| {
+            let file = self.kept.get(id).ok_or(errno)?;
+            match Status::of(&file)? {
+                status if status.0.stx_nlink == 0 => Ok((file, status)),
+                _ => Err(errno),
             }
         })
     }

@@ -13,7 +13,7 @@ use super::locks::Locks;
 use super::message::{Body, Reply};
 use super::nodes::{Id, Node, Nodes, Realm};
 use super::owners::{Caller, Owner};
-use super::resolve::Directories;
+use super::resolve::Anchors;
 use super::watch::Watcher;
 use super::{Kind, Share, Status};
 use crate::root::view::View;
@@ -22,7 +22,9 @@ use crate::root::view::View;
 pub struct Server {
     pub(super) shares: Vec<Share>,
     pub(super) nodes: Nodes,
-    pub(super) directories: Directories,
+    pub(super) directories: Anchors,
+    /// The files that the cell has removed and still uses.
+    pub(super) kept: Anchors,
     pub(super) watcher: Watcher,
     pub(super) locks: Locks,
     pub(super) caller: Caller,
@@ -76,7 +78,8 @@ impl Server {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         Ok(Self {
             nodes,
-            directories: Directories::new((descriptors / 4).min(256)),
+            directories: Anchors::new((descriptors / 4).min(256)),
+            kept: Anchors::new((descriptors / 8).min(256)),
             watcher: Watcher::new(shares.iter().any(Share::is_volume), Box::new(announce)),
             locks: Locks::new((descriptors / 4).min(4096)),
             caller: Caller::new(user),
@@ -125,12 +128,13 @@ impl Server {
             Opcode::Unlink => self.remove(id, body.name()?, false),
             Opcode::Rmdir => self.remove(id, body.name()?, true),
             Opcode::Rename2 => self.rename(id, body.take()?, body.name()?, body.name()?),
-            Opcode::Getxattr => reply.put(&self.getxattr(id, body.string()?)?[..]),
-            Opcode::Listxattr => reply.put(&self.listxattr(id)?[..]),
+            Opcode::Getxattr => reply.put(&self.getxattr(id, body.take()?, body.string()?)?[..]),
+            Opcode::Listxattr => reply.put(&self.listxattr(id, body.take()?)?[..]),
             Opcode::Setxattr => self.setxattr(id, body.take()?, body.string()?, body.0),
-            Opcode::Removexattr => self.removexattr(id, body.string()?),
+            Opcode::Removexattr => self.removexattr(id, body.take()?, body.string()?),
             Opcode::Getlk => reply.put(&self.getlk(id, body.take()?)?),
             Opcode::Setlk => self.setlk(id, body.take()?),
+            Opcode::Keep => self.keep(id),
             Opcode::Watch => self.watch_node(id, body.take()?),
             Opcode::Events => self.watcher.deliver(body.take()?, reply),
             Opcode::Watcher => return self.watcher.descriptor().map(Outcome::Attach),
@@ -173,6 +177,7 @@ impl Server {
     fn prune(&mut self, mut id: Id) {
         while let Some(parent) = self.nodes.prune(id) {
             self.directories.remove(id);
+            self.kept.remove(id);
             self.watcher.remove(id);
             self.locks.release(id);
             id = parent;

@@ -3,7 +3,7 @@
 
 use std::ffi::CStr;
 
-use hypercall::share::{MAX_REPLY, SetxattrIn};
+use hypercall::share::{GetattrIn, MAX_REPLY, SetxattrIn};
 use rustix::buffer::spare_capacity;
 use rustix::fs::{self, XattrFlags};
 use rustix::io::{Errno, Result};
@@ -26,23 +26,23 @@ fn fetch(call: impl FnOnce(&mut Vec<u8>) -> Result<usize>) -> Result<Vec<u8>> {
 }
 
 impl Server {
-    pub(super) fn getxattr(&mut self, id: Id, name: &CStr) -> Result<Vec<u8>> {
+    pub(super) fn getxattr(&mut self, id: Id, how: GetattrIn, name: &CStr) -> Result<Vec<u8>> {
         if let Some(xattrs) = self.listed_xattrs(id)? {
             let found = xattrs.into_iter().find(|it| it.0 == name.to_bytes());
             return Ok(found.ok_or(Errno::NODATA)?.1);
         } else if !is_shared(name.to_bytes()) {
             return Err(Errno::NODATA);
         }
-        let (file, _) = self.locate(id, 0)?;
+        let (file, _) = self.locate(id, how.fh)?;
         fetch(|value| fs::getxattr(path_of(&file), name, spare_capacity(value)))
     }
 
-    pub(super) fn listxattr(&mut self, id: Id) -> Result<Vec<u8>> {
+    pub(super) fn listxattr(&mut self, id: Id, how: GetattrIn) -> Result<Vec<u8>> {
         if let Some(xattrs) = self.listed_xattrs(id)? {
             let names = xattrs.into_iter().map(|it| it.0.into_iter().chain([0]));
             return Ok(names.flatten().collect());
         }
-        let (file, _) = self.locate(id, 0)?;
+        let (file, _) = self.locate(id, how.fh)?;
         let names = fetch(|names| fs::listxattr(path_of(&file), spare_capacity(names)))?;
         let names = names.split_inclusive(|&byte| byte == 0);
         Ok(names
@@ -60,20 +60,23 @@ impl Server {
         value: &[u8],
     ) -> Result<()> {
         let flags = XattrFlags::from_bits_retain(how.flags);
-        self.change_xattr(id, name, |path| fs::setxattr(path, name, value, flags))
+        self.change_xattr(id, how.fh, name, |path| {
+            fs::setxattr(path, name, value, flags)
+        })
     }
 
-    pub(super) fn removexattr(&mut self, id: Id, name: &CStr) -> Result<()> {
-        self.change_xattr(id, name, |path| fs::removexattr(path, name))
+    pub(super) fn removexattr(&mut self, id: Id, how: GetattrIn, name: &CStr) -> Result<()> {
+        self.change_xattr(id, how.fh, name, |path| fs::removexattr(path, name))
     }
 
     fn change_xattr(
         &mut self,
         id: Id,
+        handle: u64,
         name: &CStr,
         call: impl FnOnce(&CStr) -> Result<()>,
     ) -> Result<()> {
-        let (file, _) = self.locate_writable(id, 0)?;
+        let (file, _) = self.locate_writable(id, handle)?;
         if !is_shared(name.to_bytes()) {
             return Err(Errno::OPNOTSUPP);
         }

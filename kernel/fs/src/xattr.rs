@@ -175,7 +175,8 @@ impl Location {
             Namespace::Trusted if !who.can(Capabilities::SYS_ADMIN) => return Err(Errno::ENODATA),
             Namespace::Trusted | Namespace::Security => {}
         }
-        inode.xattr_store()?.get(name)
+        let store = inode.xattr_store()?;
+        self.persist(|| store.get(name))
     }
 
     /// `listxattr`: the names that `who` may know of, each ending in NUL.
@@ -184,7 +185,7 @@ impl Location {
         let Ok(store) = self.inode().xattr_store() else {
             return Ok(shown);
         };
-        for name in names(&store.list()?) {
+        for name in names(&self.persist(|| store.list())?) {
             let is_hidden =
                 |space| space == Namespace::Trusted && !who.can(Capabilities::SYS_ADMIN);
             if Namespace::of(name).is_ok_and(|space| !is_hidden(space)) {
@@ -215,7 +216,7 @@ impl Location {
         &self,
         who: &Credentials,
         name: &[u8],
-        change: impl FnOnce(&dyn Xattrs) -> Result<()>,
+        change: impl Fn(&dyn Xattrs) -> Result<()>,
     ) -> Result<()> {
         self.check_writable()?;
         let inode = self.inode();
@@ -233,7 +234,8 @@ impl Location {
             inode.check(who, Access::WRITE)?;
         }
         inode.copy_xattrs_up()?;
-        change(inode.xattr_store()?)?;
+        let store = inode.xattr_store()?;
+        self.persist(|| change(store))?;
         inode.note_change();
         notify::happened(self, Events::ATTRIB);
         Ok(())

@@ -68,11 +68,11 @@ pub enum Opcode {
     Fsync = 20,
     /// [`SetxattrIn`], name, value → nothing.
     Setxattr = 21,
-    /// Name → the value.
+    /// [`GetattrIn`], name → the value.
     Getxattr = 22,
-    /// Nothing → the names.
+    /// [`GetattrIn`] → the names.
     Listxattr = 23,
-    /// Name → nothing.
+    /// [`GetattrIn`], name → nothing.
     Removexattr = 24,
     /// [`ReadIn`] → records of [`Dirent`], without `.` and `..`.
     Readdir = 28,
@@ -99,6 +99,9 @@ pub enum Opcode {
     Watcher = 4097,
     /// [`GetattrIn`] → nothing, or `ENOSPC`. It watches the node itself, even a regular file.
     Watch = 4098,
+    /// Nothing → nothing. The node's file is in use, and about to lose a name. The monitor holds it
+    /// until the node is forgotten, so that it outlives its last name and keeps its number.
+    Keep = 4099,
 }
 
 impl Opcode {
@@ -183,7 +186,7 @@ messages! {
     }
     FsyncIn { fh: u64, flags: u32, padding: u32 }
     FallocateIn { fh: u64, offset: u64, length: u64, mode: u32, padding: u32 }
-    SetxattrIn { size: u32, flags: u32 }
+    SetxattrIn { size: u32, flags: u32, fh: u64 }
     /// `end` is inclusive, and `i64::MAX` for the rest of the file. `kind` is `F_RDLCK`, `F_WRLCK`
     /// or `F_UNLCK`.
     FileLock { start: u64, end: u64, kind: u32, pid: u32 }

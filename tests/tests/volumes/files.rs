@@ -193,3 +193,19 @@ fn a_program_that_a_cell_wrote_runs_on_the_host() {
     host.run("open('t', 'wb').write(open('/bin/false', 'rb').read())");
     cell.expect("system('./t')", "256");
 }
+
+#[test]
+fn a_removed_file_is_let_go_with_its_last_descriptor() {
+    let folder = scratch();
+    let mut cell = Puppet::in_cell(folder.path(), &[]);
+    let descriptors = format!("/proc/{}/fd", cell.0.pid());
+    let is_held = || {
+        let entries = std::fs::read_dir(&descriptors).unwrap().flatten();
+        let mut files = entries.filter_map(|entry| std::fs::read_link(entry.path()).ok());
+        files.any(|file| file.ends_with("f (deleted)"))
+    };
+    cell.run("put('f'); f = open('f', O_PATH); unlink('f')");
+    assert!(is_held());
+    cell.run("close(f)");
+    assert!(!is_held());
+}

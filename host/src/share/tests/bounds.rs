@@ -194,7 +194,7 @@ fn only_user_attributes_are_shared() {
     const CAPABILITIES: &str = "security.capability";
     let mut bench = Bench::new();
     let (node, path) = (bench.walk(RW, "file"), bench.path("rw/file"));
-    let set = |bench: &mut Bench, name| bench.send(Opcode::Setxattr, node, &[0; 8], &[name, "x"]);
+    let set = |bench: &mut Bench, name| bench.send(Opcode::Setxattr, node, &[0; 16], &[name, "x"]);
     for name in [
         CAPABILITIES,
         "trusted.overlay.opaque",
@@ -208,11 +208,14 @@ fn only_user_attributes_are_shared() {
         && setxattr(&path, CAPABILITIES, none.as_bytes(), XattrFlags::empty()).is_ok()
     {
         assert_fails(
-            bench.send(Opcode::Getxattr, node, &[], &[CAPABILITIES]),
+            bench.send(Opcode::Getxattr, node, &[0; 16], &[CAPABILITIES]),
             Errno::NODATA,
         );
         assert_eq!(
-            bench.send(Opcode::Listxattr, node, &[], &[]).unwrap().0,
+            bench
+                .send(Opcode::Listxattr, node, &[0; 16], &[])
+                .unwrap()
+                .0,
             b""
         );
         assert_fails(bench.link(node, 0, RW, "twin"), Errno::PERM);
@@ -223,13 +226,16 @@ fn only_user_attributes_are_shared() {
     if set(&mut bench, "user.a").err() != Some(Errno::OPNOTSUPP) {
         assert_eq!(
             bench
-                .send(Opcode::Getxattr, node, &[], &["user.a"])
+                .send(Opcode::Getxattr, node, &[0; 16], &["user.a"])
                 .unwrap()
                 .0,
             b"x\0"
         );
         assert_eq!(
-            bench.send(Opcode::Listxattr, node, &[], &[]).unwrap().0,
+            bench
+                .send(Opcode::Listxattr, node, &[0; 16], &[])
+                .unwrap()
+                .0,
             b"user.a\0"
         );
     }
@@ -244,7 +250,7 @@ fn descriptors_are_bounded() {
         let paths = files.filter_map(|it| fs::read_link(it.path()).ok());
         paths.filter(|it| it.starts_with(bench.tree.path())).count()
     };
-    bench.server.directories = crate::share::resolve::Directories::new(8);
+    bench.server.directories = crate::share::resolve::Anchors::new(8);
     bench.server.locks = crate::share::locks::Locks::new(8);
     let last = (0..100).fold(first, |it, _| bench.mkdir(it, "d").unwrap().nodeid);
     bench.server.directories.clear();

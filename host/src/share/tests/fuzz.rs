@@ -87,12 +87,11 @@ impl Forger {
     fn body(&mut self, opcode: Opcode) -> Vec<u8> {
         use Opcode::*;
         let (words, names) = match opcode {
-            Lookup | Unlink | Rmdir | Getxattr | Removexattr => (0, 1),
+            Lookup | Unlink | Rmdir => (0, 1),
             Symlink => (0, 2),
             Mkdir => (1, 1),
-            Setxattr => (1, 2),
-            Mknod | Link | Create => (2, 1),
-            Rename2 => (2, 2),
+            Mknod | Link | Create | Getxattr | Removexattr => (2, 1),
+            Rename2 | Setxattr => (2, 2),
             BatchForget => (2, 0),
             _ => (11, 0),
         };

@@ -166,3 +166,18 @@ fn locks_are_the_hosts() {
     bench.forget(node, 1);
     file.lock().unwrap();
 }
+
+#[test]
+fn a_kept_file_answers_only_once_it_has_no_name() {
+    let mut bench = Bench::new();
+    let (removed, moved) = (bench.walk(RW, "file"), bench.walk(RW, "dir"));
+    for node in [removed, moved] {
+        bench.send(Opcode::Keep, node, &[], &[]).unwrap();
+    }
+    bench.unlink(RW, "file").unwrap();
+    assert_eq!(bench.chmod(removed, 0o600).unwrap().attr.nlink, 0);
+    fs::rename(bench.path("rw/dir"), bench.path("outside/taken")).unwrap();
+    bench.server.catch_up();
+    assert_fails(bench.chmod(moved, 0o700), Errno::STALE);
+    assert_fails(bench.send(Opcode::Keep, RO, &[], &[]), Errno::ROFS);
+}

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use drivers::share::Request;
-use hypercall::share::{LkIn, Opcode};
+use hypercall::share::{ForgetOne, LkIn, Opcode};
 use linux_abi::fs::Events;
 use linux_abi::time::NANOS_PER_SEC;
 use platform::{Lock, clock};
@@ -34,6 +34,8 @@ static OVERDUE: Alarm = Alarm::new();
 pub enum Chore {
     Unlock(FileId, LkIn),
     Downgrade(FileId),
+    /// Gives back so many lookups of a file that the monitor keeps.
+    Forget(FileId, u64),
     /// Fetches the echo of what the cell just did, before a like deed of the host's can join it.
     CatchUp,
 }
@@ -99,6 +101,10 @@ fn do_chores() {
                 _ = Request::new(Opcode::Setlk, id, &[lock.as_bytes()]).send();
             }
             Chore::Downgrade(id) => attachments::downgrade(id),
+            Chore::Forget(nodeid, nlookup) => {
+                let one = ForgetOne { nodeid, nlookup };
+                _ = Request::new(Opcode::BatchForget, 0, &[one.as_bytes()]).send();
+            }
             Chore::CatchUp => events::fetch(false),
         }
         UNDONE.fetch_sub(1, SeqCst);

@@ -1,5 +1,6 @@
 //! One share, as the VFS sees it: a request for each question.
 
+use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -16,7 +17,7 @@ use linux_abi::general::SEEK_END;
 use linux_abi::time::NANOS_PER_SEC;
 use linux_abi::{Errno, Result};
 use mm::{PageCache, Source};
-use platform::{Once, clock};
+use platform::{Lock, Once, clock};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::attachments::{self, handle};
@@ -33,6 +34,9 @@ const FILE_VALIDITY: u64 = 5 * NANOS_PER_SEC;
 /// Where an inode's number says which of the host's filesystems it is on.
 const DEVICE_SHIFT: u32 = 48;
 const NUL: &[u8] = b"\0";
+
+/// The files that the monitor keeps, since they were in use when they lost a name.
+static KEPT: Lock<BTreeSet<FileId>> = Lock::new(BTreeSet::new());
 
 pub struct Share {
     root: FileId,
@@ -138,7 +142,18 @@ impl Store for Share {
 
     fn forget(&self, id: FileId, references: u64) {
         attachments::close_idle(id);
-        drivers::share::forget(id, references);
+        // The host can't free a removed file's blocks until it hears of this.
+        match KEPT.lock().remove(&id) {
+            true => chores::add(Chore::Forget(id, references)),
+            false => drivers::share::forget(id, references),
+        }
+    }
+
+    fn keep(&self, id: FileId) {
+        // Without it the file is only harder to find, which is no reason to refuse the removal.
+        if Request::new(Opcode::Keep, id, &[]).send().is_ok() {
+            KEPT.lock().insert(id);
+        }
     }
 
     fn list(
@@ -329,19 +344,20 @@ impl Store for Share {
     }
 
     fn xattr(&self, id: FileId, name: &[u8]) -> Result<Vec<u8>> {
-        bytes(Opcode::Getxattr, id, &[name, NUL])
+        bytes(Opcode::Getxattr, id, &[about(id).as_bytes(), name, NUL])
     }
 
     fn xattr_names(&self, id: FileId) -> Result<Vec<u8>> {
-        bytes(Opcode::Listxattr, id, &[])
+        bytes(Opcode::Listxattr, id, &[about(id).as_bytes()])
     }
 
     fn set_xattr(&self, id: FileId, name: &[u8], value: Option<&[u8]>, flags: u32) -> Result<()> {
         let Some(value) = value else {
-            return Request::new(Opcode::Removexattr, id, &[name, NUL]).get();
+            return Request::new(Opcode::Removexattr, id, &[about(id).as_bytes(), name, NUL]).get();
         };
         let size = value.len() as u32;
-        let set = SetxattrIn { size, flags };
+        let fh = handle(id);
+        let set = SetxattrIn { size, flags, fh };
         Request::new(Opcode::Setxattr, id, &[set.as_bytes(), name, NUL, value]).get()
     }
 }

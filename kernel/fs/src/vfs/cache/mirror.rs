@@ -146,6 +146,14 @@ impl Mirror {
         };
         *slot = Arc::downgrade(&inode);
         drop(inodes);
+        // It may have been the same file after all, and still have a name.
+        if let Some(replaced) = old
+            .as_ref()
+            .filter(|_| known.is_none())
+            .and_then(|it| it.live())
+        {
+            replaced.expire(false);
+        }
         if let Some(stored) = inode.stored() {
             stored.references.fetch_add(references, Relaxed);
             if !self.layered {

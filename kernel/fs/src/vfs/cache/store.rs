@@ -149,6 +149,9 @@ pub trait Store: Send + Sync + 'static {
     /// Gives a file another name.
     fn link(&self, id: FileId, name: NameIn) -> Result<Entry>;
 
+    /// A file that is in use is about to lose a name. It should outlive its last one.
+    fn keep(&self, _id: FileId) {}
+
     /// Removes a name, which is or isn't a directory's.
     fn remove(&self, name: NameIn, directory: bool) -> Result<()>;
 

@@ -74,6 +74,7 @@ impl LiveName<'_> {
 
     pub fn remove(self, victim: &Arc<Dentry>) -> Result<()> {
         let (store, since) = (self.stored.store(), self.stored.mirror.now());
+        keep_if_used(victim);
         self.checked(store.remove(self.key(), victim.inode.is_directory()))?;
         let mut tree = Tree::write();
         let fresh = self.stored.mirror.is_unchanged(self.stored.id, since);
@@ -120,6 +121,9 @@ impl LiveName<'_> {
     ) -> Result<()> {
         let (mirror, store) = (&self.stored.mirror, self.stored.store());
         let since = mirror.now();
+        if let Some(target) = target.filter(|_| !flags.contains(RenameFlags::EXCHANGE)) {
+            keep_if_used(target);
+        }
         self.checked(to.checked(store.rename(self.key(), to.key(), flags)))?;
         let mut tree = Tree::write();
         let fresh = [self, to].map(|it| mirror.is_unchanged(it.stored.id, since)) == [true; 2];
@@ -173,5 +177,17 @@ impl Location {
         );
         stored.mirror.stamp(stored.id);
         Ok(())
+    }
+}
+
+/// A name that is being removed is held by its directory and by the caller. Any other holder is a
+/// descriptor, a mapping or a working directory.
+fn keep_if_used(victim: &Arc<Dentry>) {
+    if let Some(stored) = victim
+        .inode
+        .live()
+        .filter(|_| Arc::strong_count(victim) > 2)
+    {
+        stored.store().keep(stored.id());
     }
 }
