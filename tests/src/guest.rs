@@ -43,7 +43,9 @@ pub fn c(name: &str, libc: Libc) -> PathBuf {
     let file = CFile::read(name);
     let shared = source::root().join("c");
     let mut inputs = source::files(&shared, "h");
-    inputs.extend(source::files(&file.path.with_file_name(""), "h"));
+    for area in source::entries(&shared).iter().filter(|path| path.is_dir()) {
+        inputs.extend(source::files(area, "h"));
+    }
     inputs.push(file.path.clone());
 
     let mut flags = vec!["-O2", "-g", "-Wall", "-Werror", "-pthread", "-D_GNU_SOURCE"];
