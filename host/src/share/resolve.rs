@@ -152,13 +152,17 @@ impl Server {
         Ok(())
     }
 
-    /// A file that is kept counts only once it has no name, since a name may be outside the share.
+    /// A kept file that still has a name may have left the share. So it counts only if the cell
+    /// could as well have held it by a hard link.
     fn locate_unaided(&mut self, id: Id) -> Result<(Anchor, Status)> {
         self.locate_by_name(id).or_else(|errno| {
             let file = self.kept.get(id).ok_or(errno)?;
-            match Status::of(&file)? {
-                status if status.0.stx_nlink == 0 => Ok((file, status)),
-                _ => Err(errno),
+            let status = Status::of(&file)?;
+            let is_linkable =
+                status.kind() != FileType::Directory && !status.is_device() && !status.is_setid();
+            match status.0.stx_nlink == 0 || is_linkable {
+                true => Ok((file, status)),
+                false => Err(errno),
             }
         })
     }

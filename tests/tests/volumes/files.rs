@@ -204,7 +204,7 @@ fn a_removed_file_is_let_go_with_its_last_descriptor() {
         let mut files = entries.filter_map(|entry| std::fs::read_link(entry.path()).ok());
         files.any(|file| file.ends_with("f (deleted)"))
     };
-    cell.run("put('f'); f = open('f', O_PATH); unlink('f')");
+    cell.run("put('f'); f = os.open('f', O_PATH); unlink('f')");
     assert!(is_held());
     cell.run("close(f)");
     assert!(!is_held());

@@ -168,7 +168,7 @@ fn locks_are_the_hosts() {
 }
 
 #[test]
-fn a_kept_file_answers_only_once_it_has_no_name() {
+fn a_kept_file_outlives_its_name_but_a_directory_that_leaves_is_lost() {
     let mut bench = Bench::new();
     let (removed, moved) = (bench.walk(RW, "file"), bench.walk(RW, "dir"));
     for node in [removed, moved] {

@@ -147,10 +147,7 @@ static void do_link(void) {
     syscall(SYS_setfsuid, geteuid());
     const char *old = any_path(OLD), *new = any_path(NEW);
     int flags = shown("%#lx", ONE_OF(0, AT_SYMLINK_FOLLOW));
-    // A volume loses track of an open FIFO that has lost one of several names: see docs/volumes.md.
-    struct stat status;
-    if (stat(old, &status) || !S_ISFIFO(status.st_mode))
-        made(linkat(AT_FDCWD, old, AT_FDCWD, new, flags), new);
+    made(linkat(AT_FDCWD, old, AT_FDCWD, new, flags), new);
 }
 
 static void do_symlink(void) {
