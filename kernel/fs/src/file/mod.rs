@@ -93,7 +93,7 @@ impl File {
     }
 
     /// A file that a path has led to.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn opening(
         location: Location,
         flags: OpenFlags,

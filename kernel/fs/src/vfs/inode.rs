@@ -219,7 +219,7 @@ impl Inode {
     }
 
     /// What `stat` reports, as far as it is known.
-    #[inline]
+    #[inline(always)]
     pub fn stat(&self) -> Stat {
         let (size, blocks, rdev) = match self.stored() {
             Some(stored) => (stored.size(), stored.blocks(), stored.device()),

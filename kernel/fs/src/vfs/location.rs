@@ -158,7 +158,7 @@ impl Location {
     }
 
     /// What `stat` reports. Unless a walk has just led here, [`revalidate`](Self::revalidate) first.
-    #[inline]
+    #[inline(always)]
     pub fn stat(&self) -> Result<Stat> {
         if let Some(stored) = self.inode().live().filter(|stored| stored.has_drifted()) {
             self.fetch(stored)?;

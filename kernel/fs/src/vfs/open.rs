@@ -120,6 +120,7 @@ fn open_checked(caller: &dyn Caller, location: Location, flags: OpenFlags) -> Re
     File::opening(location, flags - TRANSIENT, ops, claim)
 }
 
+#[inline(never)]
 fn open_new(caller: &dyn Caller, path: Path, flags: OpenFlags, mode: u32) -> Result<Arc<File>> {
     let is_temporary = flags.contains(OpenFlags::TMPFILE | OpenFlags::DIRECTORY);
     if is_temporary && flags.intersects(OpenFlags::ACCMODE) && !flags.contains(OpenFlags::CREAT) {

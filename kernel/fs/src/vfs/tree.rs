@@ -198,7 +198,7 @@ impl Tree {
         self.links(dentry).covers != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn child<'a>(&'a self, directory: &'a Dentry, name: &[u8]) -> Option<&'a Arc<Dentry>> {
         let children = self.links(directory).children.as_ref()?;
         let is_it = |(_, child): &(u64, Arc<Dentry>)| self.name(child) == name;

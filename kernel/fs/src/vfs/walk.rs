@@ -69,13 +69,14 @@ struct Walk<'a> {
 }
 
 /// What a stride has yet to follow: `rest`, and then what came after each link that it is inside.
-struct Texts<'a> {
+struct Texts<'a, 'b> {
     rest: &'a [u8],
-    outer: [&'a [u8]; NESTING],
+    /// It is kept apart, so that the other fields can live in registers.
+    outer: &'b mut [&'a [u8]; NESTING],
     depth: usize,
 }
 
-impl<'a> Texts<'a> {
+impl<'a> Texts<'a, '_> {
     #[inline]
     fn is_empty(&self) -> bool {
         self.rest.is_empty() && self.depth == 0
@@ -93,6 +94,7 @@ impl<'a> Texts<'a> {
         name
     }
 
+    #[inline]
     fn enter(&mut self, target: &'a [u8]) {
         if !self.rest.is_empty() {
             self.outer[self.depth] = self.rest;
@@ -101,10 +103,10 @@ impl<'a> Texts<'a> {
         self.rest = target;
     }
 
-    /// All that remains, after `first`.
-    fn joined(&self, first: &[u8]) -> Result<Vec<u8>> {
-        let outer = self.outer[..self.depth].iter().rev().copied();
-        joined([first, self.rest].into_iter().chain(outer))
+    /// What came after the links, outermost first.
+    #[inline]
+    fn outer(&self) -> &[&'a [u8]] {
+        &self.outer[..self.depth]
     }
 }
 
@@ -135,7 +137,7 @@ pub fn resolve(caller: &dyn Caller, path: Path, follow: Follow) -> Result<Locati
 }
 
 /// As [`resolve`], but an empty path names its start.
-#[inline]
+#[inline(never)]
 pub(super) fn walk(caller: &dyn Caller, path: Path, follow: Follow) -> Result<Location> {
     let mut walk = Walk {
         caller,
@@ -184,13 +186,21 @@ impl Walk<'_> {
     }
 
     #[cold]
-    fn stop(&mut self, why: Stop, at: Place, first: &[u8], texts: &Texts) -> Result<Location> {
-        self.stopped = Some((why, texts.joined(first)?));
+    fn stop(
+        &mut self,
+        why: Stop,
+        at: Place,
+        inner: [&[u8]; 2],
+        outer: &[&[u8]],
+    ) -> Result<Location> {
+        let parts = inner.iter().chain(outer.iter().rev());
+        self.stopped = Some((why, joined(parts.copied())?));
         Ok(at.to_location())
     }
 
     /// Follows a text until something stops it. A stride that is `resumed` starts at `from` even
     /// if the text starts with a slash, and takes it to be up to date.
+    #[inline(always)]
     fn stride(&mut self, from: Option<&Location>, text: &[u8], resumed: bool) -> Result<Location> {
         let (who, context, confined) = (
             self.caller.credentials(),
@@ -199,7 +209,7 @@ impl Walk<'_> {
         );
         let tree = Tree::read();
         let root = confined.and_then(Confined::root);
-        let root = root.unwrap_or(tree.key.ro(&context.root).place());
+        let root = root.unwrap_or_else(|| tree.key.ro(&context.root).place());
         let mut at = match (text.first(), from) {
             (Some(b'/'), _) if !resumed => {
                 self.confine(|confined| confined.check_absolute())?;
@@ -210,18 +220,18 @@ impl Walk<'_> {
         };
         let mut texts = Texts {
             rest: text,
-            outer: [b""; NESTING],
+            outer: &mut [&b""[..]; NESTING],
             depth: 0,
         };
         let mut trusted = resumed;
         loop {
             let inode = &at.dentry.inode;
-            self.confine(|confined| confined.check_mount(at.mount))?;
+            confined.map_or(Ok(()), |confined| confined.check_mount(at.mount))?;
             if let Some(stored) = inode.live()
                 && !trusted
                 && (!self.caught_up || stored.has_expired())
             {
-                return self.stop(Stop::Stale, at, b"", &texts);
+                return self.stop(Stop::Stale, at, [b"", texts.rest], texts.outer());
             }
             if texts.is_empty() {
                 return Ok(at.to_location());
@@ -245,7 +255,9 @@ impl Walk<'_> {
                     Found::Child(dentry) => dentry,
                     _ if name.len() > NAME_MAX => return Err(Errno::ENAMETOOLONG),
                     Found::Missing => return Err(Errno::ENOENT),
-                    Found::Unknown => return self.stop(Stop::Unknown, at, name, &texts),
+                    Found::Unknown => {
+                        return self.stop(Stop::Unknown, at, [name, texts.rest], texts.outer());
+                    }
                 },
             };
             let next = Place { dentry, ..at }.topmost(&tree);
@@ -255,7 +267,12 @@ impl Walk<'_> {
             }
             let target = next.dentry.inode.node.target();
             let Some(target) = target.filter(|_| texts.depth < NESTING) else {
-                return self.stop(Stop::Link(next.to_location()), at, b"", &texts);
+                return self.stop(
+                    Stop::Link(next.to_location()),
+                    at,
+                    [b"", texts.rest],
+                    texts.outer(),
+                );
             };
             self.count_link()?;
             texts.enter(target);
@@ -264,6 +281,12 @@ impl Walk<'_> {
                 (at, trusted) = (root, false);
             }
         }
+    }
+
+    /// The one copy of [`stride`](Self::stride) for all but a walk's first.
+    #[inline(never)]
+    fn stride_on(&mut self, from: &Location, text: &[u8], resumed: bool) -> Result<Location> {
+        self.stride(Some(from), text, resumed)
     }
 
     /// Finishes a walk whose first stride didn't.
@@ -281,7 +304,7 @@ impl Walk<'_> {
                     if self.is_followed(&top.dentry, rest.is_empty()) {
                         self.follow(&at, &top, rest)?
                     } else if top.place() == found.place() {
-                        self.stride(Some(&top), rest, true)?
+                        self.stride_on(&top, rest, true)?
                     } else {
                         self.resume(&top, rest)?
                     }
@@ -297,7 +320,7 @@ impl Walk<'_> {
             at.catch_up();
         }
         at.refresh()?;
-        self.stride(Some(at), rest, true)
+        self.stride_on(at, rest, true)
     }
 
     /// Strides on through a link in `directory`.
@@ -310,12 +333,12 @@ impl Walk<'_> {
             }
             Ok(Link::Text(target)) => {
                 let text = joined([&target[..], rest].into_iter())?;
-                self.stride(Some(directory), &text, !target.starts_with(b"/"))
+                self.stride_on(directory, &text, !target.starts_with(b"/"))
             }
             // The host has replaced the link, so its name is taken again. That counts as a link.
             Err(Errno::ESTALE) => {
                 let text = joined([&link.name()[..], rest].into_iter())?;
-                self.stride(Some(directory), &text, true)
+                self.stride_on(directory, &text, true)
             }
             Err(error) => Err(error),
         }

@@ -115,28 +115,29 @@ impl Tree {
     }
 
     /// Looks a name up without asking anyone.
-    #[inline]
+    #[inline(always)]
     pub fn find<'a>(&'a self, directory: &'a Dentry, name: &[u8]) -> Found<'a> {
-        let child = self.child(directory, name);
-        match (directory.inode.origin(), child) {
-            (Origin::Memory | Origin::Asked, Some(child)) => Found::Child(child),
-            (Origin::Memory, None) => Found::Missing,
-            (Origin::Asked, None) => Found::Unknown,
-            (_, Some(child)) => {
-                self.known(directory).inspect(|known| known.note_use());
-                match self.standing(child) {
-                    Standing::Cached(expires) if !holds(expires) => Found::Unknown,
-                    _ => Found::Child(child),
-                }
+        let Some(child) = self.child(directory, name) else {
+            return match self.lacks(directory, name) {
+                true => Found::Missing,
+                false => Found::Unknown,
+            };
+        };
+        if let Standing::Cached(expires) = self.standing(child) {
+            self.known(directory).inspect(|known| known.note_use());
+            if !holds(expires) {
+                return Found::Unknown;
             }
-            (_, None) if self.lacks(directory, name) => Found::Missing,
-            (_, None) => Found::Unknown,
         }
+        Found::Child(child)
     }
 
+    /// Whether a name that the tree doesn't hold is known to be missing.
+    #[inline(never)]
     fn lacks(&self, directory: &Dentry, name: &[u8]) -> bool {
         let known = self.known(directory).inspect(|known| known.note_use());
-        known.is_some_and(|known| known.lacks(self.hasher.hash(name), name))
+        directory.inode.origin() == Origin::Memory
+            || known.is_some_and(|known| known.lacks(self.hasher.hash(name), name))
             || self.is_removed(directory) && directory.inode.origin() == Origin::Layered
     }
 
