@@ -272,9 +272,10 @@ impl Inode {
     /// link's target is read only once.
     pub(super) fn could_be(&self, kind: FileType, status: &Status) -> bool {
         let is_relinked = || {
+            let then = (self.modified.nanos(), self.size());
             self.origin() == Origin::Live
                 && self.node.target().is_some()
-                && self.changed.nanos() != Timestamp::clamp(status.stat.ctime)
+                && then != (Timestamp::clamp(status.stat.mtime), status.stat.size)
         };
         self.kind() == kind && !is_relinked()
     }

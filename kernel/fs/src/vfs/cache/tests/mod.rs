@@ -239,3 +239,18 @@ fn a_working_directory_follows_the_hosts_moves() {
     assert_eq!(stat(&subject, "/d"), Ok(()));
     assert_eq!(subject.context().cwd_path().unwrap(), b"/d/b");
 }
+
+#[test]
+fn hard_links_to_a_symbolic_link_are_one_file() {
+    let _alone = alone();
+    let mock = twins(&[Step::Symlink("target".into(), "a".into())], FOREVER).1;
+    let subject = mock.mount(false);
+    let find = |at| resolve(&subject, path(at), Follow::No).unwrap();
+    let first = find("a");
+    first.read_link(&subject).unwrap();
+    // A new name changes the time of change, once the clock has ticked.
+    let born = platform::clock::timestamp();
+    while platform::clock::timestamp() == born {}
+    Step::Link("a".into(), "b".into()).take(&subject).unwrap();
+    assert!(std::sync::Arc::ptr_eq(find("b").inode(), first.inode()));
+}
