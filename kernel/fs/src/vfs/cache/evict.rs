@@ -140,7 +140,9 @@ impl Tree {
 
     /// Whether only its directory refers to it, and it holds nothing worth keeping.
     fn is_idle(&self, dentry: &Arc<Dentry>) -> bool {
-        let matters = |known: &Known| known.hides_any() || known.used.load(Relaxed);
+        // Only the clock clears a mark of use.
+        let is_used = |known: &Known| known.queued && known.used.load(Relaxed);
+        let matters = |known: &Known| known.hides_any() || is_used(known);
         Arc::strong_count(dentry) == 1
             && !dentry.inode.is_watched()
             && !self.known(dentry).is_some_and(matters)

@@ -254,3 +254,17 @@ fn hard_links_to_a_symbolic_link_are_one_file() {
     Step::Link("a".into(), "b".into()).take(&subject).unwrap();
     assert!(std::sync::Arc::ptr_eq(find("b").inode(), first.inode()));
 }
+
+#[test]
+fn a_directory_that_has_left_the_clock_is_evicted() {
+    let _alone = alone();
+    let mock = twins(&files("d", 1), 0).1;
+    let subject = mock.mount(false);
+    let directory = open(&subject, path("d"), OpenFlags::DIRECTORY, 0).unwrap();
+    stat(&subject, "d/0").unwrap();
+    evict_all();
+    read(&subject, &directory, 1).unwrap();
+    drop(directory);
+    evict_all();
+    assert_eq!(mock.remembered(), 1);
+}
