@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use paracell_tests::{Libc, Run, guest, scratch};
 use rustix::fs::{XattrFlags, setxattr};
-use rustix::process::{getegid, geteuid};
+use rustix::process::geteuid;
 use tempfile::TempDir;
 
 const SEEDS: Range<u64> = 0..4;
@@ -75,6 +75,8 @@ impl Trial {
     fn output(&self, run: Run, tree: &Path, words: &str) -> String {
         let run = run.args([tree]).args([&self.seed.to_string(), STEPS]);
         let words = words.split(' ').chain(self.xattrs.then_some("xattrs"));
+        // In a cell the program is root, and an ordinary user's files are root's.
+        let words = words.chain((!geteuid().is_root()).then_some("modest"));
         run.args(words).output().success().stdout
     }
 
@@ -82,10 +84,8 @@ impl Trial {
         self.output(Run::native(program()), &self.tree(), words)
     }
 
-    /// Runs the steps in a cell, as the user who runs the tests.
     fn check_cell(&self, run: Run, tree: &str, words: &str) {
-        let user = format!("{}:{}", geteuid().as_raw(), getegid().as_raw());
-        let got = self.output(run.options(["--user", &user]), tree.as_ref(), words);
+        let got = self.output(run, tree.as_ref(), words);
         self.compare("the cell", &got, &self.expected);
     }
 

@@ -113,7 +113,8 @@ static mode_t any_mode(void) {
 }
 
 static long any_owner(long own) {
-    return shown("%ld", is_root ? ONE_OF(-1, 0, 1000, 1000, 2000) : ONE_OF(-1, own));
+    long id = shown("%ld", is_root ? ONE_OF(-1, 0, 1000, 1000, 2000) : ONE_OF(-1, 0));
+    return id ? id : own;
 }
 
 static struct timespec any_time(void) {

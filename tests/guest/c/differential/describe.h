@@ -1,5 +1,6 @@
 // Prints files in a form that is the same on every filesystem: no inode numbers, blocks or sizes of
-// directories, names in order, and of the times only those that the program has set.
+// directories, names in order, and of the times only those that the program has set. Its own ids
+// are shown as 0.
 #pragma once
 
 #include <dirent.h>
@@ -50,7 +51,8 @@ static void show_bytes(const void *bytes, long len) {
 }
 
 static void show_status(const struct stat *status) {
-    printf(" %06o %d:%d", status->st_mode, status->st_uid, status->st_gid);
+    printf(" %06o %d:%d", status->st_mode, status->st_uid == geteuid() ? 0 : status->st_uid,
+           status->st_gid == getegid() ? 0 : status->st_gid);
     if (!S_ISDIR(status->st_mode))
         printf(" links %ld size %ld", status->st_nlink, status->st_size);
     else if (status->st_nlink == 0)

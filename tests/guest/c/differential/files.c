@@ -3,7 +3,8 @@
 //     PROGRAM DIRECTORY SEED STEPS WORD...
 //
 // The words are `xattrs`, which lets those be used, and what to do: `populate` the directory, `run`
-// that many steps in it, and `show` it. Root takes a quarter of the steps as another user.
+// that many steps in it, and `show` it. Root takes a quarter of the steps as another user,
+// unless it is told to be `modest`: it then does only what any owner of the tree could.
 //
 // libc: glibc
 #include "operations.h"
@@ -71,13 +72,14 @@ static bool has_word(char **words, const char *word) {
 
 int main(int argc, char **argv) {
     if (argc < 5) {
-        fprintf(stderr, "usage: %s DIRECTORY SEED STEPS [xattrs] [populate] [run] [show]\n", argv[0]);
+        fprintf(stderr, "usage: %s DIRECTORY SEED STEPS [xattrs] [modest] [populate] [run] [show]\n", argv[0]);
         return 2;
     }
     char **words = argv + 4;
     bool populates = has_word(words, "populate");
     state = strtoull(argv[2], NULL, 10);
-    has_xattrs = has_word(words, "xattrs"), is_root = geteuid() == 0;
+    has_xattrs = has_word(words, "xattrs"), is_root = geteuid() == 0 && !has_word(words, "modest");
+    setlinebuf(stdout);
     memset(fds, -1, sizeof fds);
     signal(SIGPIPE, SIG_IGN);
     umask(0);
