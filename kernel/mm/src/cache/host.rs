@@ -175,11 +175,14 @@ impl PageCache {
                 read => at += read as u64,
             }
         }
-        let (old_pages, kept_pages) = (self.pages(), len.div_ceil(PAGE) as usize);
+        let kept_pages = len.div_ceil(PAGE) as usize;
         self.len.store(len, Release);
         host.copy.get_or_init(|| RwLock::new(store));
         self.invalidate(Stale::Punched(0..kept_pages));
-        self.invalidate(Stale::Truncated(kept_pages..old_pages));
+        // The host's file may be mapped past its end, where the copy can grow.
+        self.invalidate(Stale::Truncated(
+            kept_pages..MAX_LEN.div_ceil(PAGE) as usize,
+        ));
         self.note_change();
         Ok(())
     }

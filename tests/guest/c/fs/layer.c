@@ -46,6 +46,15 @@ CELL_TEST(a_write_reaches_open_files_and_mappings, "") {
     CHECK(after.st_size == before.st_size && after.st_mtime > before.st_mtime);
 }
 
+CELL_TEST(a_mapping_past_the_end_sees_the_file_grow, "") {
+    int reader = OK(open(LOWER, O_RDONLY));
+    long len = FSTAT(reader).st_size;
+    volatile char *shared = (char *)OK(mmap(NULL, len + MIB, PROT_READ, MAP_SHARED, reader, 0));
+    (void)shared[len - 1];
+    CHECK_EQ(pwrite(OK(open(LOWER, O_WRONLY)), "x", 1, len + PAGE), 1);
+    CHECK_EQ(shared[len + PAGE], 'x');
+}
+
 CELL_TEST(a_shared_mapping_is_the_first_write, "") {
     mapping(OK(open(LOWER, O_RDWR)), PROT_WRITE, MAP_SHARED)[1] = 'e';
     CHECK_MEM(read_file(LOWER), "\177eLF", 4);
