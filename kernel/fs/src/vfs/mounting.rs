@@ -110,14 +110,15 @@ pub fn move_mount(root: &Location, source: &Location, at: &Location) -> Result<(
     {
         return Err(Errno::EINVAL);
     }
-    let top = at.place().topmost(&tree);
+    // Only the site shows what is mounted on a name of a node that is asked.
+    let site = tree.site(root, at, source.inode(), 0)?;
     if tree
-        .lineage(top.mount)
+        .lineage(&site.mount)
         .any(|it| Arc::ptr_eq(it, &source.mount))
     {
+        tree.unpin(site.dentry);
         return Err(Errno::ELOOP);
     }
-    let site = tree.site(root, at, source.inode(), 0)?;
     let old = tree.uncover(&source.mount);
     tree.cover(site, source.mount.clone());
     old.into_iter().for_each(|old| tree.unpin(old.dentry));

@@ -227,6 +227,15 @@ TEST(proc_can_be_mounted_and_covered) {
     OK(umount("a"));
 }
 
+TEST(a_mount_in_proc_cannot_move_onto_itself) {
+    start("a");
+    OK(mount("proc", "a", "proc", 0, NULL));
+    OK(chdir("a/sys"));
+    tmpfs_on("../sys", NULL);
+    FAILS(mount("../sys", ".", NULL, MS_MOVE, NULL), ELOOP);
+    OK(umount("../sys"));
+}
+
 TEST(the_root_can_be_pivoted) {
     start("a");
     tmpfs_on("a", NULL);
