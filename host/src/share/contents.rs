@@ -15,8 +15,12 @@ use super::server::{Outcome, Server};
 
 const CAPABILITIES: &str = "security.capability";
 
-pub fn has_capabilities(anchor: &OwnedFd) -> bool {
-    fs::getxattr(path_of(anchor), CAPABILITIES, &mut [0u8; 0]).is_ok()
+/// Whether a file is a device or gives privilege. The cell may not hold such a file by a second
+/// name, which would keep it alive after the host had removed the first.
+pub fn is_privileged(anchor: &OwnedFd, status: &Status) -> bool {
+    status.is_device()
+        || status.is_setid()
+        || fs::getxattr(path_of(anchor), CAPABILITIES, &mut [0u8; 0]).is_ok()
 }
 
 fn check_regular(status: &Status) -> Result<()> {

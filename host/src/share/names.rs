@@ -9,7 +9,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use super::attributes::set_mode;
-use super::contents::has_capabilities;
+use super::contents::is_privileged;
 use super::filesystem::Status;
 use super::nodes::Id;
 use super::owners::Owner;
@@ -156,8 +156,7 @@ impl Server {
             return Err(Errno::XDEV);
         }
         let (file, status) = self.locate_writable(how.oldnodeid, how.fh)?;
-        // A second name would keep these alive after the host had removed the first.
-        if status.is_device() || status.is_setid() || has_capabilities(&file) {
+        if is_privileged(&file, &status) {
             return Err(Errno::PERM);
         }
         fs::linkat(

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, open, openat, openat2};
 use rustix::io::{Errno, Result};
 
+use super::contents::is_privileged;
 use super::filesystem::{Filesystem, Status};
 use super::nodes::Id;
 use super::server::Server;
@@ -159,8 +160,8 @@ impl Server {
             let file = self.kept.get(id).ok_or(errno)?;
             let status = Status::of(&file)?;
             let is_linkable =
-                status.kind() != FileType::Directory && !status.is_device() && !status.is_setid();
-            match status.0.stx_nlink == 0 || is_linkable {
+                || status.kind() != FileType::Directory && !is_privileged(&file, &status);
+            match status.0.stx_nlink == 0 || is_linkable() {
                 true => Ok((file, status)),
                 false => Err(errno),
             }

@@ -30,7 +30,7 @@ impl Server {
         if let Some(xattrs) = self.listed_xattrs(id)? {
             let found = xattrs.into_iter().find(|it| it.0 == name.to_bytes());
             return Ok(found.ok_or(Errno::NODATA)?.1);
-        } else if !is_shared(name.to_bytes()) {
+        } else if !is_shared(name.to_bytes()) || self.nodes[id].is_sealed() {
             return Err(Errno::NODATA);
         }
         let (file, _) = self.locate(id, how.fh)?;
@@ -41,6 +41,8 @@ impl Server {
         if let Some(xattrs) = self.listed_xattrs(id)? {
             let names = xattrs.into_iter().map(|it| it.0.into_iter().chain([0]));
             return Ok(names.flatten().collect());
+        } else if self.nodes[id].is_sealed() {
+            return Ok(Vec::new());
         }
         let (file, _) = self.locate(id, how.fh)?;
         let names = fetch(|names| fs::listxattr(path_of(&file), spare_capacity(names)))?;

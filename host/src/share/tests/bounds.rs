@@ -125,6 +125,20 @@ fn a_view_withholds_what_is_not_public() {
     let (file, dir) = (bench.walk(SYSTEM, "file"), bench.walk(SYSTEM, "dir"));
     assert_fails(bench.open(file, O_RDONLY), Errno::ACCESS);
     assert_eq!(bench.lookup(dir, "file").unwrap().nodeid, 0);
+    // A tmpfs has these only from Linux 6.6 on.
+    if setxattr(
+        bench.path("system/file"),
+        "user.a",
+        b"x",
+        XattrFlags::empty(),
+    )
+    .is_ok()
+    {
+        let value = bench.send(Opcode::Getxattr, file, &[0; 16], &["user.a"]);
+        assert_fails(value, Errno::NODATA);
+        let names = bench.send(Opcode::Listxattr, file, &[0; 16], &[]);
+        assert_eq!(names.unwrap().0, b"");
+    }
     let names = bench.list(Opcode::Readdir, dir, u32::MAX, |it| it);
     assert!(names.is_empty());
     let on_volume = bench.walk(RO, "file");
@@ -219,6 +233,11 @@ fn only_user_attributes_are_shared() {
             b""
         );
         assert_fails(bench.link(node, 0, RW, "twin"), Errno::PERM);
+        // What can't be linked can't be kept either.
+        bench.send(Opcode::Keep, node, &[], &[]).unwrap();
+        fs::rename(&path, bench.path("outside/taken")).unwrap();
+        assert_fails(bench.open(node, O_RDWR), Errno::STALE);
+        fs::rename(bench.path("outside/taken"), &path).unwrap();
         bench.open(node, O_RDWR).unwrap();
         assert_fails(getxattr(&path, CAPABILITIES, &mut [0; 32]), Errno::NODATA);
     }
