@@ -389,7 +389,7 @@ fn append(id: FileId, cache: &PageCache, source: &mut Source) -> Result<(u64, us
     let file = attachments::appender(id)?;
     let written = source.write_to_host(&file, 0)?;
     let end = file.seek(0, SEEK_END)?;
-    cache.note_host_len(end);
+    cache.note_host_growth(end);
     cache.note_host_change();
     Ok((end.saturating_sub(written as u64), written))
 }

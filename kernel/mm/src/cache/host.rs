@@ -100,6 +100,13 @@ impl PageCache {
         }
     }
 
+    /// Notes that a host file has been this long. Another write may have made it longer since.
+    pub fn note_host_growth(&self, len: u64) {
+        if self.is_host() {
+            self.len.fetch_max(len.min(MAX_LEN), Release);
+        }
+    }
+
     /// Notes that the host has changed its bytes.
     pub fn note_host_change(&self) {
         self.note_change();

@@ -172,8 +172,10 @@ impl Stored {
         }
         self.blocks.store(stat.blocks, Relaxed);
         self.size.store(stat.size, Relaxed);
-        if let Some(cache) = self.cache().filter(|_| believed && stat.size != len) {
-            cache.note_host_len(stat.size);
+        match self.cache() {
+            Some(cache) if stat.size > len => cache.note_host_growth(stat.size),
+            Some(cache) if stat.size < len && believed => cache.note_host_len(stat.size),
+            _ => {}
         }
         let trusted = unchanged && believed;
         let expires = if trusted { status.expires } else { 0 };
