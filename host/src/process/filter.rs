@@ -69,8 +69,11 @@ fn forms(call: HostCall) -> &'static [&'static [Pin]] {
         HostCall::Poll => &[&[Any, one_of!(1), one_of!(0)]],
         // Yields to anyone, or by way of `approval` to the monitor's file server.
         HostCall::SchedYield => &[&[one_of!(0, TO_MONITOR)]],
-        // Uses an attached file as its descriptor allows, and lets go of one or of a pidfd.
-        HostCall::Pread64 | HostCall::Pwrite64 | HostCall::Close => &[&[DynamicFd]],
+        // Reads an attached file. Of the fixed descriptors only the memory file has offsets, and the
+        // cell maps that anyway. With nothing pinned, the host skips the filter for this call.
+        HostCall::Pread64 => &[&[]],
+        // Writes an attached file as its descriptor allows, and lets go of one or of a pidfd.
+        HostCall::Pwrite64 | HostCall::Close => &[&[DynamicFd]],
         // Other clocks, such as another process's CPU time, stay out of reach.
         HostCall::ClockGettime => &[
             &[one_of!(CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID)],

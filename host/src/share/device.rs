@@ -77,7 +77,7 @@ impl FileDevice {
             news: news.context("make an eventfd")?,
             failure: Mutex::new(None),
         });
-        // It bounds the descriptors in flight to a few dozen, whether or not the kernel takes them.
+        // It bounds the descriptors in flight to a few hundred, whether or not the kernel takes them.
         let limited = set_socket_send_buffer_size(&attachments, BUFFERS * 2048);
         limited.context("size a socket's buffer")?;
         let memory = memory.clone();

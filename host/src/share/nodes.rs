@@ -4,10 +4,10 @@
 //! which is checked at each use. It lasts while it has lookups or children, and the parents always
 //! form a tree.
 
-use std::collections::HashMap;
 use std::ffi::CStr;
 use std::ops::{Index, IndexMut};
 
+use foldhash::HashMap;
 use hypercall::share::MAX_NODES;
 use paracell_image::Key;
 use rustix::fs::FileType;

@@ -4,12 +4,12 @@
 //! node stands for. What it gets is an `O_PATH` descriptor, which opens no device. Everything else
 //! is done through that descriptor, so a name that changes afterwards changes nothing.
 
-use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, open, openat, openat2};
 use rustix::io::{Errno, Result};
 
@@ -32,8 +32,8 @@ impl Anchors {
     /// A cache of at most this many.
     pub fn new(most: usize) -> Self {
         Self {
-            young: HashMap::new(),
-            old: HashMap::new(),
+            young: HashMap::default(),
+            old: HashMap::default(),
             most,
         }
     }

@@ -1,8 +1,8 @@
 //! The server's state, and the way from a request to its handler. It knows nothing of queues.
 
-use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 
+use foldhash::HashMap;
 use hypercall::share::{ForgetOne, InHeader, Opcode};
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::{Errno, Result};
@@ -83,7 +83,7 @@ impl Server {
             watcher: Watcher::new(shares.iter().any(Share::is_volume), Box::new(announce)),
             locks: Locks::new((descriptors / 4).min(4096)),
             caller: Caller::new(user),
-            devices: HashMap::new(),
+            devices: HashMap::default(),
             own_descriptors: open(c"/proc/self/fd", flags, Mode::empty())?,
             shares,
             cell,

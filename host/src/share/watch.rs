@@ -4,11 +4,12 @@
 //! until a request comes, and the kernel polls that queue before it trusts its caches, so nobody is
 //! woken and nothing is late. The echoes of the kernel's own requests are dropped.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use foldhash::{HashMap, HashSet};
 use hypercall::share::{Event, EventsIn, FOREVER, GetattrIn, MAX_REPLY};
 use libc::*;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -60,9 +61,9 @@ impl Watcher {
         Self {
             inotify,
             most: allowance.map_or(MAX_WATCHES, |it| MAX_WATCHES.min(it / 2)),
-            watches: HashMap::new(),
-            doubted: HashSet::new(),
-            watched: HashMap::new(),
+            watches: HashMap::default(),
+            doubted: HashSet::default(),
+            watched: HashMap::default(),
             events: VecDeque::new(),
             announce,
             interrupts: false,

@@ -4,6 +4,7 @@
 //! its CPU to the monitor meanwhile, so most requests wake nobody. A slow one is still unanswered
 //! when the task gets its CPU back, and then it parks until the reply's interrupt.
 
+use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Deref;
@@ -30,8 +31,9 @@ static RING: Lock<Ring> = Lock::new(Ring {
     queue: None,
     slots: [const { Slot::Free }; BUFFERS],
     slow: 0,
+    line: VecDeque::new(),
 });
-/// Notified when a buffer is answered or freed.
+/// Notified when a slow request is answered, and when a buffer is freed.
 static WAITERS: WaitQueue = WaitQueue::new();
 /// Bodies of [`Opcode::BatchForget`] that are yet to be sent, and how many nodes they name.
 static FORGOTTEN: Lock<Vec<Vec<ForgetOne>>> = Lock::new(Vec::new());
@@ -42,6 +44,8 @@ struct Ring {
     slots: [Slot; BUFFERS],
     /// How many buffers hold slow requests. They get half at most.
     slow: usize,
+    /// Those who wait for a buffer for a quick request. Each one that is freed wakes one of them.
+    line: VecDeque<Arc<Parker>>,
 }
 
 /// The state of one buffer.
@@ -142,6 +146,22 @@ fn wait<T>(mut ready: impl FnMut(&mut Ring) -> Option<T>) -> T {
     }
 }
 
+/// Takes a buffer for a quick request.
+fn claim_quickly() -> usize {
+    let mut ring = RING.lock();
+    loop {
+        if let Some(slot) = ring.claim(false) {
+            return slot;
+        }
+        let parker = Parker::current();
+        ring.line.push_back(parker.clone());
+        drop(ring);
+        _ = platform::park_uninterruptible(None);
+        ring = RING.lock();
+        ring.line.retain(|other| !Arc::ptr_eq(other, &parker));
+    }
+}
+
 /// A request. Sending it may park the task, and no signal interrupts that.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -198,7 +218,10 @@ impl<'a> Request<'a> {
             return Err(Errno::E2BIG);
         }
         let slow = self.opcode.is_slow();
-        let slot = wait(|ring| ring.claim(slow));
+        let slot = match slow {
+            true => wait(|ring| ring.claim(true)),
+            false => claim_quickly(),
+        };
         let mut reply = Reply { slot, slow, len: 0 };
         let header = InHeader {
             len: len as u32,
@@ -257,7 +280,9 @@ impl Drop for Reply {
         let mut ring = RING.lock();
         ring.slots[self.slot] = Slot::Free;
         ring.slow -= usize::from(self.slow);
+        let next = ring.line.pop_front();
         drop(ring);
+        next.inspect(|parker| parker.unpark());
         WAITERS.notify(0);
     }
 }

@@ -17,7 +17,7 @@ use crate::share::ServerState;
 pub const MAX_QUEUE_SIZE: u16 = 256;
 /// All the buffers that a queue ever has must fit in one range of this many bytes. It bounds what
 /// the monitor's own accesses can make the host allocate.
-pub const MAX_WINDOW: u64 = 256 << 10;
+pub const MAX_WINDOW: u64 = 1 << 20;
 
 /// A stream. Its number is that of its queue and of its doorbell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

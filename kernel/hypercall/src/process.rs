@@ -62,9 +62,9 @@ pub enum HostCall {
     Munmap = 11,
     /// Leaves the signal handler.
     RtSigreturn = 15,
-    /// A descriptor from [`FIRST_DYNAMIC_FD`] up.
+    /// Any descriptor.
     Pread64 = 17,
-    /// The same.
+    /// A descriptor from [`FIRST_DYNAMIC_FD`] up.
     Pwrite64 = 18,
     /// 0, or [`TO_MONITOR`].
     SchedYield = 24,
@@ -97,6 +97,7 @@ impl HostCall {
     /// Every call, the most frequent first. The filter is built from this list.
     pub const ALL: [Self; 20] = [
         Self::Pread64,
+        Self::Poll,
         Self::Pwrite64,
         Self::Futex,
         Self::Mmap,
@@ -107,7 +108,6 @@ impl HostCall {
         Self::SchedYield,
         Self::PidfdSendSignal,
         Self::Lseek,
-        Self::Poll,
         Self::Recvmsg,
         Self::ClockGettime,
         Self::PkeyMprotect,

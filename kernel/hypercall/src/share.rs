@@ -20,7 +20,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 /// The most bytes in a request or a reply, with its header.
 pub const MAX_MESSAGE: usize = 32 << 10;
 /// How many requests may be outstanding.
-pub const BUFFERS: usize = 8;
+pub const BUFFERS: usize = 32;
 /// The most bytes in a reply's body.
 pub const MAX_REPLY: usize = MAX_MESSAGE - size_of::<OutHeader>();
 /// The most nodes that the monitor remembers. Beyond that, a lookup fails with `ENFILE`.

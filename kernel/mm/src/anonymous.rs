@@ -32,6 +32,8 @@ const GROUP: usize = 16;
 /// A chunk with this many runs is opened to save host mappings.
 pub const RAGGED: usize = 12;
 
+/// A process of fewer pages than this gets huge pages only in a much larger area.
+const SMALL_PROCESS: usize = 3072;
 /// In a process of fewer pages than this, a write continues a run that it only comes near.
 const YOUNG: usize = 8192;
 /// It does if most of this many pages below it are there.
@@ -156,10 +158,11 @@ impl State {
             area.scatter.saturating_sub(2)
         };
         let scattered = isolated && area.scatter >= SCATTERED && fault.bounds.len() >= BLOCK_FRAMES;
-        let most = if area.flags.contains(Flags::NO_HUGE) {
-            DENSE
-        } else {
-            BLOCK_FRAMES
+        // A small heap is likely to stop growing within its next huge page.
+        let most = match self.pages.resident.max(fault.bounds.len() / 2) < SMALL_PROCESS {
+            true => DENSE / 4,
+            false if area.flags.contains(Flags::NO_HUGE) => DENSE,
+            false => BLOCK_FRAMES,
         };
         let downwards = behind == 0 && (ahead != 0 || area.flags.contains(Flags::GROWS_DOWN));
 
@@ -174,7 +177,7 @@ impl State {
             true => (guess - 1, 1),
             false => (skipped, guess),
         };
-        let span = index.saturating_sub(back)..index + fault.wanted.min(most).max(forth);
+        let span = index.saturating_sub(back)..index + fault.wanted.min(most.max(DENSE)).max(forth);
         let mut wanted = match self.is_young() && behind > 1 {
             true => (Mask::span(span) & allowed) - present,
             false => Mask::span(overlap(&span, &gap)),
@@ -197,10 +200,11 @@ impl State {
                 let near = overlap(&(index.saturating_sub(WARM)..index + WARM), &gap);
                 wanted |= Mask::span(overlap(&spare.run_around(index), &near));
             }
-            if !set
-                .claim(wanted, Mask::EMPTY, charge)
-                .is_some_and(|claimed| claimed.has(index))
-            {
+            let claimed = match self.host.is_current() {
+                true => set.claim_to_map(wanted, charge),
+                false => set.claim(wanted, Mask::EMPTY, charge),
+            };
+            if !claimed.is_some_and(|claimed| claimed.has(index)) {
                 drop(set);
                 set = chunk.obtain(index, Mask::one(index), false, charge)?;
             }

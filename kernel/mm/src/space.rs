@@ -110,6 +110,11 @@ impl Host {
         self.0.is_some()
     }
 
+    /// Whether the caller runs in it.
+    pub fn is_current(&self) -> bool {
+        self.0.as_ref().is_some_and(Space::is_current)
+    }
+
     /// Whether at most one task runs in it.
     pub fn is_alone(&self) -> bool {
         self.0.as_ref().is_none_or(|space| space.jobs() <= 1)

@@ -152,7 +152,6 @@ fn arguments_are_pinned() {
         (Recvmsg, &[3, SPARE, 0x40], &[(0, &[1, ATTACHED]), (2, &[0, 0x42])]),
         (Poll, &[SPARE, 1, 0], &[(1, &[0, 2]), (2, &[1, MINUS_ONE])]),
         (SchedYield, &[1], &[(0, &[2])]),
-        (Pread64, &[ATTACHED, SPARE, 0], &[(0, &[0, 1, 2, 3])]),
         (Pwrite64, &[ATTACHED, SPARE, 0], &[(0, &[0, 1, 2, 3])]),
         (Close, &[ATTACHED], &[(0, &[0, 1, 2, 3, 1 << 32 | 1])]),
         // The last is a process's CPU clock.
@@ -179,6 +178,11 @@ fn arguments_are_pinned() {
                 assert_denied(file.call("call", host_call, &args));
             }
         }
+    }
+    // The lifeline, the first pidfd and the socket have no offsets to read at.
+    for descriptor in 1..=3 {
+        let outcome = call("errno", Pread64, &[descriptor, SPARE, 1]);
+        assert!(matches!(outcome.status, 22 | 29), "{outcome}");
     }
     // A plain fork, a new user namespace, a thread, and a child that isn't the monitor's.
     let others = [17, CLONE_SPACE | 0x1000_0000, CLONE_CARRIER | 0x10800];

@@ -216,6 +216,7 @@ impl Drop for File {
             _ = self.set_signalling(None);
         }
         self.inode().release_locks(Owner::file(self));
+        self.cache().inspect(|cache| cache.note_close());
         self.claim.release(self.inode());
         if self.claim == Claim::Write {
             self.location.mount.writers.fetch_sub(1, Relaxed);

@@ -136,6 +136,16 @@ impl Held {
 
     /// Takes and binds `frames`, which are free. Returns those that may not be zero.
     pub fn claim(&mut self, frames: Mask, charge: Charge) -> Option<Mask> {
+        self.claim_by(frames, charge, |range| memory::bind(range).is_ok())
+    }
+
+    /// The same, with `bind` for each run short of a whole block.
+    pub fn claim_by(
+        &mut self,
+        frames: Mask,
+        charge: Charge,
+        bind: fn(Range<usize>) -> bool,
+    ) -> Option<Mask> {
         let (count, dirty) = (frames.count(), frames & self.state.bound);
         account::charge(count, charge)?;
         let whole = count == BLOCK_FRAMES && dirty.is_empty();
@@ -144,9 +154,7 @@ impl Held {
         self.state.huge |= whole && memory::has_huge_binds();
         let bound = match whole {
             true => huge::bind(self.block.start()),
-            false => (frames - dirty)
-                .runs()
-                .all(|run| memory::bind(self.span(run)).is_ok()),
+            false => (frames - dirty).runs().all(|run| bind(self.span(run))),
         };
         account::note_bound(count - dirty.count());
         self.state.bound |= frames;

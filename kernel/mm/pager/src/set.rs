@@ -1,6 +1,7 @@
 //! Frames at chosen offsets of one block, which is what pages of memory and of files are made of.
 
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::layout::FRAME_SIZE;
 
@@ -93,15 +94,34 @@ impl FrameSet {
         let claimed = wanted - held.owned();
         let dirty = held.claim(claimed, charge)?;
         drop(held);
+        self.adopt(claimed, dirty - overwritten);
+        Some(claimed)
+    }
+
+    /// As [`claim`](Self::claim), for frames of zeros that the caller maps and populates at once.
+    /// That binds them, which saves the host a second set of page-table entries.
+    pub fn claim_to_map(&mut self, wanted: Mask, charge: Charge) -> Option<Mask> {
+        let mut held = self.block.lock();
+        let claimed = wanted - held.owned();
+        let dirty = held.claim_by(claimed, charge, |_| {
+            platform::counters().bind_calls.fetch_add(1, Relaxed);
+            true
+        })?;
+        drop(held);
+        self.adopt(claimed, dirty);
+        Some(claimed)
+    }
+
+    /// Adds frames that it has just claimed, and clears the `dirty` ones.
+    fn adopt(&mut self, claimed: Mask, dirty: Mask) {
         self.frames |= claimed;
-        for run in (dirty - overwritten).runs() {
+        for run in dirty.runs() {
             // SAFETY: we have just become the only owner of these frames.
             unsafe {
                 self.pointer(run.start)
                     .write_bytes(0, run.len() * FRAME_SIZE)
             };
         }
-        Some(claimed)
     }
 
     /// Takes as many of `wanted` as are free, and leaves them *open*: the host binds each one when

@@ -12,7 +12,7 @@ use crate::Mask;
 use crate::block::{Block, Held};
 
 /// The most spare frames, and the most blocks that may have some.
-const BUDGET: usize = 1024;
+const BUDGET: usize = 3072;
 const MAX_BLOCKS: usize = 96;
 /// The ends of the list. Block numbers in links are one more than they should be.
 const NONE: u32 = 0;

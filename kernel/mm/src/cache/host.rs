@@ -84,6 +84,16 @@ impl PageCache {
         self.set_attachment(None);
     }
 
+    /// Notes that the caller has closed the file, so that it no longer keeps it mapped for reading.
+    #[inline]
+    pub fn note_close(&self) {
+        if let Content::Host(hosted) = &self.content
+            && let Some(attachment) = &*hosted.attachment.read()
+        {
+            attachment.file.close_window();
+        }
+    }
+
     /// If it has a descriptor, whether that allows writing.
     pub fn attachment(&self) -> Option<bool> {
         let attachment = self.hosted()?.attachment.read();
@@ -125,7 +135,16 @@ impl PageCache {
         if sink.is_empty() || *at >= if host.constant { len } else { MAX_LEN } {
             return Ok(());
         }
-        let file = host.file()?;
+        let attachment = host.attachment.read();
+        let Attachment { file, writable } = attachment.as_ref().ok_or(Errno::EIO)?;
+        // A window could outlast the file's closing, and the host won't run a file that has a writer.
+        let count = sink.len() as u64;
+        if !writable && sink.read_window(file, *at, len) {
+            *at += count;
+            return Ok(());
+        }
+        let file = file.clone();
+        drop(attachment);
         loop {
             let expected = len.saturating_sub(*at).min(sink.len() as u64) as usize;
             let limit = if host.constant { len } else { MAX_LEN } - *at;

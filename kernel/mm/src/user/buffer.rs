@@ -95,7 +95,7 @@ impl<'a> Cursor<'a> {
     /// # Safety
     /// `kernel` is valid for the copy, and the buffers may be accessed in this way.
     #[inline(always)]
-    unsafe fn transfer(&mut self, kernel: *mut [u8], access: Access, faults: Faults) -> usize {
+    pub unsafe fn transfer(&mut self, kernel: *mut [u8], access: Access, faults: Faults) -> usize {
         let (wanted, mut done) = (kernel.len().min(self.len), 0);
         while done < wanted {
             let IoVec { base, len } = self.peek(wanted - done);

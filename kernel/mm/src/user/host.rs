@@ -8,12 +8,43 @@ use linux_abi::mm::PAGE_SIZE;
 use linux_abi::{Errno, Result};
 use platform::HostFile;
 
-use super::{IoVec, Sink, Source};
+use super::{Faults, IoVec, Sink, Source};
+use crate::fault::Access;
 
 /// Vectored writes are gathered into pieces of this size, so that a short one is one step.
 const BOUNCE: usize = 4 * PAGE_SIZE;
 
+/// The longest read that goes through a window. The host's own copy is as good for a longer one.
+const WINDOW_READ: usize = 4 * PAGE_SIZE;
+
 impl Sink<'_> {
+    /// Fills itself from a mapping of `file`, which is `len` long, and returns whether it could.
+    ///
+    /// The host may have cut the file short, and its last page then reads as zeros. So the page
+    /// after those that are read must exist too.
+    #[inline]
+    pub(crate) fn read_window(&mut self, file: &HostFile, offset: u64, len: u64) -> bool {
+        let count = self.len();
+        let Some(window) = (count <= WINDOW_READ).then(|| file.window(len)).flatten() else {
+            return false;
+        };
+        let start = window.start + offset.min(window.len() as u64) as usize;
+        let beyond = (start + count).next_multiple_of(PAGE_SIZE);
+        // SAFETY: the byte is ours, the window is the caller's, and a fault is recovered from.
+        let goes_on = || unsafe { gate::access::copy(&mut 0, beyond as *const u8, 1) }.is_ok();
+        let mut cursor = self.0.clone();
+        let bytes = core::ptr::slice_from_raw_parts_mut(start as *mut u8, count);
+        let is_read = beyond < window.end
+            && goes_on()
+            // SAFETY: as above, and a sink may be written.
+            && unsafe { cursor.transfer(bytes, Access::Write, Faults::Stop) } == count
+            && goes_on();
+        if is_read {
+            self.0 = cursor;
+        }
+        is_read
+    }
+
     /// Makes one read of at most `max` bytes, of which `expected` are likely to be there. Returns how
     /// much it read, and whether that was all that it asked for.
     #[inline]

@@ -19,6 +19,7 @@ use linux_abi::{Errno, Result};
 
 use super::boot::{self, Process};
 use super::crew::Order;
+use super::window::Window;
 use super::{call, slots, space};
 use crate::{Lock, Parker, boot_info, counters, spin};
 
@@ -41,6 +42,7 @@ pub struct Carrier {
     /// What it is to do next, and where it waits for that.
     pub(super) order: Lock<Option<Order>>,
     pub(super) idle: Parker,
+    pub(super) window: Window,
     pidfd: AtomicU32,
     exited: AtomicU32,
     asking: Lock<()>,

@@ -14,6 +14,7 @@ use hypercall::process::CLONE_SPACE;
 
 use super::carrier::Carrier;
 use super::space::{Job, Keepsake, Owner, empty, unmap_here};
+use super::window::WINDOWS;
 use crate::{Lock, Parker, clock};
 
 /// How long a carrier waits for a job, in nanoseconds.
@@ -98,6 +99,7 @@ extern "C" fn carrier_main(carrier: &'static Carrier, recruit: usize) -> ! {
     } = *unsafe { Box::from_raw(recruit as *mut Recruit) };
     if founder {
         unmap_here(0..DIRECT_MAP);
+        unmap_here(WINDOWS);
     }
     carrier.space.store(Arc::as_ptr(&crew) as usize, Relaxed);
     crew.lock().all.push(carrier);
@@ -107,6 +109,7 @@ extern "C" fn carrier_main(carrier: &'static Carrier, recruit: usize) -> ! {
         if let Order::Run(job) = order {
             job();
             Parker::uninstall();
+            carrier.close_window();
         }
         stand_down(carrier, &crew);
         next = await_order(carrier, &crew);

@@ -1,5 +1,8 @@
 //! Host files that the monitor has attached to the cell.
 
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
 use hypercall::process::{ATTACHMENTS_FD, HostCall};
 use linux_abi::{Errno, Result};
 
@@ -7,12 +10,24 @@ use super::call;
 
 /// An attached file. Dropping it closes it.
 #[derive(Debug)]
-pub struct HostFile(pub(super) u32);
+pub struct HostFile {
+    handle: u32,
+    /// Unlike the handle, it is never used again.
+    pub(super) serial: u64,
+    /// About how often it has been read since it last earned a window.
+    pub(super) reads: AtomicU64,
+}
 
 impl HostFile {
     /// The file that the monitor calls `handle`.
-    pub const fn attached(handle: u32) -> Self {
-        Self(handle)
+    pub fn attached(handle: u32) -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(1);
+        let (serial, reads) = (SERIAL.fetch_add(1, Relaxed), AtomicU64::new(0));
+        Self {
+            handle,
+            serial,
+            reads,
+        }
     }
 
     /// Takes the next file that the monitor has attached. `ENFILE` means that the cell has no room
@@ -32,26 +47,26 @@ impl HostFile {
         unsafe { call::host(HostCall::Recvmsg, args) }?;
         match control {
             [.., 0, _] => Err(Errno::ENFILE),
-            [.., handle, _] => Ok(Self(handle)),
+            [.., handle, _] => Ok(Self::attached(handle)),
         }
     }
 
     /// What the monitor calls it.
     pub const fn handle(&self) -> u32 {
-        self.0
+        self.handle
     }
 
     /// Whether it has something to read. When the host can't tell, it may have.
     pub fn is_readable(&self) -> bool {
         const POLLIN: u32 = 1;
-        let mut entry = [self.0, POLLIN];
+        let mut entry = [self.handle, POLLIN];
         // SAFETY: it writes only the entry, which is a `pollfd`.
         unsafe { call::host(HostCall::Poll, [&raw mut entry as usize, 1, 0]) != Ok(0) }
     }
 
     /// Finds an offset, by `SEEK_END`, `SEEK_DATA` or `SEEK_HOLE`.
     pub fn seek(&self, offset: u64, whence: u32) -> Result<u64> {
-        let args = [self.0 as usize, offset as usize, whence as usize];
+        let args = [self.handle as usize, offset as usize, whence as usize];
         // SAFETY: it touches no memory.
         unsafe { call::host(HostCall::Lseek, args) }.map(|offset| offset as u64)
     }
@@ -74,7 +89,7 @@ impl HostFile {
     /// The range is the application's, or the caller may write it.
     #[inline]
     pub unsafe fn read_into(&self, address: usize, len: usize, offset: u64) -> Result<usize> {
-        let args = [self.0 as usize, address, len, offset as usize];
+        let args = [self.handle as usize, address, len, offset as usize];
         // SAFETY: it writes only the range.
         unsafe { call::host(HostCall::Pread64, args) }
     }
@@ -85,7 +100,7 @@ impl HostFile {
     /// The range is the application's, or the caller may read it.
     #[inline]
     pub unsafe fn write_from(&self, address: usize, len: usize, offset: u64) -> Result<usize> {
-        let args = [self.0 as usize, address, len, offset as usize];
+        let args = [self.handle as usize, address, len, offset as usize];
         // SAFETY: it only reads the range.
         unsafe { call::host(HostCall::Pwrite64, args) }
     }
@@ -95,6 +110,6 @@ impl Drop for HostFile {
     fn drop(&mut self) {
         // SAFETY: it touches no memory. The descriptor is gone even if the call is interrupted, so
         // it isn't repeated.
-        let _ = unsafe { call::raw(HostCall::Close as usize, [self.0 as usize]) };
+        let _ = unsafe { call::raw(HostCall::Close as usize, [self.handle as usize]) };
     }
 }

@@ -9,3 +9,4 @@ pub mod file;
 pub mod memory;
 pub mod slots;
 pub mod space;
+mod window;

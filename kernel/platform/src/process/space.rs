@@ -74,6 +74,7 @@ impl Space {
     /// Empties the caller's space, but for its keepsake, and makes it stand for another address space.
     pub fn hand_over(&self, owner: Owner) {
         assert!(self.is_current());
+        Carrier::current().close_window();
         let mut roster = self.0.lock();
         roster.owner = Some(owner);
         empty(roster.keepsake.as_ref());
@@ -122,7 +123,7 @@ impl Space {
         let (sharing, file, offset) = match extent {
             Extent::Frames(physical) => (MAP_SHARED, MEMORY_FD, physical),
             Extent::Zeros => (MAP_PRIVATE | MAP_ANONYMOUS, 0, 0),
-            Extent::File(file, offset) => (MAP_SHARED, file.0, offset as usize),
+            Extent::File(file, offset) => (MAP_SHARED, file.handle(), offset as usize),
         };
         let flags = sharing | MAP_FIXED | if populate { MAP_POPULATE } else { 0 };
         let args = [
@@ -191,7 +192,7 @@ fn host_prot(prot: Prot) -> usize {
 
 /// Unmaps from the caller's space.
 pub(super) fn unmap_here(range: Range<usize>) {
-    // SAFETY: the kernel keeps nothing below the direct map.
+    // SAFETY: the kernel keeps nothing below the direct map, and no window is in use.
     let unmap =
         |range: Range<usize>| unsafe { call::host(HostCall::Munmap, [range.start, range.len()]) };
     if !range.is_empty() && unmap(range).is_err() {

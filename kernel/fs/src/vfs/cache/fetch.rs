@@ -72,7 +72,8 @@ impl Tree {
                 self.key.rw(&old.links).set_standing(standing);
                 return Ok(Some(old));
             }
-            self.detach(&old);
+            // Nothing may take its place after all, and the name mustn't then pass for missing.
+            self.unlist(&old);
         }
         // A directory that the host has moved takes its children and working directories along.
         let dentry = match inode.live().and_then(|stored| stored.dentry(self)) {
