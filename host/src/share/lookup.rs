@@ -28,12 +28,22 @@ impl Server {
             return Ok(miss(FOREVER));
         }
         let directory = self.directory(parent)?;
-        let mut status = match Status::at(&directory, name) {
-            Err(Errno::NOENT) => return Ok(miss(self.validity(parent))),
-            status => status?,
-        };
-        let id = self.remember(parent, &directory, name, &status)?;
-        // A directory's attributes last only once it is watched, and this one is about to be used.
+        match Status::at(&directory, name) {
+            Err(Errno::NOENT) => Ok(miss(self.validity(parent))),
+            status => self.found(parent, &directory, name, status?),
+        }
+    }
+
+    /// Counts a lookup of a name that has been found, and describes it.
+    fn found(
+        &mut self,
+        parent: Id,
+        directory: &OwnedFd,
+        name: &CStr,
+        mut status: Status,
+    ) -> Result<EntryOut> {
+        let id = self.remember(parent, directory, name, &status)?;
+        // A directory's attributes last only once it is watched, and it is likely to be used.
         if self.nodes[id].is_directory() && self.validity(id) != FOREVER {
             status = self.status(id, 0).unwrap_or(status);
         }
@@ -153,10 +163,8 @@ impl Server {
                 out.put_record(&dirent, name);
                 continue;
             }
-            let found = Status::at(&directory, name).and_then(|status| {
-                let child = self.remember(id, &directory, name, &status)?;
-                Ok(self.entry(child, id, &status))
-            });
+            let found = Status::at(&directory, name)
+                .and_then(|status| self.found(id, &directory, name, status));
             let entry = match found {
                 Err(Errno::NOENT) => continue,
                 found => found.unwrap_or_default(),
