@@ -2,7 +2,7 @@
 //!
 //! With `--rootfs` or `--image` they are looked up in the cell alone. With the default root, the
 //! program may also be any of the host's, which is then grafted in. Only such a script brings its
-//! interpreter along: one in a volume may have been written by a cell.
+//! interpreter along: one that is found in a volume may have been written by a cell.
 
 mod contents;
 mod host;

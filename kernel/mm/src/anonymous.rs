@@ -182,15 +182,15 @@ impl State {
             true => (Mask::span(span) & allowed) - present,
             false => Mask::span(overlap(&span, &gap)),
         };
-        let binds_ahead = present.is_empty()
-            && wanted != Mask::FULL
-            && (most == BLOCK_FRAMES && !tight && self.follows_dense_chunk(fault))
-            && pager::prefers_huge();
+        let whole = wanted == Mask::FULL;
+        let may_fill = present.is_empty() && most == BLOCK_FRAMES && !tight;
+        let will_fill = whole || may_fill && self.follows_dense_chunk(fault);
 
         let run = self.pages.change(number, |chunk| {
-            let mut set = match binds_ahead {
-                true => FrameSet::bound_ahead()?,
-                false => chunk.vacancy(index, wanted == Mask::FULL)?,
+            let mut set = match will_fill.then(FrameSet::from_stock).flatten() {
+                Some(set) => set,
+                None if will_fill && !whole && pager::prefers_huge() => FrameSet::bound_ahead()?,
+                None => chunk.vacancy(index, whole)?,
             };
             let spare = set.vacancies().1;
             if spare.has(index)

@@ -48,6 +48,9 @@ pub fn housekeep() -> Option<u64> {
         DUE.store(now + IDLE, Relaxed);
         pager::publish_counters();
     }
+    if pager::restock() {
+        return Some(now);
+    }
     (pager::holds_spare() || leaving).then(|| DUE.load(Relaxed))
 }
 

@@ -181,7 +181,7 @@ fn arguments_are_pinned() {
     }
     // The lifeline, the first pidfd and the socket have no offsets to read at.
     for descriptor in 1..=3 {
-        let outcome = call("errno", Pread64, &[descriptor, SPARE, 1]);
+        let outcome = file.call("errno", Pread64, &[descriptor, SPARE, 1]);
         assert!(matches!(outcome.status, 22 | 29), "{outcome}");
     }
     // A plain fork, a new user namespace, a thread, and a child that isn't the monitor's.

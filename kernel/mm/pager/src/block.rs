@@ -97,7 +97,21 @@ impl Held {
 
     /// Whether nobody holds the block, and most of `frames` are bound.
     pub fn is_abandoned_with(&self, frames: Mask) -> bool {
-        self.state.holders == 0 && 2 * (self.state.bound & frames).count() > frames.count()
+        let is_bound = 2 * (self.state.bound & frames).count() > frames.count();
+        self.state.holders == 0 && is_bound && !self.is_stocked()
+    }
+
+    /// Whether nobody holds the block, and all of it is bound and has never been used.
+    pub fn is_stocked(&self) -> bool {
+        self.state.holders == 0 && self.state.pristine && self.state.bound == Mask::FULL
+    }
+
+    /// Ends the only hold on a block that has no frame in use, and leaves its frames spare.
+    pub fn stock(mut self) -> bool {
+        self.state.holders -= 1;
+        let is_stocked = self.is_stocked();
+        self.finish();
+        is_stocked
     }
 
     pub fn hold(&mut self) {

@@ -26,6 +26,7 @@ mod huge;
 mod mask;
 mod set;
 mod spare;
+mod stock;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -39,6 +40,7 @@ pub use heap::Heap;
 pub use huge::prefers_huge;
 pub use mask::Mask;
 pub use set::FrameSet;
+pub use stock::restock;
 
 /// The frames in a block.
 pub const BLOCK_FRAMES: usize = hypercall::layout::BLOCK_SIZE / hypercall::layout::FRAME_SIZE;

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::layout::FRAME_SIZE;
 
-use crate::block::Block;
+use crate::block::{Block, Held};
 use crate::{Charge, Mask, spare, table};
 
 /// Owns some frames of one block, perhaps together with other sets, and may take more.
@@ -44,9 +44,25 @@ impl FrameSet {
 
     /// As [`new`](Self::new), but in a block that has most of `frames` bound already, if there is one.
     pub fn warm_for(frames: Mask) -> Option<Self> {
-        let Some((block, mut held)) = spare::find_unheld(frames) else {
-            return Self::new();
-        };
+        Self::in_spare_block(|held| held.is_abandoned_with(frames)).or_else(Self::new)
+    }
+
+    /// As [`bound_ahead`](Self::bound_ahead), if such a block is ready. Asking has more made ready.
+    pub fn from_stock() -> Option<Self> {
+        let set = Self::in_spare_block(Held::is_stocked);
+        crate::stock::note_request();
+        set
+    }
+
+    /// Leaves the block of a new set in the stock, and returns whether it is fit for that.
+    pub(crate) fn stock(self) -> bool {
+        let block = self.block;
+        core::mem::forget(self);
+        block.lock().stock()
+    }
+
+    fn in_spare_block(suits: impl Fn(&Held) -> bool) -> Option<Self> {
+        let (block, mut held) = spare::find(suits)?;
         held.hold();
         Some(Self::empty(block))
     }

@@ -126,18 +126,24 @@ pub(crate) fn drain() {
     (0..BLOCKS.load(Relaxed)).for_each(|_| unbind_oldest());
 }
 
-/// A recent block that nobody holds, and that has most of `frames` spare.
-pub(crate) fn find_unheld(frames: Mask) -> Option<(&'static Block, Held)> {
+/// The blocks that have had spare frames most recently, each locked in turn. That is against the
+/// lock order, so it leaves out those that are locked already.
+fn recent(list: &List) -> impl Iterator<Item = (&'static Block, Held)> {
     const SEARCH: usize = 24;
-    let list = LIST.lock();
     let older = |current: &&Block| block(current.spare_links[OLDER].load(Relaxed));
     core::iter::successors(block(list.ends[NEWER]), older)
         .take(SEARCH)
-        .find_map(|block| {
-            // This is against the lock order, so it only tries.
-            let held = block
-                .try_lock()
-                .filter(|held| held.is_abandoned_with(frames))?;
-            Some((block, held))
-        })
+        .filter_map(|block| Some((block, block.try_lock()?)))
+}
+
+/// A recent block that `suits`.
+pub(crate) fn find(suits: impl Fn(&Held) -> bool) -> Option<(&'static Block, Held)> {
+    recent(&LIST.lock()).find(|(_, held)| suits(held))
+}
+
+/// How many blocks are in the stock.
+pub(crate) fn stocked() -> usize {
+    recent(&LIST.lock())
+        .filter(|(_, held)| held.is_stocked())
+        .count()
 }
