@@ -2,6 +2,7 @@
 //!
 //! The kernel needs a profile of its own (`panic = "abort"`) and none of the caller's flags, so a
 //! nested cargo builds it, in a target directory whose lock the outer one doesn't hold.
+//! `PARACELL_KERNEL_PROFILE=release` gives a debug build the kernel of a release.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -33,7 +34,9 @@ fn main() {
 }
 
 fn build_kernel(tree: &Path, out: &Path) -> PathBuf {
-    let profile = match env::var("PROFILE").as_deref() {
+    println!("cargo::rerun-if-env-changed=PARACELL_KERNEL_PROFILE");
+    let wanted = env::var("PARACELL_KERNEL_PROFILE").or_else(|_| env::var("PROFILE"));
+    let profile = match wanted.as_deref() {
         Ok("release") => "kernel",
         _ => "kernel-dev",
     };

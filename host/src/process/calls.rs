@@ -31,11 +31,16 @@ pub enum Verdict {
 
 impl Listener {
     pub fn new(listener: OwnedFd) -> Self {
+        let listener = Self(listener);
+        listener.share_cpus(true);
+        listener
+    }
+
+    /// Says whether a caller and the thread that answers it are to take turns on one CPU.
+    pub fn share_cpus(&self, wanted: bool) {
         const SET_FLAGS: libc::Ioctl = 0x4008_2104;
-        const SYNC_WAKE_UP: usize = 1;
-        // SAFETY: the request takes an integer.
-        unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Self(listener)
+        // SAFETY: the request takes an integer, whose only flag is `SYNC_WAKE_UP`.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), SET_FLAGS, usize::from(wanted)) };
     }
 
     /// The call that has made it readable, unless a signal has taken the caller away.

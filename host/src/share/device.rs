@@ -174,9 +174,32 @@ impl Ring {
     }
 }
 
+/// Whether several tasks are making requests at once. Taking turns with each would gather them all
+/// on the server's CPU, and leave the others idle.
+#[derive(Default)]
+struct Crowding {
+    /// How many more calls with one request each make it count as over.
+    left: u8,
+}
+
+impl Crowding {
+    const MEMORY: u8 = 8;
+
+    /// Notes how many requests a call has found, and returns the new answer if that has changed it.
+    fn note(&mut self, requests: usize) -> Option<bool> {
+        let was_crowded = self.left > 0;
+        self.left = match requests {
+            1 => self.left.saturating_sub(1),
+            _ => Self::MEMORY,
+        };
+        Some(self.left > 0).filter(|&is_crowded| is_crowded != was_crowded)
+    }
+}
+
 impl Worker {
     /// Serves until the cell has gone.
     fn run(&mut self, listener: &Listener, census: &Census) -> Result<()> {
+        let mut crowding = Crowding::default();
         loop {
             let events = self.server.watcher.awaited();
             let fds = [listener.as_fd(), events.unwrap_or(listener.as_fd())];
@@ -200,7 +223,9 @@ impl Worker {
                     self.shared.wake_main_loop();
                 }
                 Some(Some(call)) => {
-                    self.serve_all()?;
+                    if let Some(is_crowded) = crowding.note(self.serve_all()?) {
+                        listener.share_cpus(!is_crowded);
+                    }
                     listener.answer(call, Verdict::Done)?;
                 }
                 _ => {}
@@ -211,11 +236,11 @@ impl Worker {
         }
     }
 
-    /// Serves every request that an honest kernel can have queued by now.
-    fn serve_all(&mut self) -> Result<()> {
-        for _ in 0..BUFFERS {
+    /// Serves every request that an honest kernel can have queued by now, and counts them.
+    fn serve_all(&mut self) -> Result<usize> {
+        for count in 0..BUFFERS {
             let Some((buffer, unique)) = self.take()? else {
-                break;
+                return Ok(count);
             };
             self.reply.0.clear();
             let result = match self.server.serve(&self.request, &mut self.reply) {
@@ -231,7 +256,7 @@ impl Worker {
             };
             lock(&self.shared.ring).reply(buffer, unique, result.and(Ok(&self.reply.0)))?;
         }
-        Ok(())
+        Ok(BUFFERS)
     }
 
     /// Copies the next request out of guest memory.

@@ -62,7 +62,8 @@ impl Node {
 /// All of them. Indexing is for numbers that [`get`](Self::get) has accepted.
 #[derive(Default)]
 pub struct Nodes {
-    nodes: HashMap<Id, Node>,
+    /// Boxed, so that growing the table moves little.
+    nodes: HashMap<Id, Box<Node>>,
     index: HashMap<(Realm, Identity), Id>,
     last: Id,
     /// Those that have lost a child. They stay until the request ends, as it may be using them.
@@ -71,7 +72,7 @@ pub struct Nodes {
 
 impl Nodes {
     pub fn get(&self, id: Id) -> Result<&Node> {
-        self.nodes.get(&id).ok_or(Errno::STALE)
+        Ok(self.nodes.get(&id).ok_or(Errno::STALE)?)
     }
 
     pub fn find(&self, realm: Realm, identity: Identity) -> Option<Id> {
@@ -92,7 +93,7 @@ impl Nodes {
             self[parent].children += 1;
         }
         self.index.insert((node.realm, node.identity), self.last);
-        self.nodes.insert(self.last, node);
+        self.nodes.insert(self.last, Box::new(node));
         self.last
     }
 

@@ -32,6 +32,8 @@ const LOOK_AGAIN: u64 = 4_000_000;
 /// The state behind both kinds of lock.
 pub struct RawLock {
     state: AtomicU32,
+    /// What contenders sleep on. It is odd while one may need waking, and a wake makes it even. So
+    /// until the woken one has run, releases cost no more host calls.
     sleepers: AtomicU32,
 }
 
@@ -60,12 +62,13 @@ impl RawLock {
     #[cold]
     fn contend(&self, is_open: fn(u32) -> bool, take: fn(&Self) -> bool) {
         while !spin::poll(SPIN, || is_open(self.state.load(Relaxed)) && take(self)) {
-            self.sleepers.fetch_add(1, SeqCst);
-            let state = self.state.load(SeqCst);
-            if !is_open(state) {
-                spin::sleep(&self.state, state, Some(clock::monotonic() + LOOK_AGAIN));
+            let announced = self.sleepers.fetch_or(1, SeqCst) | 1;
+            if !is_open(self.state.load(SeqCst)) {
+                let deadline = clock::monotonic() + LOOK_AGAIN;
+                spin::sleep(&self.sleepers, announced, Some(deadline));
+                // Others may still sleep.
+                self.sleepers.fetch_or(1, SeqCst);
             }
-            self.sleepers.fetch_sub(1, Relaxed);
         }
     }
 
@@ -78,8 +81,11 @@ impl RawLock {
 
     #[inline]
     fn wake(&self, count: u32) {
-        if self.sleepers.load(Relaxed) != 0 {
-            call::futex_wake(&self.state, count);
+        let word = self.sleepers.load(Relaxed);
+        if word & 1 != 0 {
+            let even = word.wrapping_add(1);
+            _ = self.sleepers.compare_exchange(word, even, SeqCst, Relaxed);
+            call::futex_wake(&self.sleepers, count);
         }
     }
 }

@@ -11,6 +11,7 @@
 #define AT(physical) ((void *)(DIRECT_MAP + (physical)))
 #define PAGE 4096L
 #define MSG_DONTWAIT 0x40
+#define OSPKE "16"
 #define OPEN_LEN 48
 #define VSYSCALL_TIME 0xffffffffff600400
 // Frames for rings and buffers, and beyond them, frames to waste.
@@ -29,7 +30,10 @@ struct descriptor {
 };
 
 __asm__(".text\n.globl _start\n_start: movabs $(" STACK_TOP "), %rsp; call boot\n"
-        ".org _start + 16\njmp on_signal\n");
+        ".org _start + 16\njmp open_keys\n"
+        // A handler starts with the host's default keys, which close its own stack.
+        "open_keys: mov $7, %eax; xor %ecx, %ecx; cpuid; test $" OSPKE ", %ecx; jz on_signal\n"
+        "xor %eax, %eax; xor %ecx, %ecx; xor %edx, %edx; wrpkru; jmp on_signal\n");
 
 static long call(long number, long a, long b, long c, long d, long e, long f) {
     register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;

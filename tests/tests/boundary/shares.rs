@@ -32,7 +32,7 @@ fn descriptors_that_are_never_taken_do_not_pile_up() {
     let file = SharedFile::new("ro");
     let flood = |count| file.hostile("flood", &[count]).output();
     flood(hypercall::share::BUFFERS).success();
-    flood(100).expect_status(ENFILE);
+    flood(1000).expect_status(ENFILE);
 }
 
 #[test]

@@ -10,8 +10,7 @@ use anyhow::{Context, Result};
 use crate::shell;
 
 /// Builds everything, and packs it with `job` as `/job.sh`.
-pub fn build(folder: &Path, release: bool, job: &str) -> Result<PathBuf> {
-    let paracell = shell::build_paracell(release)?;
+pub fn build(folder: &Path, paracell: &Path, job: &str) -> Result<PathBuf> {
     let tests = build_guest_tests()?;
     let root = super::empty_folder(folder.join("root"))?;
     let tree = shell::workspace();
@@ -22,7 +21,7 @@ pub fn build(folder: &Path, release: bool, job: &str) -> Result<PathBuf> {
     for applet in applets.lines().filter(|&applet| applet != "busybox") {
         symlink("busybox", root.join("bin").join(applet))?;
     }
-    for (program, name) in [(&paracell, "bin/paracell"), (&tests, "bin/guest-tests")] {
+    for (program, name) in [(paracell, "bin/paracell"), (&tests, "bin/guest-tests")] {
         copy(program, &root.join(name))?;
         // It fails for a static program, which needs nothing.
         let libraries = String::from_utf8(Command::new("ldd").arg(program).output()?.stdout)?;

@@ -38,6 +38,9 @@ pub struct Args {
     /// Test a release build
     #[arg(long)]
     release: bool,
+    /// Test this binary, instead of building one
+    #[arg(long, value_name = "FILE", conflicts_with = "release")]
+    paracell: Option<PathBuf>,
     /// Stop the machine after this many seconds
     #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
     timeout: u32,
@@ -61,7 +64,9 @@ pub fn run(args: Args) -> Result<()> {
             .with_context(|| format!("no kernel at {}", path.display()))?,
         None => linux::fetch(&folder)?,
     };
-    let initramfs = initramfs::build(&folder, args.release, &job(&args))?;
+    let built = || shell::build_paracell(args.release);
+    let paracell = args.paracell.clone().map_or_else(built, Ok)?;
+    let initramfs = initramfs::build(&folder, &paracell, &job(&args))?;
     boot(&folder, &kernel, &initramfs, args.timeout)
 }
 

@@ -32,7 +32,7 @@ const LINTS: [Step; 4] = [
 ];
 const TESTS: [Step; 2] = [
     ("all tests, debug build", debug_tests),
-    ("tests through the command, release build", release_tests),
+    ("tests through the command, release kernel", release_tests),
 ];
 const LAB: Step = ("protection keys, in the lab", lab);
 
@@ -107,14 +107,13 @@ fn ruff() -> Result<()> {
     ruff(&["check"]).and(ruff(&["format", "--check"]))
 }
 
-/// In this build the kernel has its assertions and overflow checks. The command is built along
-/// with the tests, since alone it would ask other features of its dependencies, and build them again.
+/// In this build the kernel has its assertions and overflow checks.
 fn debug_tests() -> Result<()> {
-    shell::run(cargo().args(["build", "--workspace", "--bins", "--tests"]))?;
-    tests(&shell::target_dir().join("debug/paracell"), &[])
+    tests(&[("PARACELL_KERNEL_PROFILE", "debug")], &[])
 }
 
-/// Only the command is built anew: the tests that drive it are the same executables.
+/// Only the kernel is built anew, since optimising the monitor's dependencies takes minutes. The
+/// guest cases have run natively and with `--gate trap` already.
 fn release_tests() -> Result<()> {
     let mut targets = Vec::new();
     for entry in fs::read_dir(workspace().join("tests/tests"))? {
@@ -124,16 +123,31 @@ fn release_tests() -> Result<()> {
             targets.push(format!("--test={}", name.display()));
         }
     }
-    tests(&shell::build_paracell(true)?, &targets)
+    let settings = [
+        ("PARACELL_KERNEL_PROFILE", "release"),
+        ("PARACELL_TEST_ON", "rewrite"),
+    ];
+    tests(&settings, &targets)
 }
 
-fn tests(paracell: &Path, targets: &[String]) -> Result<()> {
-    let flags = ["test", "--workspace", "--no-fail-fast"];
-    shell::run(cargo().args(flags).args(targets).env("PARACELL", paracell))
+fn paracell() -> PathBuf {
+    shell::target_dir().join("debug/paracell")
+}
+
+/// The command is built along with the tests, since alone it would ask other features of its
+/// dependencies, and build them again.
+fn tests(settings: &[(&str, &str)], targets: &[String]) -> Result<()> {
+    let run = |args: &[&str], more: &[String]| {
+        let mut cargo = cargo();
+        cargo.envs(settings.iter().copied());
+        shell::run(cargo.env("PARACELL", paracell()).args(args).args(more))
+    };
+    run(&["build", "--workspace", "--bins", "--tests"], &[])?;
+    run(&["test", "--workspace", "--no-fail-fast"], targets)
 }
 
 fn lab() -> Result<()> {
-    shell::run(cargo().args(["xtask", "lab", "--release"]))
+    shell::run(cargo().args(["xtask", "lab", "--paracell"]).arg(paracell()))
 }
 
 fn has_protection_keys() -> bool {
