@@ -48,7 +48,7 @@ pub fn c(name: &str, libc: Libc) -> PathBuf {
     }
     inputs.push(file.path.clone());
 
-    let mut flags = vec!["-O2", "-g", "-Wall", "-Werror", "-pthread", "-D_GNU_SOURCE"];
+    let mut flags = vec!["-O1", "-Wall", "-Werror", "-pthread", "-D_GNU_SOURCE"];
     // Tests pass bad arguments on purpose, which some distributions' compilers would intercept.
     flags.push("-U_FORTIFY_SOURCE");
     let layout = [

@@ -28,10 +28,24 @@ impl Server {
             return Ok(miss(FOREVER));
         }
         let directory = self.directory(parent)?;
-        match Status::at(&directory, name) {
-            Err(Errno::NOENT) => Ok(miss(self.validity(parent))),
-            status => self.found(parent, &directory, name, status?),
+        // The host may replace a file faster than the cell can look it up and then use it.
+        let is_contested = self.contested.0 == parent && self.contested.1 > 0;
+        self.contested.1 -= u8::from(is_contested);
+        let held = is_contested
+            .then(|| anchor(&directory, name).ok())
+            .flatten();
+        let status = match held
+            .as_ref()
+            .map_or_else(|| Status::at(&directory, name), Status::of)
+        {
+            Err(Errno::NOENT) => return Ok(miss(self.validity(parent))),
+            status => status?,
+        };
+        let entry = self.found(parent, &directory, name, status)?;
+        if let Some(file) = held.filter(|_| status.kind() != FileType::Directory) {
+            self.kept.insert(entry.nodeid, file.into());
         }
+        Ok(entry)
     }
 
     /// Counts a lookup of a name that has been found, and describes it.

@@ -15,8 +15,11 @@ use rustix::io::{Errno, Result};
 
 use super::contents::is_privileged;
 use super::filesystem::{Filesystem, Status};
-use super::nodes::Id;
+use super::nodes::{Id, Node};
 use super::server::Server;
+
+/// For how many lookups a directory counts as contested.
+const CONTESTED_LOOKUPS: u8 = 32;
 
 /// An `O_PATH` descriptor.
 pub type Anchor = Arc<OwnedFd>;
@@ -47,7 +50,7 @@ impl Anchors {
         Some(anchor)
     }
 
-    fn insert(&mut self, id: Id, anchor: Anchor) {
+    pub fn insert(&mut self, id: Id, anchor: Anchor) {
         if self.young.len() >= self.most / 2 {
             self.old = mem::take(&mut self.young);
         }
@@ -157,6 +160,16 @@ impl Server {
     /// could as well have held it by a hard link.
     fn locate_unaided(&mut self, id: Id) -> Result<(Anchor, Status)> {
         self.locate_by_name(id).or_else(|errno| {
+            if let (
+                Errno::STALE,
+                Ok(&Node {
+                    parent: Some(parent),
+                    ..
+                }),
+            ) = (errno, self.nodes.get(id))
+            {
+                self.contested = (parent, CONTESTED_LOOKUPS);
+            }
             let file = self.kept.get(id).ok_or(errno)?;
             let status = Status::of(&file)?;
             let is_linkable =

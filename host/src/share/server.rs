@@ -25,6 +25,9 @@ pub struct Server {
     pub(super) directories: Anchors,
     /// The files that the cell has removed and still uses.
     pub(super) kept: Anchors,
+    /// The directory in which a name has last been found to lead elsewhere, and for how many more
+    /// lookups there the file is kept.
+    pub(super) contested: (Id, u8),
     pub(super) watcher: Watcher,
     pub(super) locks: Locks,
     pub(super) caller: Caller,
@@ -79,6 +82,7 @@ impl Server {
         Ok(Self {
             nodes,
             directories: Anchors::new((descriptors / 4).min(256)),
+            contested: (0, 0),
             kept: Anchors::new((descriptors / 8).min(256)),
             watcher: Watcher::new(shares.iter().any(Share::is_volume), Box::new(announce)),
             locks: Locks::new((descriptors / 4).min(4096)),

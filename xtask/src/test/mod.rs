@@ -115,11 +115,14 @@ fn debug_tests() -> Result<()> {
 /// Only the kernel is built anew, since optimising the monitor's dependencies takes minutes. The
 /// guest cases have run natively and with `--gate trap` already.
 fn release_tests() -> Result<()> {
+    /// The suites that are about the monitor.
+    const LEFT_OUT: [&str; 3] = ["boundary", "cli", "images"];
     let mut targets = Vec::new();
     for entry in fs::read_dir(workspace().join("tests/tests"))? {
         let path = entry?.path();
-        if path.is_file() || path.join("main.rs").exists() {
-            let name = path.file_stem().unwrap_or_default();
+        let name = path.file_stem().unwrap_or_default();
+        let is_suite = path.is_file() || path.join("main.rs").exists();
+        if is_suite && LEFT_OUT.iter().all(|other| name != *other) {
             targets.push(format!("--test={}", name.display()));
         }
     }
