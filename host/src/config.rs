@@ -7,6 +7,7 @@ use std::time::Duration;
 use paracell_image::Pull;
 
 use crate::error::{Error, Result};
+use crate::net::Network;
 
 /// The description of a cell. Start from [`Config::new`].
 #[derive(Clone, Debug)]
@@ -33,6 +34,8 @@ pub struct Config {
     pub workdir: Option<PathBuf>,
     /// `USER[:GROUP]`, each a number or a name in the cell's `/etc`. Without it, the image's, or root.
     pub user: Option<String>,
+    /// What it may reach, and what may reach it.
+    pub network: Network,
     /// The most memory that the cell may use, in bytes. Without it, as much as the host has.
     pub memory: Option<u64>,
     /// How many CPUs it may run on. Without it, all of the caller's.
@@ -155,6 +158,7 @@ impl Config {
             env: Vec::new(),
             workdir: None,
             user: None,
+            network: Network::default(),
             memory: None,
             cpus: None,
             pids_limit: Self::DEFAULT_PIDS,
@@ -195,7 +199,7 @@ impl Config {
         } else if self.workdir.as_ref().is_some_and(|path| path.is_relative()) {
             "the working directory must be an absolute path".into()
         } else {
-            return Ok(());
+            return self.network.validate();
         };
         Err(Error::Config(problem))
     }

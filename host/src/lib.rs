@@ -28,6 +28,7 @@ pub mod host;
 mod image;
 mod memory;
 mod monitor;
+mod net;
 mod outcome;
 mod process;
 mod program;
@@ -35,9 +36,18 @@ mod root;
 mod share;
 mod signals;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use config::{Backing, Config, Gate, Root, Terminal, Volume};
 pub use devices::stdio::Stdio;
 pub use error::{Error, describe, printable};
+pub use ipnet::IpNet;
 pub use monitor::Cell;
+pub use net::{Mode, Network, Publish, Rule};
 pub use outcome::{End, Outcome, Stats};
 pub use paracell_image::Pull;
+
+/// Locks a mutex, even one whose holder has panicked.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

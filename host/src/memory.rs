@@ -6,6 +6,7 @@
 //! and the monitor goes on with wrong bytes, which it never trusted anyway.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,6 +16,7 @@ use std::{io, mem, ptr};
 use hypercall::device::Registers;
 use hypercall::layout::{BELLS, CLOCK, DEVICES, FRAME_SIZE, MEMORY_SIZE, STATUS};
 use hypercall::shared::{Bells, Clock, Status};
+use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use vm_memory::mmap::{FromRangesError, MmapRegionError};
 use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryMmap};
@@ -70,6 +72,12 @@ impl Memory {
     /// How much of it the host holds.
     pub fn bound_bytes(&self) -> u64 {
         self.file.metadata().map_or(0, |file| file.blocks() * 512)
+    }
+
+    /// Gives a range back to the host.
+    pub fn unbind(&self, range: Range<usize>) {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        _ = fallocate(&self.file, flags, range.start as u64, range.len() as u64);
     }
 
     /// Whether a page has been replaced. A thread asleep on a bell there can never be woken.

@@ -11,11 +11,12 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
 use crate::boot::{Booted, boot};
-use crate::config::Config;
+use crate::config::{Config, Terminal};
 use crate::devices::control::Control;
 use crate::devices::stdio::{Stdio, Streams};
 use crate::devices::terminal::UserTerminal;
 use crate::error::{Context, Error, Result};
+use crate::net::{NetDevice, Plan};
 use crate::outcome::{End, Outcome, Stats, explain};
 use crate::process::watchdog::Watchdog;
 use crate::root::World;
@@ -28,14 +29,22 @@ const GRACE: Duration = Duration::from_secs(1);
 pub struct Cell {
     config: Config,
     world: World,
+    network: Option<Plan>,
 }
 
 impl Cell {
-    /// Checks the configuration, unpacks the image if there is one, and finds and checks the program.
+    /// Checks the configuration, takes the ports to be published, unpacks the image if there is one,
+    /// and finds and checks the program. With a network, it raises the caller's soft limit on
+    /// descriptors.
     pub fn new(config: Config) -> Result<Self> {
         config.validate()?;
-        let world = World::new(&config)?;
-        Ok(Self { config, world })
+        let network = Plan::new(&config.network)?;
+        let world = World::new(&config, network.as_ref())?;
+        Ok(Self {
+            config,
+            world,
+            network,
+        })
     }
 
     /// Whether a host file is its program, or one of the program's interpreters.
@@ -58,11 +67,18 @@ impl Cell {
         self.world.boot_config.merge_output = stdio.is_merged();
         let shares = std::mem::take(&mut self.world.shares);
         let cell = boot(config, &self.world.boot_config, shares)?;
+        let network = self.network.map(|plan| {
+            let errors = stdio.stderr.try_clone().context("start the network")?;
+            let is_raw = config.terminal == Terminal::Interactive;
+            plan.start(&cell.memory, errors.into(), is_raw)
+        });
+        let network = network.transpose()?;
         let streams = Streams::start(&cell.memory, stdio, cell.parallel);
         let mut monitor = Monitor {
             boot_config: &self.world.boot_config,
             deadline: config.timeout.and_then(|it| started.checked_add(it)),
             streams: streams.context("start a thread")?,
+            network,
             control: Control::new(&cell.memory),
             cell,
             terminal,
@@ -73,6 +89,8 @@ impl Cell {
         monitor.cell.carriers.group.kill();
         let stats = Stats::new(&monitor.cell, started.elapsed());
         monitor.streams.end();
+        let is_orderly = matches!(end, End::Exited(_) | End::Killed(_) | End::OutOfMemory);
+        monitor.network.as_ref().inspect(|it| it.end(is_orderly));
         if monitor.cell.memory.is_damaged() && !matches!(end, End::Failed(_)) {
             let why = "the guest kernel unbound memory that the monitor was using";
             end = End::Failed(Error::Kernel(why.into()));
@@ -91,6 +109,7 @@ struct Monitor<'a> {
     deadline: Option<Instant>,
     cell: Booted,
     streams: Streams,
+    network: Option<NetDevice>,
     control: Control,
     terminal: UserTerminal,
     /// A bit for each signal that has gone to the cell, at its number.
@@ -122,12 +141,15 @@ impl Monitor<'_> {
                 self.signals.as_fd(),
                 self.streams.as_fd(),
                 cell.timekeeper.as_fd(),
+                self.network
+                    .as_ref()
+                    .map_or(self.streams.as_fd(), AsFd::as_fd),
             ];
             // The listener is here for its hang-up alone.
-            let [news, signalled, finished, stepped] = fds.map(readable);
+            let [news, signalled, finished, stepped, broken] = fds.map(readable);
             let listener = PollFd::new(&cell.carriers.listener, PollFlags::empty());
-            let fds = [listener, news, signalled, finished, stepped];
-            let [listener, news, signalled, finished, stepped] =
+            let fds = [listener, news, signalled, finished, stepped, broken];
+            let [listener, news, signalled, finished, stepped, broken] =
                 wait(fds, timeouts.into_iter().flatten().min())?;
 
             if listener.contains(PollFlags::HUP) {
@@ -159,6 +181,9 @@ impl Monitor<'_> {
             if !finished.is_empty() {
                 self.streams.collect()?;
             }
+            if let Some(network) = self.network.as_ref().filter(|_| !broken.is_empty()) {
+                network.collect()?;
+            }
             if !stepped.is_empty() {
                 cell.timekeeper.start(cell.memory.clock());
             }
@@ -169,7 +194,7 @@ impl Monitor<'_> {
         }
     }
 
-    /// Delivers the output that the cell has left. A native program would still be writing it, so
+    /// Delivers the output and the packets that the cell has left. A native program would still be writing it, so
     /// a signal or the timeout that cuts this short is what has ended the run.
     fn drain(&mut self, end: &End) -> Result<Option<End>> {
         let natural = matches!(end, End::Exited(_));
@@ -179,9 +204,13 @@ impl Monitor<'_> {
             End::Exited(_) | End::Killed(_) | End::OutOfMemory => self.deadline,
             _ => grace,
         };
-        while !self.streams.is_drained() {
-            let fds = [self.streams.as_fd(), self.signals.as_fd()].map(readable);
-            if wait(fds, time_left(deadline))? == [PollFlags::empty(); 2] {
+        while !self.is_drained()? {
+            let network = self
+                .network
+                .as_ref()
+                .map_or(self.streams.as_fd(), AsFd::as_fd);
+            let fds = [self.streams.as_fd(), network, self.signals.as_fd()].map(readable);
+            if wait(fds, time_left(deadline))? == [PollFlags::empty(); 3] {
                 return Ok(natural.then_some(End::TimedOut));
             }
             self.streams.collect()?;
@@ -190,11 +219,18 @@ impl Monitor<'_> {
                 self.terminal.handle(signal);
             }
             let signal = signal.filter(|it| FORWARDED.contains(it));
-            if let Some(signal) = signal.filter(|_| !self.streams.is_drained()) {
+            if let Some(signal) = signal
+                && !self.is_drained()?
+            {
                 return Ok(natural.then_some(End::Killed(signal as u8)));
             }
         }
         self.streams.output_error().map_or(Ok(None), Err)
+    }
+
+    fn is_drained(&self) -> Result<bool> {
+        let is_sent = self.network.as_ref().map_or(Ok(true), NetDevice::collect)?;
+        Ok(is_sent && self.streams.is_drained())
     }
 }
 

@@ -25,6 +25,11 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
         });
     }
 
+    config
+        .network
+        .clone()
+        .map_or(Ok(()), net::attach)
+        .map_err(failed)?;
     let (root, workdir) = build_root(&config)?;
     let privileged = Privileged::new(root.clone());
     privileged.context().set_cwd(workdir.clone());

@@ -3,6 +3,10 @@
 
 use drivers::control::{self, Command, Report};
 use linux_abi::task::{Signal, WaitStatus};
+use linux_abi::time::NANOS_PER_SEC;
+
+/// For how long the cell's end waits for a peer that takes nothing of what it has been sent.
+const PATIENCE: u64 = 10 * NANOS_PER_SEC;
 
 /// Serves the cell until it ends.
 pub fn serve() -> ! {
@@ -24,6 +28,7 @@ pub fn serve() -> ! {
         tty::console::serve();
         task::signal::send_io_signals();
         let deadlines = [
+            net::serve(),
             task::fire_timers(),
             fs::run_timers(),
             fs::share::serve(),
@@ -36,6 +41,10 @@ pub fn serve() -> ! {
 
 /// Ends the cell, as the first process has ended.
 pub fn first_process_ended(status: WaitStatus) -> ! {
+    net::deliver_unsent(match status {
+        WaitStatus::Exited(_) => PATIENCE,
+        _ => PATIENCE / 10,
+    });
     finish(match status {
         WaitStatus::Exited(code) => Report::Exited(code),
         _ if task::oom_victim() == Some(task::FIRST_PID) => Report::OutOfMemory,

@@ -26,5 +26,5 @@ pub mod time;
 
 pub use capability::Capabilities;
 pub use errno::{Errno, Result};
-pub use linux_raw_sys::{auxvec, general, ioctl, net, prctl};
+pub use linux_raw_sys::{auxvec, general, if_arp, ioctl, net, netlink, prctl};
 pub use syscall::Syscall;

@@ -27,6 +27,8 @@ pub fn hostile_kernel() -> PathBuf {
         ("STDOUT", Stream::Stdout as usize),
         ("REPORTS", Stream::Reports as usize),
         ("FILES", Stream::Files as usize),
+        ("TRANSMIT", Stream::Transmit as usize),
+        ("TRANSMIT_BUFFER", layout::TRANSMIT_BUFFERS.start),
         ("SHARE_BUFFER", layout::SHARE_BUFFERS.start),
         ("MAX_MESSAGE", share::MAX_MESSAGE),
         ("OPEN", share::Opcode::Open as usize),

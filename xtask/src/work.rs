@@ -1,4 +1,4 @@
-//! `cargo xtask work`: all the tests in `tests/tests/work.rs`, the slow ones included.
+//! `cargo xtask work`: all the tests in `tests/tests/work.rs` and `tests/tests/network/`, the slow ones included.
 
 use anyhow::Result;
 
@@ -22,7 +22,8 @@ pub fn run(args: Args) -> Result<()> {
         install::for_slow_work()?;
     }
     let mut test = shell::cargo();
-    test.args(["test", "--package=paracell-tests", "--test=work", "--"]);
-    test.arg("--include-ignored").args(args.filter);
+    test.args(["test", "--package=paracell-tests", "--test=work"]);
+    test.args(["--test=network", "--", "--include-ignored"])
+        .args(args.filter);
     shell::run(test.env("PARACELL", shell::build_paracell(!args.debug)?))
 }

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod image;
+mod network;
 mod run;
 mod units;
 mod volume;

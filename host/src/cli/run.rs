@@ -16,7 +16,7 @@ use paracell::{Backing, Cell, Config, End, Error, Gate, Outcome, Pull, Root, Std
 use paracell::{Terminal, describe, printable};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 
-use super::{say, say_last, units, volume};
+use super::{network, say, say_last, units, volume};
 
 /// The version of the format of `--stats`.
 const STATS_VERSION: u32 = 1;
@@ -106,6 +106,8 @@ pub struct Args {
     #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
     #[arg(required_unless_present_any = ["image", "entrypoint"])]
     command: Vec<OsString>,
+    #[command(flatten)]
+    network: network::Args,
 }
 
 /// Runs the cell, and returns the exit status.
@@ -188,6 +190,7 @@ impl Args {
         }
         config.workdir = self.workdir.clone();
         config.user = self.user.clone();
+        config.network = self.network.config();
         config.memory = self.memory.filter(|&bytes| bytes > 0);
         config.cpus = self.cpus.filter(|&count| count > 0);
         config.pids_limit = self.pids_limit;

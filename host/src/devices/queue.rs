@@ -14,7 +14,7 @@ use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use hypercall::device::{MAX_QUEUE_SIZE, MAX_WINDOW, QueueRegisters, Stream};
-use hypercall::layout::{FRAMES, SHARE_BUFFERS};
+use hypercall::layout::{FRAMES, RECEIVE_BUFFERS, SHARE_BUFFERS, TRANSMIT_BUFFERS};
 use hypercall::shared::Bell;
 use rustix::io::Errno;
 use rustix::thread::futex;
@@ -34,6 +34,13 @@ pub struct Buffer {
     head: u16,
     address: GuestAddress,
     len: usize,
+}
+
+impl Buffer {
+    /// Where it is in guest-physical memory.
+    pub fn range(self) -> Range<usize> {
+        self.address.0 as usize..self.address.0 as usize + self.len
+    }
 }
 
 /// A stream's queue, which the kernel may not have set up yet.
@@ -101,7 +108,7 @@ impl Queue {
         };
         let for_input = matches!(
             self.stream,
-            Stream::Stdin | Stream::Commands | Stream::Files
+            Stream::Stdin | Stream::Commands | Stream::Files | Stream::Receive
         );
         // Not by way of `chain`, which would follow an indirect descriptor anywhere.
         let head = chain.head_index();
@@ -117,7 +124,14 @@ impl Queue {
         let end = start + u64::from(descriptor.len());
         let window = self.window.get_or_insert(start..end);
         *window = window.start.min(start)..window.end.max(end);
-        if window.end - window.start > MAX_WINDOW {
+        let is_within =
+            |region: Range<usize>| region.start as u64 <= start && end <= region.end as u64;
+        let fits = match self.stream {
+            Stream::Receive => is_within(RECEIVE_BUFFERS),
+            Stream::Transmit => is_within(TRANSMIT_BUFFERS),
+            _ => window.end - window.start <= MAX_WINDOW,
+        };
+        if !fits {
             return Err(self.broken("its buffers do not fit in one window"));
         }
         Ok(Some(Buffer {
@@ -155,7 +169,7 @@ impl Queue {
 
     /// Wakes the kernel's service task.
     pub fn interrupt(&self) {
-        ring_bell(&self.memory.bells().interrupt);
+        interrupt(&self.memory);
     }
 
     /// Tells the kernel that the host's end has failed.
@@ -177,28 +191,36 @@ impl Queue {
 
     /// Waits for the doorbell, polling it for `spin` before it sleeps. It may return early.
     pub fn wait(&self, spin: Duration) {
-        let bell = &self.memory.bells().doorbells[self.stream as usize];
-        let start = Instant::now();
-        while !bell.take() {
-            if start.elapsed() < spin {
-                std::hint::spin_loop();
-            } else {
-                if bell.prepare_sleep() {
-                    _ = futex::wait(&bell.0, futex::Flags::empty(), Bell::ASLEEP, None);
-                }
-                bell.take();
-                return;
+        wait(&self.memory, self.stream, spin);
+    }
+}
+
+/// As [`Queue::wait`], without holding the queue.
+pub fn wait(memory: &Memory, stream: Stream, spin: Duration) {
+    let bell = &memory.bells().doorbells[stream as usize];
+    let start = Instant::now();
+    while !bell.take() {
+        if start.elapsed() < spin {
+            std::hint::spin_loop();
+        } else {
+            if bell.prepare_sleep() {
+                _ = futex::wait(&bell.0, futex::Flags::empty(), Bell::ASLEEP, None);
             }
+            bell.take();
+            return;
         }
     }
 }
 
 /// Whether it is clear of the fixed pages, where a write of the monitor's could silence a bell.
 fn is_frame(address: u64) -> bool {
-    address >= FRAMES.start as u64 || SHARE_BUFFERS.contains(&(address as usize))
+    let regions = [FRAMES, SHARE_BUFFERS, RECEIVE_BUFFERS, TRANSMIT_BUFFERS];
+    regions.iter().any(|it| it.contains(&(address as usize)))
 }
 
-fn ring_bell(bell: &Bell) {
+/// Wakes the kernel's service task.
+pub fn interrupt(memory: &Memory) {
+    let bell = &memory.bells().interrupt;
     if bell.ring() {
         _ = futex::wake(&bell.0, futex::Flags::empty(), 1);
     }
@@ -209,4 +231,10 @@ pub fn wake(memory: &Memory, stream: Stream) {
     let bell = &memory.bells().doorbells[stream as usize];
     bell.ring();
     _ = futex::wake(&bell.0, futex::Flags::empty(), i32::MAX as u32);
+}
+
+/// Wakes the task that is looking out for frames, and returns whether there was one.
+pub fn wake_lookout(memory: &Memory) -> bool {
+    let bell = &memory.bells().lookout;
+    bell.ring_if_asleep() && futex::wake(&bell.0, futex::Flags::empty(), 1).is_ok()
 }

@@ -23,6 +23,7 @@ use self::user::User;
 use self::view::View;
 use crate::config::{Config, Root};
 use crate::error::{Context, Error, Result, printable};
+use crate::net::Plan;
 use crate::program::Search;
 use crate::share::{Kind, Share};
 
@@ -34,6 +35,7 @@ const SKELETON: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/skeleton.
 /// Those of them that every root gets, as in a container.
 const EVERY_ROOTS: [&str; 2] = ["/etc/hostname", "/etc/hosts"];
 const HOSTNAME: &str = include_str!("../../../rootfs/skeleton/etc/hostname");
+const HOSTS: &str = include_str!("../../../rootfs/skeleton/etc/hosts");
 
 /// The default root's empty directories, which a source tree can't hold.
 const DIRECTORIES: [(&str, u32); 9] = [
@@ -64,8 +66,16 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(config: &Config) -> Result<Self> {
+    pub fn new(config: &Config, network: Option<&Plan>) -> Result<Self> {
         let (mut tree, image) = base(&config.root)?;
+        if let Some(Plan {
+            resolver, hosts, ..
+        }) = network
+        {
+            let mut add = |path, text: &str| tree.add(path, 0o644, RootKind::File(text.into()));
+            add("/etc/resolv.conf", resolver);
+            add("/etc/hosts", &[HOSTS, hosts].concat());
+        }
         tree.root.read_only = config.read_only;
         volumes::mount_all(&mut tree, &config.volumes)?;
 
@@ -97,6 +107,7 @@ impl World {
             pids_limit: config.pids_limit,
             strace: config.strace,
             root: tree.root,
+            network: network.map(|plan| plan.interface.clone()),
             ..BootConfig::default()
         };
         Ok(Self {

@@ -7,7 +7,7 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -24,6 +24,7 @@ use super::server::{Outcome, Server};
 use super::{Owner, Share, socket};
 use crate::devices::queue::{Buffer, Queue};
 use crate::error::{Context, Error, Result};
+use crate::lock;
 use crate::memory::Memory;
 use crate::process::calls::{Listener, Verdict};
 use crate::process::carriers::{Carriers, Census};
@@ -136,10 +137,6 @@ impl AsFd for FileDevice {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.shared.news.as_fd()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shared {

@@ -47,7 +47,7 @@ impl<const N: usize> Channel<N> {
         Some(Self {
             stream,
             memory: Run::new(frames)?,
-            queue: VirtQueue::new(&mut SharedPage, stream as u16, false, false).ok()?,
+            queue: VirtQueue::new(&mut SharedPage::Streams, stream as u16, false, false).ok()?,
             loans: [Loan::default(); N],
             oldest: 0,
             count: 0,
@@ -147,12 +147,12 @@ impl<const N: usize> Channel<N> {
 
 /// Tells the monitor of new loans.
 pub fn notify(stream: Stream) {
-    SharedPage.notify(stream as u16);
+    SharedPage::Streams.notify(stream as u16);
 }
 
 /// Tells the monitor to close its end, once it has served what it has.
 pub fn close(stream: Stream) {
-    SharedPage.queue_unset(stream as u16);
+    SharedPage::Streams.queue_unset(stream as u16);
 }
 
 /// Tells the monitor that so many more bytes of input have been read.

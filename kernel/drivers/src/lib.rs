@@ -1,4 +1,5 @@
-//! The guest's virtio drivers: the standard streams, the control streams, and the host's shares.
+//! The guest's virtio drivers: the standard streams, the control streams, the host's shares, and
+//! the network.
 //!
 //! Streams block only in [`Output::write_all`]. An operation that can't proceed fails with
 //! `EAGAIN`, and the stream's `WaitQueue` is notified when it is worth trying again.
@@ -10,6 +11,7 @@ extern crate alloc;
 mod channel;
 pub mod control;
 mod input;
+pub mod net;
 mod output;
 pub mod share;
 mod transport;

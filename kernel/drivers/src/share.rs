@@ -88,7 +88,8 @@ impl Ring {
 
     fn lend(&mut self, slot: usize, attaches: bool) -> Result<()> {
         if self.queue.is_none() {
-            self.queue = VirtQueue::new(&mut SharedPage, Stream::Files as u16, false, false).ok();
+            self.queue =
+                VirtQueue::new(&mut SharedPage::Streams, Stream::Files as u16, false, false).ok();
         }
         let queue = self.queue.as_mut().ok_or(Errno::ENOMEM)?;
         // SAFETY: nobody touches the buffer until `collect` has taken it back.

@@ -5,7 +5,7 @@ use core::mem;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use hypercall::device::{MAX_QUEUE_SIZE, QueueRegisters, Registers};
+use hypercall::device::{MAX_QUEUE_SIZE, QueueRegisters, Registers, Stream};
 use hypercall::layout::DEVICES;
 use pager::Run;
 use virtio_drivers::transport::{DeviceStatus, DeviceType, InterruptStatus, Transport};
@@ -24,16 +24,36 @@ pub fn registers(queue: u16) -> &'static QueueRegisters {
 }
 
 /// The transport of [`hypercall::device`]. Both sides build from one contract, so there is nothing
-/// to negotiate: the device has no feature and no configuration, and is always running.
-pub struct SharedPage;
+/// to negotiate: the device has no optional feature, and is always running.
+pub enum SharedPage {
+    /// Its queues, by their own numbers.
+    Streams,
+    /// Its last two as those of a virtio-net device, which has this hardware address.
+    Net([u8; 6]),
+}
+
+/// `VIRTIO_F_VERSION_1`.
+const MODERN: u64 = 1 << 32;
+
+impl SharedPage {
+    fn registers(&self, queue: u16) -> &'static QueueRegisters {
+        match self {
+            Self::Streams => registers(queue),
+            Self::Net(_) => registers(Stream::Receive as u16 + queue),
+        }
+    }
+}
 
 impl Transport for SharedPage {
     fn device_type(&self) -> DeviceType {
-        DeviceType::Console
+        match self {
+            Self::Streams => DeviceType::Console,
+            Self::Net(_) => DeviceType::Network,
+        }
     }
 
     fn read_device_features(&mut self) -> u64 {
-        0
+        MODERN
     }
 
     fn write_driver_features(&mut self, _: u64) {}
@@ -42,8 +62,11 @@ impl Transport for SharedPage {
         MAX_QUEUE_SIZE.into()
     }
 
+    /// The network's driver rings for itself, once for many frames.
     fn notify(&mut self, queue: u16) {
-        platform::ring_doorbell(queue.into());
+        if matches!(self, Self::Streams) {
+            platform::ring_doorbell(queue.into());
+        }
     }
 
     fn get_status(&self) -> DeviceStatus {
@@ -59,7 +82,7 @@ impl Transport for SharedPage {
     }
 
     fn queue_set(&mut self, queue: u16, size: u32, table: u64, driver: u64, device: u64) {
-        let registers = registers(queue);
+        let registers = self.registers(queue);
         registers.descriptors.store(table, Relaxed);
         registers.driver_area.store(driver, Relaxed);
         registers.device_area.store(device, Relaxed);
@@ -67,12 +90,12 @@ impl Transport for SharedPage {
     }
 
     fn queue_unset(&mut self, queue: u16) {
-        registers(queue).closed.store(1, Release);
+        self.registers(queue).closed.store(1, Release);
         self.notify(queue);
     }
 
     fn queue_used(&mut self, queue: u16) -> bool {
-        registers(queue).size.load(Acquire) != 0
+        self.registers(queue).size.load(Acquire) != 0
     }
 
     fn ack_interrupt(&mut self) -> InterruptStatus {
@@ -83,8 +106,14 @@ impl Transport for SharedPage {
         0
     }
 
-    fn read_config_space<T: FromBytes + IntoBytes>(&self, _: usize) -> Result<T, Error> {
-        Err(Error::ConfigSpaceMissing)
+    fn read_config_space<T: FromBytes + IntoBytes>(&self, offset: usize) -> Result<T, Error> {
+        let Self::Net(mac) = self else {
+            return Err(Error::ConfigSpaceMissing);
+        };
+        const LINK_IS_UP: [u8; 2] = 1u16.to_le_bytes();
+        let config = [&mac[..], &LINK_IS_UP].concat();
+        let value = T::read_from_prefix(config.get(offset..).unwrap_or_default());
+        Ok(value.or(Err(Error::ConfigSpaceTooSmall))?.0)
     }
 
     fn write_config_space<T: IntoBytes + Immutable>(

@@ -189,24 +189,26 @@ impl FdTable {
             },
         );
         drop(slots);
-        replaced.into_iter().for_each(|entry| self.finish(entry));
+        replaced
+            .into_iter()
+            .for_each(|entry| drop(self.finish(entry)));
         Ok(())
     }
 
     /// `close`.
     #[inline]
-    pub fn close(&self, fd: Fd) -> Result<()> {
+    pub fn close(&self, fd: Fd) -> Result<Arc<File>> {
         let entry = self.0.lock().take(fd.0 as usize).ok_or(Errno::EBADF)?;
-        self.finish(entry);
-        Ok(())
+        Ok(self.finish(entry))
     }
 
     /// Closing any descriptor of a file releases the table's record locks on it.
     #[inline]
-    fn finish(&self, entry: Entry) {
+    fn finish(&self, entry: Entry) -> Arc<File> {
         if !entry.file.flags().contains(OpenFlags::PATH) {
             entry.file.inode().release_locks(Owner::table(self));
         }
+        entry.file
     }
 
     /// Closes the descriptors in a range.

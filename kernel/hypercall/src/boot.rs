@@ -5,6 +5,8 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::net::Network;
+
 /// What the kernel needs before it has a heap.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -64,6 +66,8 @@ pub struct BootConfig {
     pub console: Option<Console>,
     /// Its file tree.
     pub root: Root,
+    /// Its interface besides loopback.
+    pub network: Option<Network>,
 }
 
 /// A pseudo-terminal whose master is standard output, and perhaps standard input.

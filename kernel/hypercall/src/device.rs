@@ -11,12 +11,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::flaw::Flaw;
+use crate::net::NetState;
 use crate::share::ServerState;
 
 /// The most descriptors that a queue may have.
 pub const MAX_QUEUE_SIZE: u16 = 256;
-/// All the buffers that a queue ever has must fit in one range of this many bytes. It bounds what
-/// the monitor's own accesses can make the host allocate.
+/// All the buffers that a queue ever has must fit in one range of this many bytes, unless it has a
+/// region of its own. It bounds what the monitor's own accesses can make the host allocate.
 pub const MAX_WINDOW: u64 = 1 << 20;
 
 /// A stream. Its number is that of its queue and of its doorbell.
@@ -36,11 +37,15 @@ pub enum Stream {
     Reports,
     /// Requests to the file server, each of which its reply replaces. See [`share`](crate::share).
     Files,
+    /// Buffers for frames from the network. See [`net`](crate::net).
+    Receive,
+    /// Frames to the network.
+    Transmit,
 }
 
 impl Stream {
     /// How many there are.
-    pub const COUNT: usize = Self::Files as usize + 1;
+    pub const COUNT: usize = Self::Transmit as usize + 1;
 }
 
 /// The device's registers. All zeros is the state at boot.
@@ -51,6 +56,8 @@ pub struct Registers {
     pub queues: [QueueRegisters; Stream::COUNT],
     /// The file server's.
     pub files: ServerState,
+    /// The network device's.
+    pub net: NetState,
 }
 
 /// One queue's registers.

@@ -38,8 +38,12 @@ pub const IMAGE: Range<usize> = 0x1_0000..8 * MIB;
 pub const BOOT_CONFIG: Range<usize> = 8 * MIB..31 * MIB;
 /// The buffers of requests to the file server. The host binds each frame when it is first touched.
 pub const SHARE_BUFFERS: Range<usize> = 31 * MIB..31 * MIB + BUFFERS * MAX_MESSAGE;
+/// The buffers for frames from the network, which the host binds likewise.
+pub const RECEIVE_BUFFERS: Range<usize> = 32 * MIB..36 * MIB;
+/// Those of frames to the network.
+pub const TRANSMIT_BUFFERS: Range<usize> = 36 * MIB..38 * MIB;
 /// The Pager's table of blocks.
-pub const BLOCK_TABLE: Range<usize> = 32 * MIB..GIB;
+pub const BLOCK_TABLE: Range<usize> = 38 * MIB..GIB;
 /// The carriers' gate areas and signal stacks: the only part of the direct map with key 0.
 pub const GATE_AREAS: Range<usize> = GIB..GIB + MAX_CARRIERS * GATE_AREA_SIZE;
 /// The carriers' kernel stacks.

@@ -12,6 +12,7 @@ pub mod boot;
 pub mod device;
 pub mod flaw;
 pub mod layout;
+pub mod net;
 pub mod process;
 pub mod share;
 pub mod shared;

@@ -119,6 +119,18 @@ impl Bell {
         self.0.swap(Self::RUNG, SeqCst) == Self::ASLEEP
     }
 
+    /// Rings only if the waiter is asleep, and returns whether it was.
+    pub fn ring_if_asleep(&self) -> bool {
+        self.0
+            .compare_exchange(Self::ASLEEP, Self::RUNG, SeqCst, SeqCst)
+            .is_ok()
+    }
+
+    /// Ends a sleep so that nobody takes the waiter for asleep. Returns whether it has rung.
+    pub fn silence(&self) -> bool {
+        self.0.swap(Self::QUIET, SeqCst) == Self::RUNG
+    }
+
     /// Takes a ring, if there is one. It is cheap enough to poll.
     pub fn take(&self) -> bool {
         self.0.load(Relaxed) == Self::RUNG && self.0.swap(Self::QUIET, SeqCst) == Self::RUNG
@@ -140,4 +152,6 @@ pub struct Bells {
     pub interrupt: Bell,
     /// The kernel rings one of these when it has put buffers on a queue.
     pub doorbells: [Bell; 32],
+    /// If a task is asleep on this, the monitor rings it for frames in place of `interrupt`.
+    pub lookout: Bell,
 }

@@ -3,6 +3,7 @@
 use fs::{Caller, File};
 use linux_abi::fs::OpenFlags;
 use linux_abi::socket::MessageFlags;
+use linux_abi::task::Signal;
 use linux_abi::{Errno, Result};
 use platform::{WaitError, WaitQueue, clock};
 
@@ -55,6 +56,15 @@ impl<'a> Call<'a> {
             }
             result => result,
         }
+    }
+
+    /// `EPIPE`, and its signal unless that is declined.
+    #[cold]
+    pub(crate) fn broken_pipe(&self) -> Errno {
+        if !self.has(MessageFlags::NOSIGNAL) {
+            self.caller.raise(Signal::SIGPIPE);
+        }
+        Errno::EPIPE
     }
 
     /// Lets the next wait have the whole timeout again.

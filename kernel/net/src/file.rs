@@ -4,16 +4,20 @@ use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::Arc;
 use core::ops::Deref;
+use core::sync::atomic::Ordering::Relaxed;
 
 use fs::{Caller, Credentials, File, FileOps, Hidden, Io, Node, Volume};
 use linux_abi::fs::{FileType, OpenFlags, PollEvents};
 use linux_abi::general::SOCKFS_MAGIC;
 use linux_abi::ioctl::TIOCOUTQ;
+use linux_abi::socket::sockios::SIOCATMARK;
 use linux_abi::socket::{MessageFlags, SocketFlags};
+use linux_abi::time::NANOS_PER_SEC;
 use linux_abi::{Errno, Result};
 use mm::{Sink, Source, UserPtr};
-use platform::WaitQueue;
+use platform::{WaitQueue, clock};
 
+use crate::ioctl::interface_ioctl;
 use crate::{Call, Envelope, Received, Socket};
 
 /// The open file of a socket, which closes with it.
@@ -29,12 +33,27 @@ impl SocketFile {
     pub fn open(who: &Credentials, socket: Arc<dyn Socket>, flags: SocketFlags) -> Arc<File> {
         static VOLUME: Hidden = Hidden::new(|| Volume::new("sockfs", SOCKFS_MAGIC));
         let inode = VOLUME.inode(who, FileType::Socket, 0o777, Unopenable);
+        socket.options().inode.store(inode.number(), Relaxed);
         let description = format!("socket:[{}]", inode.number());
         File::new(
             VOLUME.described(inode, description.as_bytes()),
             OpenFlags::RDWR | OpenFlags::from_bits_retain(flags.bits()),
             Box::new(Self(socket)),
         )
+    }
+
+    /// Lets go of a file that `close` has taken from its table. If that closes a socket, it waits as
+    /// `SO_LINGER` says.
+    #[inline]
+    pub fn release(file: Arc<File>) {
+        let socket = Self::of(&file)
+            .ok()
+            .filter(|_| Arc::strong_count(&file) == 1);
+        let lingering = socket.and_then(|it| Some((it.options().linger()?, it.0.clone())));
+        drop(file);
+        if let Some((seconds, socket)) = lingering {
+            socket.linger(clock::monotonic() + u64::from(seconds) * NANOS_PER_SEC);
+        }
     }
 
     /// The socket behind a file.
@@ -92,7 +111,9 @@ impl FileOps for SocketFile {
         match command {
             // `SIOCOUTQ` is another name for it.
             TIOCOUTQ => UserPtr::new(argument).write(&(self.unsent() as i32))?,
-            _ => return Err(Errno::ENOTTY),
+            // No urgent byte is ever set aside.
+            SIOCATMARK => UserPtr::new(argument).write(&0i32)?,
+            _ => interface_ioctl(command, argument)?,
         }
         Ok(0)
     }

@@ -6,6 +6,8 @@ use alloc::vec::Vec;
 use fs::File;
 use linux_abi::socket::{MessageFlags, Ucred};
 
+use crate::Call;
+
 /// A `struct sockaddr` of any family and length. It is for the family to make sense of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address(Arc<[u8]>);
@@ -33,6 +35,16 @@ impl Address {
     }
 }
 
+/// A control message that isn't about files or credentials.
+pub struct Control {
+    /// `SOL_*`.
+    pub level: u32,
+    /// Its type within that.
+    pub kind: u32,
+    /// Its data.
+    pub data: Vec<u8>,
+}
+
 /// What a sender gives besides the bytes.
 #[derive(Default)]
 pub struct Envelope {
@@ -44,6 +56,8 @@ pub struct Envelope {
     pub files: Vec<Arc<File>>,
     /// How many files the sender's user may have in flight already.
     pub max_in_flight: usize,
+    /// The other control messages.
+    pub controls: Vec<Control>,
 }
 
 /// What a receiver gets besides the bytes.
@@ -57,4 +71,18 @@ pub struct Received {
     pub credentials: Option<Ucred>,
     /// `SCM_RIGHTS`.
     pub files: Vec<Arc<File>>,
+    /// The other control messages.
+    pub controls: Vec<Control>,
+}
+
+impl Received {
+    /// What a call returns for a message of `len` bytes, when it had `room` for some.
+    #[inline]
+    pub(crate) fn cut(&mut self, call: &Call, len: usize, room: usize) -> usize {
+        self.flags.set(MessageFlags::TRUNC, len > room);
+        match call.has(MessageFlags::TRUNC) {
+            true => len,
+            false => len.min(room),
+        }
+    }
 }

@@ -70,20 +70,50 @@ pub struct Options {
     linger: AtomicI32,
     pub(crate) send_timeout: Timeout,
     pub(crate) receive_timeout: Timeout,
+    /// The number of its file's inode, once it has a file.
+    pub(crate) inode: AtomicU64,
 }
 
 impl Options {
     pub(crate) fn new() -> Self {
+        Self::with_buffers(BUFFER, BUFFER)
+    }
+
+    pub(crate) fn with_buffers(send: u32, receive: u32) -> Self {
         Self {
             switches: 0.into(),
-            send_buffer: BUFFER.into(),
-            receive_buffer: BUFFER.into(),
+            send_buffer: send.into(),
+            receive_buffer: receive.into(),
             low_water: 1.into(),
             priority: 0.into(),
             linger: 0.into(),
             send_timeout: Timeout(Timeout::NEVER.into()),
             receive_timeout: Timeout(Timeout::NEVER.into()),
+            inode: 0.into(),
         }
+    }
+
+    /// Those of a connection that its socket accepts.
+    pub(crate) fn inherited(&self) -> Self {
+        Self {
+            switches: self.switches.load(Relaxed).into(),
+            low_water: self.low_water.load(Relaxed).into(),
+            linger: self.linger.load(Relaxed).into(),
+            send_timeout: Timeout(self.send_timeout.0.load(Relaxed).into()),
+            receive_timeout: Timeout(self.receive_timeout.0.load(Relaxed).into()),
+            ..Self::with_buffers(self.send_buffer() as u32, self.receive_buffer() as u32)
+        }
+    }
+
+    /// `SO_LINGER`, in seconds.
+    pub(crate) fn linger(&self) -> Option<u32> {
+        self.is_on(raw::SO_LINGER)
+            .then(|| self.linger.load(Relaxed) as u32)
+    }
+
+    #[inline]
+    pub(crate) fn receive_buffer(&self) -> usize {
+        self.receive_buffer.load(Relaxed) as usize
     }
 
     #[inline]
@@ -111,7 +141,7 @@ impl Options {
 }
 
 /// An option's new value, of which there must be enough.
-fn take<T: FromBytes + IntoBytes>(source: &mut Source) -> Result<T> {
+pub(crate) fn take<T: FromBytes + IntoBytes>(source: &mut Source) -> Result<T> {
     let mut value = T::new_zeroed();
     if source.len() < size_of::<T>() {
         return Err(Errno::EINVAL);
@@ -163,6 +193,11 @@ impl SocketFile {
 
     /// `setsockopt`.
     pub fn set(&self, level: u32, name: u32, value: &mut Source) -> Result<()> {
+        self.store(level, name, value)
+            .inspect(|()| self.note_options())
+    }
+
+    fn store(&self, level: u32, name: u32, value: &mut Source) -> Result<()> {
         let options = self.options();
         match name {
             _ if level != raw::SOL_SOCKET => return self.set_option(level, name, value),

@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
+use core::ops::BitOrAssign;
 
 use linux_abi::fs::PollEvents;
 use linux_abi::{Errno, Result};
@@ -32,6 +33,28 @@ pub struct Shutdown {
     pub send: bool,
 }
 
+impl Shutdown {
+    pub(crate) const BOTH: Self = Self {
+        receive: true,
+        send: true,
+    };
+
+    /// What `poll` reports because of it.
+    pub(crate) fn events(self) -> PollEvents {
+        let mut events = PollEvents::empty();
+        events.set(PollEvents::READABLE | PollEvents::RDHUP, self.receive);
+        events.set(PollEvents::HUP, self.receive && self.send);
+        events
+    }
+}
+
+impl BitOrAssign for Shutdown {
+    fn bitor_assign(&mut self, other: Self) {
+        self.receive |= other.receive;
+        self.send |= other.send;
+    }
+}
+
 /// A socket. Its methods have the meanings and the errors of the syscalls of the same names.
 pub trait Socket: Any + Send + Sync {
     /// What it is.
@@ -47,13 +70,19 @@ pub trait Socket: Any + Send + Sync {
     fn connect(self: Arc<Self>, call: &mut Call, address: &Address) -> Result<()>;
 
     /// Lets peers connect to it. One more than `backlog` may wait to be accepted.
-    fn listen(&self, call: &Call, backlog: usize) -> Result<()>;
+    fn listen(&self, _call: &Call, _backlog: usize) -> Result<()> {
+        Err(Errno::EOPNOTSUPP)
+    }
 
     /// Whether it listens.
-    fn is_listening(&self) -> bool;
+    fn is_listening(&self) -> bool {
+        false
+    }
 
     /// Takes the first connection that waits.
-    fn accept(&self, call: &mut Call) -> Result<Arc<dyn Socket>>;
+    fn accept(&self, _call: &mut Call) -> Result<Arc<dyn Socket>> {
+        Err(Errno::EOPNOTSUPP)
+    }
 
     /// Closes one direction or both.
     fn shutdown(&self, how: Shutdown) -> Result<()>;
@@ -63,6 +92,11 @@ pub trait Socket: Any + Send + Sync {
 
     /// `getpeername`.
     fn peer_name(&self) -> Result<Address>;
+
+    /// The address that `accept` gives with it, even if the connection has ended.
+    fn accepted_name(&self) -> Option<Address> {
+        self.peer_name().ok()
+    }
 
     /// Sends, and returns how much.
     fn send(
@@ -85,7 +119,9 @@ pub trait Socket: Any + Send + Sync {
     fn unread(&self) -> Result<usize>;
 
     /// `SIOCOUTQ`.
-    fn unsent(&self) -> usize;
+    fn unsent(&self) -> usize {
+        0
+    }
 
     /// `SO_ERROR`: the error that waits to be reported, which then no longer does.
     fn take_error(&self) -> Option<Errno>;
@@ -96,6 +132,12 @@ pub trait Socket: Any + Send + Sync {
     /// Sets such an option.
     fn set_option(&self, level: u32, name: u32, value: &mut Source) -> Result<()>;
 
+    /// Some option has been set.
+    fn note_options(&self) {}
+
     /// Its file has closed.
     fn close(self: Arc<Self>);
+
+    /// After that, waits until what it has sent has arrived, or until a monotonic time.
+    fn linger(&self, _deadline: u64) {}
 }

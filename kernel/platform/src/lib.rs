@@ -9,6 +9,7 @@ extern crate alloc;
 
 pub mod clock;
 mod lock;
+mod lookout;
 mod parker;
 mod process;
 pub mod random;
@@ -18,7 +19,10 @@ mod wait;
 
 pub use gate::{Exit, FpuState, Registers, Trap, UserContext};
 pub use lock::{Lock, LockGuard, Once, ReadGuard, RwLock, WriteGuard};
-pub use parker::{Parker, WaitError, Wakeups, interrupted, park, park_uninterruptible};
+pub use lookout::set_lookouts_task;
+pub use parker::{
+    Parker, WaitError, Wakeups, expect_frames, interrupted, park, park_uninterruptible,
+};
 pub use process::bells::{raise_interrupt, ring_doorbell, wait_interrupt, yield_to_monitor};
 pub use process::boot::{boot_info, counters, cpus, die, take_boot_config};
 pub use process::call::yield_now;

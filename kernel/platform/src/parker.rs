@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use smallvec::SmallVec;
 
+use crate::lookout::Lookout;
 use crate::process::carrier::Carrier;
 use crate::process::{boot, call};
 use crate::spin::{self, Patience};
@@ -16,6 +17,8 @@ const SPINNING: u32 = 1;
 const ASLEEP: u32 = 2;
 /// There is a token for the next park.
 const NOTIFIED: u32 = 3;
+/// It is asleep as the [`Lookout`].
+const WATCHING: u32 = 4;
 
 /// Why a wait ended without what it waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +34,8 @@ pub enum WaitError {
 pub struct Parker {
     state: AtomicU32,
     interrupted: AtomicBool,
+    /// Its next wait is likely to be for the network.
+    expects_frames: AtomicBool,
     patience: Patience,
     /// How often the task has begun to wait.
     waits: AtomicU32,
@@ -87,8 +92,10 @@ impl Parker {
     #[inline]
     fn notify_state(&self) -> u32 {
         let state = self.state.swap(NOTIFIED, SeqCst);
-        if state == ASLEEP {
-            call::futex_wake(&self.state, 1);
+        match state {
+            ASLEEP => call::futex_wake(&self.state, 1),
+            WATCHING => Lookout::wake(),
+            _ => {}
         }
         state
     }
@@ -122,7 +129,7 @@ impl Parker {
 
     /// Whether the task is parked.
     pub fn is_parked(&self) -> bool {
-        matches!(self.state.load(Relaxed), SPINNING | ASLEEP)
+        matches!(self.state.load(Relaxed), SPINNING | ASLEEP | WATCHING)
     }
 
     /// The task's CPU time, in nanoseconds. A sleeping task is woken for it only once.
@@ -156,6 +163,19 @@ impl Parker {
             .store(self.waits.load(Relaxed).wrapping_add(1), Relaxed);
         let left = deadline.map_or(u64::MAX, |end| end.saturating_sub(clock::monotonic()));
         if left > 0
+            && self.expects_frames.load(Relaxed)
+            && self.expects_frames.swap(false, Relaxed)
+            && let Some(lookout) = Lookout::take()
+        {
+            _ = self
+                .state
+                .compare_exchange(RUNNING, WATCHING, SeqCst, SeqCst);
+            while self.state.load(SeqCst) == WATCHING
+                && deadline.is_none_or(|end| clock::monotonic() < end)
+            {
+                lookout.watch(deadline);
+            }
+        } else if left > 0
             && self
                 .state
                 .compare_exchange(RUNNING, SPINNING, SeqCst, SeqCst)
@@ -183,7 +203,10 @@ impl Parker {
 
 impl Listener for Parker {
     fn notify(self: Arc<Self>, _events: u32, wakeups: &mut Wakeups) {
-        if self.state.swap(NOTIFIED, SeqCst) == ASLEEP {
+        let state = self.state.swap(NOTIFIED, SeqCst);
+        if state == WATCHING {
+            Lookout::wake();
+        } else if state == ASLEEP {
             if wakeups.0.len() == wakeups.0.inline_size() {
                 *wakeups = Wakeups::default();
             }
@@ -209,6 +232,11 @@ impl Drop for Wakeups {
 #[inline]
 fn with_current<R>(action: impl FnOnce(&Arc<Parker>) -> R) -> Option<R> {
     boot::in_cell().then(|| Carrier::current().with_parker(action))?
+}
+
+/// Has the calling task be the lookout in its next wait, unless another is.
+pub fn expect_frames() {
+    with_current(|parker| parker.expects_frames.store(true, Relaxed));
 }
 
 /// Whether the calling task has been interrupted.

@@ -149,11 +149,32 @@ static int is(const char *string, const char *word) {
     return i == string[0] && !word[i];
 }
 
+// Transmits the next string, of any length, as frames in hexadecimal with commas between them.
+static void transmit_frames(void) {
+    long len = 0, count = 0;
+    for (int shift = 0, more = 1; more; shift += 7, more = *cursor++ & 0x80)
+        len |= (*cursor & 0x7fL) << shift;
+    for (const char *end = cursor + len; cursor < end; cursor++) {
+        unsigned size = 0;
+        for (; cursor < end && *cursor != ','; cursor += 2) {
+            int high = cursor[0] % 16 + cursor[0] / 64 * 9, low = cursor[1] % 16 + cursor[1] / 64 * 9;
+            ((volatile char *)AT(TRANSMIT_BUFFER))[size++] = high << 4 | low;
+        }
+        offer(TRANSMIT, 8, ring_of(TRANSMIT), (struct descriptor){TRANSMIT_BUFFER, size, 0, 0}, ++count);
+        while (((volatile uint16_t *)AT(ring_of(TRANSMIT) + 2 * PAGE))[1] != count)
+            call(__NR_sched_yield, 0, 0, 0, 0, 0, 0);
+    }
+}
+
 void boot(void) {
     next_string();
     int count = *cursor++ - 2;
     next_string();
     const char *what = next_string();
+    if (is(what, "frames")) {
+        transmit_frames();
+        rest(-1);
+    }
     unsigned long n[8] = {0};
     for (int i = 0; i < count; i++) {
         const char *digits = next_string();

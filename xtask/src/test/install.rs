@@ -10,19 +10,26 @@ use anyhow::{Result, ensure};
 use crate::shell::{self, which};
 
 /// Programs, and their Debian and Ubuntu packages.
-const TOOLS: [(&str, &str); 7] = [
+const TOOLS: [(&str, &str); 8] = [
     ("gcc", "build-essential"),
     ("musl-gcc", "musl-tools"),
     ("go", "golang-go"),
     ("shellcheck", "shellcheck"),
     ("docker-registry", "docker-registry"),
     ("skopeo", "skopeo"),
+    ("/usr/sbin/nft", "nftables"),
     ("openssl", "openssl"),
 ];
 const LAB_TOOLS: [(&str, &str); 2] = [("qemu-system-x86_64", "qemu-system-x86"), ("cpio", "cpio")];
 
 /// What the tests run from a cell's default root, which is why `PATH` doesn't count.
-const SYSTEM_TOOLS: [(&str, &str); 7] = [
+const SYSTEM_TOOLS: [(&str, &str); 13] = [
+    ("/bin/ip", "iproute2"),
+    ("/bin/ping", "iputils-ping"),
+    ("/usr/bin/curl", "curl"),
+    ("/usr/bin/pip3", "python3-pip"),
+    ("/usr/bin/redis-server", "redis-server"),
+    ("/usr/sbin/nginx", "nginx-light"),
     ("/usr/bin/git", "git"),
     ("/usr/bin/make", "make"),
     ("/usr/bin/npm", "npm"),
@@ -75,6 +82,12 @@ fn missing(more: &[(&str, &'static str)]) -> Vec<&'static str> {
     let missing = tools.filter(|(tool, _)| which(tool).is_none());
     let mut packages: Vec<_> = missing.map(|&(_, package)| package).collect();
     packages.extend((!has_static_busybox()).then_some("busybox-static"));
+    let mut versions = fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let has_postgres = versions.any(|it| it.path().join("bin/postgres").exists());
+    packages.extend((!has_postgres).then_some("postgresql"));
     let venv = Command::new(PYTHON)
         .args(["-c", "import ensurepip"])
         .output();

@@ -26,6 +26,7 @@ mod huge;
 mod mask;
 mod set;
 mod spare;
+mod sparse;
 mod stock;
 mod table;
 #[cfg(test)]
@@ -40,6 +41,7 @@ pub use heap::Heap;
 pub use huge::prefers_huge;
 pub use mask::Mask;
 pub use set::FrameSet;
+pub use sparse::{Backing, Sparse};
 pub use stock::restock;
 
 /// The frames in a block.

@@ -159,11 +159,6 @@ impl Unix {
         if let Some(parcel) = parcel {
             received.files = parcel.open();
         }
-        let len = len?;
-        received.flags.set(MessageFlags::TRUNC, len > room);
-        match call.has(MessageFlags::TRUNC) {
-            true => Ok(len),
-            false => Ok(len.min(room)),
-        }
+        Ok(received.cut(call, len?, room))
     }
 }

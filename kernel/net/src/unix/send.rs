@@ -5,7 +5,6 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use linux_abi::fs::PollEvents;
 use linux_abi::socket::{MessageFlags, Ucred};
-use linux_abi::task::Signal;
 use linux_abi::{Errno, Result};
 use mm::Source;
 
@@ -72,7 +71,7 @@ impl Unix {
             (peer, None) => peer.ok_or(Errno::ENOTCONN)?,
         };
         if is_shut {
-            return Err(broken(call));
+            return Err(call.broken_pipe());
         }
         let credentials = self.stamp(call, envelope.credentials, &peer);
         let mut parcel = Parcel::new(call, envelope, &peer)?;
@@ -94,7 +93,7 @@ impl Unix {
             match sent {
                 Ok(len) => done += len,
                 Err(_) if done > 0 => break,
-                Err(Errno::EPIPE) => return Err(broken(call)),
+                Err(Errno::EPIPE) => return Err(call.broken_pipe()),
                 Err(error) => return Err(error),
             }
             peer.queue.notify(PollEvents::READABLE.bits());
@@ -160,12 +159,4 @@ impl Unix {
         target.queue.notify(PollEvents::READABLE.bits());
         Ok(len)
     }
-}
-
-#[cold]
-fn broken(call: &Call) -> Errno {
-    if !call.has(MessageFlags::NOSIGNAL) {
-        call.caller.raise(Signal::SIGPIPE);
-    }
-    Errno::EPIPE
 }

@@ -41,3 +41,20 @@ pub fn wait_interrupt(deadline: Option<u64>) {
     }
     bell.take();
 }
+
+pub(crate) fn ring_lookout() {
+    ring(&bells().lookout);
+}
+
+/// As [`wait_interrupt`], for the lookout. Returns whether its bell has rung.
+pub(crate) fn wait_as_lookout(deadline: Option<u64>) -> bool {
+    let bell = &bells().lookout;
+    if bell.prepare_sleep() {
+        spin::sleep(&bell.0, Bell::ASLEEP, deadline);
+    }
+    bell.silence()
+}
+
+pub(crate) fn silence_lookout() {
+    bells().lookout.silence();
+}

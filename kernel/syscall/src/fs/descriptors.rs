@@ -128,7 +128,9 @@ pub(super) fn openat2(
 }
 
 pub(super) fn close(task: &mut Task, fd: Fd) -> Result<()> {
-    task.files().close(fd).inspect(|()| fs::share::settle())
+    net::SocketFile::release(task.files().close(fd)?);
+    fs::share::settle();
+    Ok(())
 }
 
 pub(super) fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::system::{self, cpu, load, names, ticks};
 
 pub(super) static ROOT: Entry = Entry::numbered("", &TOP, &process::PROCESSES);
 
-static TOP: [Entry; 15] = [
+static TOP: [Entry; 16] = [
     Entry::file("cgroups", cgroups),
     value!("cmdline", ""),
     Entry::file("cpuinfo", cpuinfo),
@@ -25,6 +25,7 @@ static TOP: [Entry; 15] = [
     Entry::file("loadavg", loadavg),
     Entry::file("meminfo", meminfo),
     Entry::link("mounts", |_, _| Ok(Link::Text(b"self/mounts".into()))),
+    Entry::link("net", |_, _| Ok(Link::Text(b"self/net".into()))),
     Entry::link("self", |_, caller| {
         Ok(Link::Text(format!("{}", caller.pid()).into()))
     }),

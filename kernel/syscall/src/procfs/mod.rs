@@ -5,6 +5,7 @@ mod machine;
 mod maps;
 mod mounts;
 mod namespaces;
+mod network;
 mod process;
 mod settings;
 mod status;

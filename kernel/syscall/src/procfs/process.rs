@@ -9,7 +9,7 @@ use linux_abi::task::{Resource, Rlimit};
 use linux_abi::{Capabilities, Errno, Result};
 use task::{Name, Program, Thread};
 
-use super::{descriptors, maps, mounts, namespaces, status};
+use super::{descriptors, maps, mounts, namespaces, network, status};
 use crate::synthetic::{Entry, Numbered, Subject, Text, value};
 
 pub(super) static PROCESSES: Numbered = Numbered {
@@ -33,7 +33,7 @@ static THREADS: Numbered = Numbered {
 const IDENTITY_MAP: &str = "         0          0 4294967295";
 
 /// Only a process has the first, and only a thread the last.
-static ENTRIES: [Entry; 28] = [
+static ENTRIES: [Entry; 29] = [
     Entry::numbered("task", &[], &THREADS),
     Entry::file("auxv", auxv).mode(0o400).private(),
     value!("cgroup", "0::/"),
@@ -56,6 +56,7 @@ static ENTRIES: [Entry; 28] = [
     Entry::file("maps", maps::maps).private(),
     Entry::file("mountinfo", mounts::mountinfo),
     Entry::file("mounts", mounts::mounts),
+    Entry::directory("net", network::ALL),
     Entry::directory("ns", namespaces::ALL).mode(0o511),
     Entry::file("oom_score", |subject, _, out| {
         writeln!(out, "{}", subject.thread()?.process().oom_score())

@@ -12,7 +12,7 @@ use crate::system::names;
 pub(super) const ALL: &[Entry] = &[
     Entry::directory("fs", FS),
     Entry::directory("kernel", KERNEL),
-    Entry::directory("net", &[Entry::directory("core", NETWORK)]),
+    Entry::directory("net", NETWORK),
     Entry::directory("vm", VM),
 ];
 
@@ -86,7 +86,21 @@ const KERNEL: &[Entry] = &[
     value!("version", names::VERSION),
 ];
 
-const NETWORK: &[Entry] = &[value!("somaxconn", crate::socket::MAX_BACKLOG)];
+const NETWORK: &[Entry] = &[
+    Entry::directory("core", &[value!("somaxconn", crate::socket::MAX_BACKLOG)]),
+    Entry::directory("ipv4", IPV4),
+    Entry::directory("ipv6", &[value!("bindv6only", 0)]),
+];
+
+const IPV4: &[Entry] = &[
+    value!("ip_forward", 0),
+    Entry::file("ip_local_port_range", |_, _, out| {
+        let (first, last) = net::EPHEMERAL_PORTS.into_inner();
+        writeln!(out, "{first}\t{last}")
+    }),
+    value!("ip_unprivileged_port_start", 0),
+    value!("ping_group_range", "0\t2147483647"),
+];
 
 const VM: &[Entry] = &[
     value!("max_map_count", mm::MAX_AREAS),

@@ -8,7 +8,7 @@ use linux_abi::socket::{ControlHeader, MessageFlags, MessageHeader, SCM_MAX_FD, 
 use linux_abi::task::Resource;
 use linux_abi::{Capabilities, Errno, Result};
 use mm::UserPtr;
-use net::{Envelope, Received};
+use net::{Control, Envelope, Received};
 use task::Task;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -47,7 +47,11 @@ pub(super) fn read(task: &Task, message: &MessageHeader, envelope: &mut Envelope
                 envelope.credentials = Some(check_claim(task, claimed)?);
             }
             (SOL_SOCKET, _) => return Err(Errno::EINVAL),
-            _ => {}
+            (level, kind) => envelope.controls.push(Control {
+                level,
+                kind,
+                data: data.into(),
+            }),
         }
         rest = &rest[rest.len().min(header.len.next_multiple_of(ALIGNMENT))..];
     }
@@ -101,8 +105,13 @@ impl Writer {
 
     /// Writes what has been received. Files that get no descriptor are closed.
     pub fn write(&mut self, task: &Task, received: Received, flags: MessageFlags) {
+        for Control { level, kind, data } in &received.controls {
+            self.is_truncated |= self.add(*level, *kind, data).is_err();
+        }
         if let Some(credentials) = received.credentials {
-            self.is_truncated |= self.add(SCM_CREDENTIALS, credentials.as_bytes()).is_err();
+            self.is_truncated |= self
+                .add(SOL_SOCKET, SCM_CREDENTIALS, credentials.as_bytes())
+                .is_err();
         }
         let close_on_exec = flags.contains(MessageFlags::CMSG_CLOEXEC);
         let (count, fit) = (received.files.len(), self.data_room() / size_of::<Fd>());
@@ -111,7 +120,7 @@ impl Writer {
             .map_while(|file| task.install(file, close_on_exec).ok())
             .collect();
         self.is_truncated |= fds.len() < count;
-        if !fds.is_empty() && self.add(SCM_RIGHTS, fds.as_bytes()).is_err() {
+        if !fds.is_empty() && self.add(SOL_SOCKET, SCM_RIGHTS, fds.as_bytes()).is_err() {
             self.is_truncated = true;
             fds.into_iter().for_each(|fd| _ = task.files().close(fd));
         }
@@ -122,11 +131,11 @@ impl Writer {
     }
 
     /// Adds what fits of one control message.
-    fn add(&mut self, kind: u32, data: &[u8]) -> Result<()> {
+    fn add(&mut self, level: u32, kind: u32, data: &[u8]) -> Result<()> {
         if self.room - self.used < HEADER {
             return Err(Errno::ENOBUFS);
         }
-        let (at, level) = (self.start.add(self.used), SOL_SOCKET);
+        let at = self.start.add(self.used);
         let len = HEADER + write_part(data, at.add(HEADER), self.data_room())?;
         at.cast().write(&ControlHeader { len, level, kind })?;
         self.is_truncated |= len < HEADER + data.len();

@@ -21,7 +21,7 @@ use crate::args::flags_arg;
 pub(crate) const MAX_BACKLOG: u32 = 4096;
 
 crate::table::syscalls! {
-    socket => socket, partial "Only `AF_UNIX`; other families give `EAFNOSUPPORT`.";
+    socket => socket, partial "Unix, TCP, UDP, ICMP and `NETLINK_ROUTE`. See [sockets.md](sockets.md).";
     socketpair => socketpair;
     bind => bind;
     listen => listen;
@@ -32,11 +32,11 @@ crate::table::syscalls! {
     getsockname => getsockname;
     getpeername => getpeername;
     getsockopt => getsockopt,
-        partial "No filters, timestamps, security labels, pidfds or `SO_PEEK_OFF`.";
+        partial "No filters, multicast groups, security labels, pidfds or `SO_PEEK_OFF`.";
     setsockopt => setsockopt, partial "As `getsockopt`.";
-    sendto => messages::sendto, partial "No `MSG_OOB`.";
-    sendmsg => messages::sendmsg, partial "No `MSG_OOB`.";
-    sendmmsg => messages::sendmmsg, partial "No `MSG_OOB`.";
+    sendto => messages::sendto, partial "No `MSG_OOB` or `MSG_FASTOPEN`.";
+    sendmsg => messages::sendmsg, partial "As `sendto`.";
+    sendmmsg => messages::sendmmsg, partial "As `sendto`.";
     recvfrom => messages::recvfrom;
     recvmsg => messages::recvmsg;
     recvmmsg => messages::recvmmsg,
@@ -116,7 +116,7 @@ const NO_FLAGS: MessageFlags = MessageFlags::empty();
 
 fn socket(task: &mut Task, family: u32, kind: u32, protocol: u32) -> Result<Fd> {
     let (identity, flags) = identify(family, kind, protocol)?;
-    install(task, open(task, net::create(identity)?, flags), flags)
+    install(task, open(task, net::create(task, identity)?, flags), flags)
 }
 
 fn socketpair(
@@ -167,7 +167,7 @@ fn accept4(
         let socket = listener.accept(call)?;
         let file = open(task, socket.clone(), flags);
         if !address.is_null() {
-            let peer = socket.peer_name().or(Err(Errno::ECONNABORTED))?;
+            let peer = socket.accepted_name().ok_or(Errno::ECONNABORTED)?;
             write_address(peer.bytes(), address, len)?;
         }
         install(task, file, flags)

@@ -2,6 +2,7 @@
 
 use alloc::string::String;
 use core::fmt::Write;
+use core::net::{IpAddr, SocketAddr};
 
 use linux_abi::net as raw;
 use linux_abi::socket::{MAX_UNIX_ADDRESS, MessageHeader, SOCK_TYPE_MASK, SocketFlags};
@@ -15,7 +16,7 @@ use crate::args::{Arg, show_address};
 pub(super) const FAMILIES: Names =
     names!(raw: AF_UNSPEC AF_UNIX AF_INET AF_INET6 AF_NETLINK AF_PACKET);
 pub(super) const DIRECTIONS: Names = names!(raw: SHUT_RD SHUT_WR SHUT_RDWR);
-pub(super) const LEVELS: Names = names!(raw: SOL_SOCKET);
+pub(super) const LEVELS: Names = names!(raw: SOL_SOCKET SOL_IP SOL_IPV6 SOL_TCP SOL_UDP);
 pub(super) const OPTIONS: Names = names!(raw:
     SO_REUSEADDR SO_TYPE SO_ERROR SO_SNDBUF SO_RCVBUF SO_KEEPALIVE SO_LINGER SO_REUSEPORT
     SO_PASSCRED SO_PEERCRED SO_RCVLOWAT SO_RCVTIMEO SO_SNDTIMEO SO_ACCEPTCONN SO_PROTOCOL SO_DOMAIN);
@@ -27,6 +28,15 @@ pub(super) fn show_type(raw: u64, out: &mut String) {
     if raw as u32 != kind as u32 {
         out.push('|');
         SocketFlags::show(raw - kind, out);
+    }
+}
+
+/// The address in what follows a port.
+fn ip_address(family: u32, rest: &[u8]) -> Option<IpAddr> {
+    match family {
+        raw::AF_INET => Some((*rest.first_chunk::<4>()?).into()),
+        raw::AF_INET6 => Some((*rest.get(4..)?.first_chunk::<16>()?).into()),
+        _ => None,
     }
 }
 
@@ -42,6 +52,13 @@ pub(super) fn show_name(address: u64, len: u64, out: &mut String) {
     out.push('{');
     Shape::Named(FAMILIES).show_before(&[family.into()], out);
     match path {
+        [high, low, rest @ ..] if let Some(ip) = ip_address(family.into(), rest) => {
+            _ = write!(
+                out,
+                ", {}",
+                SocketAddr::new(ip, u16::from_be_bytes([*high, *low]))
+            );
+        }
         _ if u32::from(family) != raw::AF_UNIX => {}
         [] => {}
         [0, name @ ..] => {

@@ -1,7 +1,8 @@
-//! `/sys`: the cell's CPUs, its one memory node, and its huge pages.
+//! `/sys`: the cell's CPUs, its one memory node, its huge pages, and its interfaces.
 
 mod cgroup;
 pub(crate) mod cpus;
+mod network;
 
 use alloc::sync::Arc;
 
@@ -16,6 +17,7 @@ use crate::synthetic::{Entry, value};
 static ROOT: Entry = Entry::directory(
     "",
     &[
+        Entry::directory("class", &[network::CLASS]),
         Entry::directory("devices", &[Entry::directory("system", cpus::SYSTEM)]),
         Entry::directory("fs", &[Entry::directory("cgroup", &[])]),
         Entry::directory("kernel", &[Entry::directory("mm", &[HUGE_PAGES])]),

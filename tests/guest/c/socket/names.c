@@ -50,9 +50,8 @@ TEST(bad_arguments_are_refused) {
 }
 
 CELL_TEST(other_families_are_refused, "") {
-    FAILS(socket(AF_INET, SOCK_STREAM, 0), EAFNOSUPPORT);
-    FAILS(socket(AF_INET6, SOCK_DGRAM, 0), EAFNOSUPPORT);
-    FAILS(socket(AF_NETLINK, SOCK_RAW, 0), EAFNOSUPPORT);
+    FAILS(socket(AF_PACKET, SOCK_RAW, 0), EAFNOSUPPORT);
+    FAILS(socket(AF_VSOCK, SOCK_STREAM, 0), EAFNOSUPPORT);
 }
 
 TEST(a_path_is_a_file_that_outlives_its_socket) {

@@ -1,0 +1,142 @@
+//! The cell's network, as the monitor provides it: the device, and what is behind it.
+//!
+//! All that can be wrong with it is found before the cell starts, when the [`Plan`] is made.
+
+mod config;
+mod device;
+mod dns;
+mod notices;
+mod policy;
+mod publish;
+mod relay;
+mod routes;
+mod rule;
+mod tap;
+
+use std::fmt::Write;
+use std::fs::File;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustix::event::epoll::EventFlags;
+use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with};
+
+pub use self::config::{Mode, Network};
+pub use self::device::NetDevice;
+use self::device::{Backend, Poller};
+use self::dns::Upstream;
+use self::notices::Notices;
+use self::policy::Policy;
+use self::publish::Door;
+pub use self::publish::Publish;
+use self::relay::Relay;
+pub use self::rule::Rule;
+use self::tap::Tap;
+use crate::error::{Context, Result};
+use crate::memory::Memory;
+
+/// A socket of the host's that never blocks.
+fn socket(
+    like: IpAddr,
+    kind: SocketType,
+    protocol: Option<Protocol>,
+) -> rustix::io::Result<OwnedFd> {
+    let family = if like.is_ipv4() {
+        AddressFamily::INET
+    } else {
+        AddressFamily::INET6
+    };
+    socket_with(
+        family,
+        kind,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        protocol,
+    )
+}
+
+/// A network that is ready for its cell: its ports are taken, or its tap is attached.
+pub struct Plan {
+    /// What the kernel is told.
+    pub interface: hypercall::net::Network,
+    /// The text of `/etc/resolv.conf`.
+    pub resolver: String,
+    /// More lines for `/etc/hosts`.
+    pub hosts: String,
+    end: End,
+}
+
+enum End {
+    Relay(Policy, Upstream, Vec<Door>),
+    Tap(Tap),
+}
+
+impl Plan {
+    /// `None` if the cell is to have only loopback.
+    pub fn new(config: &Network) -> Result<Option<Self>> {
+        let is_open = config.mode == Some(Mode::User);
+        let (interface, servers, end) = if let Some(Mode::Tap(name)) = &config.mode {
+            let (tap, interface) = Tap::open(name, config)?;
+            let mut servers = Upstream::new(&config.dns).servers;
+            servers.retain(|server| !server.ip().is_loopback());
+            // The host's own resolver may answer on the tap too.
+            let servers = match servers.is_empty() {
+                true => interface.gateways.clone(),
+                false => servers.iter().map(|server| server.ip()).collect(),
+            };
+            (interface, servers, End::Tap(tap))
+        } else if is_open || !config.allow.is_empty() || !config.publish.is_empty() {
+            relay::raise_descriptor_limit();
+            let (policy, doors) = (
+                Policy::new(&config.allow, is_open),
+                publish::open(&config.publish)?,
+            );
+            let interface = relay::interface(policy.host_services());
+            (
+                interface,
+                vec![relay::GATEWAYS[0]],
+                End::Relay(policy, Upstream::new(&config.dns), doors),
+            )
+        } else {
+            return Ok(None);
+        };
+        let (mut resolver, mut hosts) = (String::new(), String::new());
+        servers
+            .iter()
+            .for_each(|server| _ = writeln!(resolver, "nameserver {server}"));
+        if interface.is_relayed {
+            resolver.push_str("options edns0\n");
+            _ = writeln!(
+                hosts,
+                "{}\t{}",
+                relay::GATEWAYS[0],
+                rule::HOST_NAMES.join(" ")
+            );
+        }
+        Ok(Some(Self {
+            interface,
+            resolver,
+            hosts,
+            end,
+        }))
+    }
+
+    /// Serves a cell. What is refused is told to `errors`, which `is_raw` if it may be a raw terminal.
+    pub fn start(self, memory: &Arc<Memory>, errors: File, is_raw: bool) -> Result<NetDevice> {
+        const ACTION: &str = "start the network";
+        let poller = Poller::new().context(ACTION)?;
+        let backend: Box<dyn Backend> = match self.end {
+            End::Tap(tap) => {
+                poller
+                    .watch(tap.device(), 0, EventFlags::IN)
+                    .context(ACTION)?;
+                Box::new(tap)
+            }
+            End::Relay(policy, upstream, doors) => {
+                let notices = Notices::start(errors, is_raw).context(ACTION)?;
+                Box::new(Relay::new(&poller, policy, notices, upstream, doors).context(ACTION)?)
+            }
+        };
+        NetDevice::start(memory, poller, backend, self.interface.mtu).context(ACTION)
+    }
+}
