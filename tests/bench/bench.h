@@ -14,6 +14,8 @@ struct row {
     const char *name;
     /* Makes its inputs in the working directory: once, and outside any sandbox. */
     void (*prepare)(void);
+    /* The other end of a row that has one outside the sandbox. It pauses once it is listening. */
+    void (*serve)(void);
     void (*setup)(void);
     void (*run)(long turns);
     void (*finish)(void);
@@ -24,7 +26,17 @@ struct row {
 };
 
 /* Each ends with a row that has no name. */
-extern const struct row syscall_rows[], memory_rows[], process_rows[], program_rows[], volume_rows[];
+extern const struct row syscall_rows[], memory_rows[], process_rows[], program_rows[], volume_rows[],
+    network_rows[];
+
+/* Where that other end is. */
+extern const char *server_address, *server_port;
+
+#define TEXT(number) QUOTE(number)
+#define QUOTE(number) #number
+
+/* Reports how many operations have been timed so far, and waits for a line. */
+void pause_at(long operations);
 
 _Noreturn void fail(const char *file, int line, const char *condition);
 
@@ -42,6 +54,10 @@ __attribute__((format(printf, 1, 2))) FILE *new_file(const char *format, ...);
 /* Runs a program, which must succeed. */
 #define RUN(...) run_command((const char *[]){__VA_ARGS__, NULL})
 void run_command(const char *const *words);
+
+/* Starts one, and waits until it has printed some text. */
+#define START(text, ...) start_command(text, (const char *[]){__VA_ARGS__, NULL})
+pid_t start_command(const char *text, const char *const *words);
 
 /* What programs have printed in the folder on tmpfs, since it was last taken. */
 char *take_output(void);

@@ -64,7 +64,7 @@ void expect_output(const char *expected)
     }
 }
 
-void run_command(const char *const *words)
+static pid_t spawn(const char *const *words)
 {
     char *environment[] = {"PATH=/usr/bin:/bin", "HOME=/nonexistent", "GIT_CONFIG_NOSYSTEM=1", tmpdir, NULL};
     posix_spawn_file_actions_t actions;
@@ -74,16 +74,34 @@ void run_command(const char *const *words)
         CHECK(posix_spawn_file_actions_adddup2(&actions, fileno(output), fd) == 0);
 
     pid_t child;
-    int status, error = posix_spawn(&child, words[0], &actions, NULL, (char **)words, environment);
+    int error = posix_spawn(&child, words[0], &actions, NULL, (char **)words, environment);
     if (error) {
         fprintf(stderr, "bench: cannot run %s: %s\n", words[0], strerror(error));
         exit(1);
     }
-    CHECK(waitpid(child, &status, 0) == child);
+    posix_spawn_file_actions_destroy(&actions);
+    return child;
+}
+
+pid_t start_command(const char *text, const char *const *words)
+{
+    pid_t child = spawn(words);
+    char printed[4096] = {0};
+    while (pread(fileno(output), printed, sizeof printed - 1, 0) >= 0 && !strstr(printed, text)) {
+        CHECK(waitpid(child, NULL, WNOHANG) == 0);
+        usleep(1000);
+    }
+    take_output();
+    return child;
+}
+
+void run_command(const char *const *words)
+{
+    int status;
+    CHECK(waitpid(spawn(words), &status, 0) > 0);
     if (status != 0) {
         fprintf(stderr, "%.2000sbench: %s failed, with wait status %#x\n", output ? take_output() : "", words[0],
                 status);
         exit(1);
     }
-    posix_spawn_file_actions_destroy(&actions);
 }

@@ -20,7 +20,8 @@
 #define DEFAULT_MILLISECONDS 200
 #define MAX_MILLISECONDS 3600000
 
-static const struct row *const families[] = {syscall_rows, memory_rows, process_rows, program_rows, volume_rows, NULL};
+static const struct row *const families[] = {syscall_rows, memory_rows, process_rows, program_rows, volume_rows,
+                                              network_rows, NULL};
 
 void fail(const char *file, int line, const char *condition)
 {
@@ -58,8 +59,7 @@ static long run_for(const struct row *row, long nanoseconds)
     }
 }
 
-/* Reports how many operations have been timed so far, and waits for a line. */
-static void pause_at(long operations)
+void pause_at(long operations)
 {
     printf("paused %ld\n", operations);
     CHECK(fflush(stdout) == 0);
@@ -90,7 +90,8 @@ static void measure(const struct row *row, long nanoseconds, bool paced)
 
 static int usage(void)
 {
-    fputs("usage: bench [--paced] ROW [MILLISECONDS]\n       bench --prepare ROW\n       bench true | idle\nrows:", stderr);
+    fputs("usage: bench [--server ADDRESS PORT] [--paced | --serve] ROW [MILLISECONDS]\n"
+          "       bench --prepare ROW\n       bench true | idle\nrows:", stderr);
     for (const struct row *const *family = families; *family; family++)
         for (const struct row *row = *family; row->name; row++)
             fprintf(stderr, " %s", row->name);
@@ -107,10 +108,17 @@ int main(int argc, char **argv)
         return 0;
     }
 
+    if (argc > 3 && strcmp(argv[1], "--server") == 0) {
+        server_address = argv[2];
+        server_port = argv[3];
+        argc -= 3;
+        argv += 3;
+    }
+    bool serves = argc > 1 && strcmp(argv[1], "--serve") == 0;
     bool paced = argc > 1 && strcmp(argv[1], "--paced") == 0;
     bool prepares = argc > 1 && strcmp(argv[1], "--prepare") == 0;
-    argc -= paced || prepares;
-    argv += paced || prepares;
+    argc -= paced || prepares || serves;
+    argv += paced || prepares || serves;
     if (argc < 2 || argc > 3)
         return usage();
 
@@ -127,7 +135,9 @@ int main(int argc, char **argv)
     for (const struct row *const *family = families; *family; family++)
         for (const struct row *row = *family; row->name; row++)
             if (strcmp(row->name, argv[1]) == 0) {
-                if (!prepares)
+                if (serves && row->serve)
+                    row->serve();
+                else if (!prepares)
                     measure(row, milliseconds * MILLISECOND, paced);
                 else if (row->prepare)
                     row->prepare();

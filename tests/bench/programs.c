@@ -12,8 +12,6 @@
 #define PIPELINES 300
 #define MODULES 16
 #define TRANSACTIONS 20000
-#define TEXT(number) QUOTE(number)
-#define QUOTE(number) #number
 /* The headers of Linux, of the C library and of the C++ library. */
 #define TREE "linux", "x86_64-linux-gnu", "c++"
 

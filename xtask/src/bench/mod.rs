@@ -13,6 +13,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod wiring;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -128,6 +129,9 @@ pub fn run(mut args: Args) -> Result<()> {
         return print_commands(&rows, &args);
     }
 
+    if rows.iter().any(|row| row.is_wired()) {
+        wiring::isolate()?;
+    }
     tree::supervise()?;
     let mut sampler = Sampler {
         stage: Stage::new(&rows)?,
@@ -195,11 +199,16 @@ pub fn run(mut args: Args) -> Result<()> {
 }
 
 fn print_commands(rows: &[&Row], args: &Args) -> Result<()> {
+    let is_wired = rows.iter().any(|row| row.is_wired());
+    ensure!(
+        !is_wired,
+        "--by-hand can't run the network rows, which take two programs"
+    );
     let mut stage = Stage::new(rows)?;
     stage.add(Runner::Cell, args.paracell.as_deref())?;
     for row in rows {
         for runner in [Runner::Native, Runner::Cell] {
-            let command = stage.command(runner, Some(row), &[row.name])?;
+            let command = stage.command(runner, Some(row), None, &[row.name])?;
             let text = shell::show(&command);
             match command.get_current_dir().filter(|_| row.uses_volume()) {
                 Some(folder) => writeln!(io::stdout(), "env -C {} {text}", folder.display())?,

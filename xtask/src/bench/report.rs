@@ -131,6 +131,10 @@ impl RowFigures {
         let (native, baseline) = (median_under(Runner::Native), row.baseline());
         let pair = median_under(Runner::Cell).zip(median_under(baseline));
         let ratio = pair.map(|(cell, baseline)| cell.wall_ns / baseline.wall_ns);
+        let rival = median_under(Runner::Gvisor).filter(|_| row.is_wired());
+        let is_behind = pair
+            .zip(rival)
+            .is_some_and(|((cell, _), rival)| cell.wall_ns >= rival.wall_ns);
         let outcome = |samples: Result<Vec<Sample>, String>| match samples {
             Ok(samples) => {
                 let median = median(&samples);
@@ -151,7 +155,7 @@ impl RowFigures {
             ratio,
             met: ratio
                 .zip(row.required)
-                .map(|(ratio, required)| ratio <= required),
+                .map(|(ratio, required)| ratio <= required && !is_behind),
             runners: samples
                 .into_iter()
                 .map(|(runner, samples)| (runner, outcome(samples)))

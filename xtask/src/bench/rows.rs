@@ -34,7 +34,17 @@ impl Row {
 
     /// Whether the sandbox needs the host's system software.
     pub fn uses_host_root(&self) -> bool {
-        self.group == "programs" || self.uses_volume()
+        self.group == "programs" || self.uses_volume() || self.is_wired()
+    }
+
+    /// Whether it has one end outside the sandbox. A cell must then also be ahead of gVisor.
+    pub fn is_wired(&self) -> bool {
+        self.group == "network"
+    }
+
+    /// Whether that end is the client.
+    pub fn is_inbound(&self) -> bool {
+        self.name.starts_with("published-")
     }
 
     /// The runner that [`Row::required`] is relative to.
@@ -64,7 +74,7 @@ const fn row(
 }
 
 #[rustfmt::skip]
-static ROWS: [Row; 26] = [
+static ROWS: [Row; 34] = [
     row("syscalls",  "getppid",      Some(0.6),       Some(0.4),  "`getppid`"),
     row("syscalls",  "pipe",         Some(0.7),       Some(0.4),  "pipe write and read, 1 byte"),
     row("syscalls",  "stat",         Some(0.7),       Some(0.4),  "`stat` on tmpfs"),
@@ -80,6 +90,8 @@ static ROWS: [Row; 26] = [
     row("processes", "exec",         Some(2.0),       Some(0.8),  "`fork`, `execve`, `wait`"),
     row("processes", "thread",       Some(1.2),       Some(0.5),  "thread create and join"),
     row("processes", "round-trip",   Some(1.0),       Some(0.2),  "pipe round trip, two processes"),
+    row("loopback",  "tcp-round-trip", Some(0.7),     Some(0.15), "TCP round trip"),
+    row("loopback",  "tcp-stream",   Some(1.0),       Some(0.6),  "TCP stream, per 64 KiB"),
     row("programs",  "python",       Some(1.25),      Some(1.0),  "Python start with imports"),
     row("programs",  "pipelines",    Some(2.0),       Some(1.0),  "300 shell pipelines"),
     row("programs",  "gcc",          Some(1.4),       Some(1.0),  "`gcc -O2`, a small file"),
@@ -87,9 +99,15 @@ static ROWS: [Row; 26] = [
     row("programs",  "make",         Some(1.3),       Some(1.0),  "`make -j2` of a small C project"),
     row("programs",  "sqlite",       Some(0.9),       Some(0.6),  "SQLite, 20,000 transactions on tmpfs"),
     row("programs",  "dict",         Some(1.05),      Some(0.85), "Python, a 2-million-entry dict"),
+    row("programs",  "redis",        Some(0.9),       Some(0.5),  "Redis, 50,000 `GET`s by 50 clients"),
     row("volumes",   "volume-write", Some(1.25),      None,       "write 1 GiB to a volume"),
     row("volumes",   "volume-read",  Some(1.25),      None,       "cached 4 KiB read on a volume"),
     row("volumes",   "git-status",   Some(3.0),       None,       "`git status`, 20,000 files on a volume"),
+    row("network",   "user-send",    Some(3.0),       None,       "`iperf3`, 1 GiB out by `--net user`"),
+    row("network",   "user-receive", Some(3.0),       None,       "`iperf3`, 1 GiB in by `--net user`"),
+    row("network",   "published-send", Some(3.0),     None,       "`iperf3`, 1 GiB out by `-p`"),
+    row("network",   "published-receive", Some(3.0),  None,       "`iperf3`, 1 GiB in by `-p`"),
+    row("network",   "published-request", Some(3.0),  None,       "request and reply by `-p`"),
     row("start-up",  "true",         Some(1.0 / 3.0), None,       "start to exit, static `true`"),
 ];
 

@@ -1,5 +1,5 @@
 //! The ways to run the benchmark program. Each starts a new sandbox around the same static binary,
-//! with a tmpfs on `/dev/shm` and no network.
+//! with a tmpfs on `/dev/shm`, and no network unless the row has an end outside it.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use hypercall::process::MEMORY_FD;
 use serde::Serialize;
 
 use super::rows::Row;
-use super::tree;
+use super::{tree, wiring};
 
 /// A way to run a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
@@ -63,6 +63,8 @@ impl Runner {
     /// stands in the loops over one call. User-Mode Linux has only the benchmark program.
     pub fn runs(self, row: &Row) -> bool {
         match self {
+            Runner::Runc | Runner::Gvisor if row.is_wired() => wiring::has_veths(),
+            Runner::Bwrap | Runner::Uml if row.is_wired() => false,
             Runner::Bwrap => row.is_start_up() || row.uses_host_root(),
             Runner::Uml if row.uses_host_root() => false,
             _ => !self.is_peer() || row.required.is_some(),

@@ -16,6 +16,7 @@ use super::rows::Row;
 use super::runner::Runner;
 use super::stage::Stage;
 use super::tree;
+use super::wiring::Wiring;
 
 /// How many of a failed run's last lines are reported.
 const LAST_WORDS: usize = 4;
@@ -50,7 +51,7 @@ impl Sampler {
     /// Checks that a runner works, and returns any warnings.
     pub fn probe(&self, runner: Runner) -> Result<Vec<String>> {
         self.guarded(runner, || {
-            let mut run = Run::start(&self.stage, runner, None, &["idle"])?;
+            let mut run = Run::start(&self.stage, runner, None, None, &["idle"])?;
             run.next_pause()?;
             let warning = runner.check_backing()?;
             run.resume()?;
@@ -66,7 +67,8 @@ impl Sampler {
     pub fn sample(&self, runner: Runner, row: &Row) -> Result<Sample> {
         self.guarded(runner, || match row.is_start_up() {
             true => self.time_runs(runner, row),
-            false => self.time_loop(runner, row),
+            false if row.is_wired() => self.time_client(runner, row),
+            false => self.time_loop(runner, row, None),
         })
     }
 
@@ -75,10 +77,25 @@ impl Sampler {
         result.inspect_err(|_| self.stage.clean_up_after(runner))
     }
 
-    fn time_loop(&self, runner: Runner, row: &Row) -> Result<Sample> {
+    /// Starts a row's server on one side of the sandbox, and times its client on the other.
+    fn time_client(&self, runner: Runner, row: &Row) -> Result<Sample> {
+        let wiring = Wiring::new(runner, row.is_inbound())?;
+        let (serving, asking) = match row.is_inbound() {
+            true => (runner, Runner::Native),
+            false => (Runner::Native, runner),
+        };
+        let arguments = ["--serve", row.name];
+        let mut server = Run::start(&self.stage, serving, Some(row), Some(&wiring), &arguments)?;
+        server.next_pause()?;
+        server.resume()?;
+        let sample = self.time_loop(asking, row, Some(&wiring))?;
+        server.finish().and(Ok(sample))
+    }
+
+    fn time_loop(&self, runner: Runner, row: &Row, wiring: Option<&Wiring>) -> Result<Sample> {
         let milliseconds = self.duration.as_millis().to_string();
         let arguments = ["--paced", row.name, &milliseconds];
-        let mut run = Run::start(&self.stage, runner, Some(row), &arguments)?;
+        let mut run = Run::start(&self.stage, runner, Some(row), wiring, &arguments)?;
         run.next_pause()?;
         tree::check_confinement()?;
 
@@ -101,7 +118,7 @@ impl Sampler {
         let (cpu_before, start) = (tree::cpu_time()?, Instant::now());
         let (mut runs, mut wall) = (0, Duration::ZERO);
         while runs == 0 || start.elapsed() < self.duration {
-            let run = Run::start(&self.stage, runner, Some(row), &[row.name])?;
+            let run = Run::start(&self.stage, runner, Some(row), None, &[row.name])?;
             let started = run.started;
             run.finish()?;
             wall += started.elapsed();
@@ -127,8 +144,17 @@ struct Run {
 }
 
 impl Run {
-    fn start(stage: &Stage, runner: Runner, row: Option<&Row>, arguments: &[&str]) -> Result<Run> {
-        let mut command = stage.command(runner, row, arguments)?;
+    fn start(
+        stage: &Stage,
+        runner: Runner,
+        row: Option<&Row>,
+        wiring: Option<&Wiring>,
+        arguments: &[&str],
+    ) -> Result<Run> {
+        let first = wiring.map(Wiring::arguments);
+        let first = first.iter().flatten().map(String::as_str);
+        let arguments: Vec<_> = first.chain(arguments.iter().copied()).collect();
+        let mut command = stage.command(runner, row, wiring, &arguments)?;
         let (reader, writer) = io::pipe()?;
         command
             .stdin(Stdio::piped())

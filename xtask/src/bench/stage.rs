@@ -17,6 +17,7 @@ use tempfile::TempDir;
 
 use super::rows::Row;
 use super::runner::Runner;
+use super::wiring::Wiring;
 use crate::shell;
 
 /// The memory of a cell or of User-Mode Linux. The largest row needs a little over 2 GiB.
@@ -58,7 +59,12 @@ impl Stage {
         }
         compile("tests/bench", &stage.path("root/bench"))?;
         for &row in rows.iter().filter(|row| row.uses_volume()) {
-            shell::run(&mut stage.command(Runner::Native, Some(row), &["--prepare", row.name])?)?;
+            shell::run(&mut stage.command(
+                Runner::Native,
+                Some(row),
+                None,
+                &["--prepare", row.name],
+            )?)?;
         }
         // Writing the inputs out would otherwise fall on some samples.
         syncfs(File::open(stage.volume.path())?)?;
@@ -103,6 +109,7 @@ impl Stage {
         &self,
         runner: Runner,
         row: Option<&Row>,
+        wiring: Option<&Wiring>,
         arguments: &[&str],
     ) -> Result<Command> {
         let volume = Some(self.volume.path()).filter(|_| row.is_some_and(Row::uses_volume));
@@ -126,6 +133,7 @@ impl Stage {
                     let share = format!("{}:{VOLUME}", volume.display());
                     command.args(["-v", &share, "-w", VOLUME]);
                 }
+                command.args(wiring.iter().flat_map(|it| it.options()));
                 command.arg(bench)
             }
             Runner::Bwrap => {
@@ -146,11 +154,13 @@ impl Stage {
                 command.args(["--proc", "/proc", "--dev", "/dev", "/bench"])
             }
             Runner::Runc | Runner::Gvisor => {
-                fs::write(
-                    self.path("config.json"),
-                    oci_config(runner, &system, volume, arguments).to_string(),
-                )?;
+                let network = wiring.and_then(Wiring::namespace);
+                let config = oci_config(runner, &system, volume, network.as_deref(), arguments);
+                fs::write(self.path("config.json"), config.to_string())?;
                 let mut command = self.oci_runtime(runner);
+                if runner == Runner::Gvisor && network.is_some() {
+                    command.arg("--network=sandbox");
+                }
                 // It then caches the system software as it does an image, and as a cell does.
                 if runner == Runner::Gvisor && volume.is_none() {
                     command.arg("--file-access-mounts=exclusive");
@@ -246,7 +256,13 @@ fn container_name() -> String {
 }
 
 /// A container with the usual namespaces, and with no seccomp profile or limits to slow it.
-fn oci_config(runner: Runner, system: &[&str], volume: Option<&Path>, arguments: &[&str]) -> Value {
+fn oci_config(
+    runner: Runner,
+    system: &[&str],
+    volume: Option<&Path>,
+    network: Option<&str>,
+    arguments: &[&str],
+) -> Value {
     let mount =
         |kind, destination| json!({"type": kind, "source": kind, "destination": destination});
     let bind = |source: &Path, destination, access| {
@@ -270,7 +286,10 @@ fn oci_config(runner: Runner, system: &[&str], volume: Option<&Path>, arguments:
     }
     linux["namespaces"] = namespaces
         .iter()
-        .map(|kind| json!({"type": kind}))
+        .map(|&kind| match network.filter(|_| kind == "network") {
+            Some(path) => json!({"type": kind, "path": path}),
+            None => json!({"type": kind}),
+        })
         .collect();
     json!({
         "ociVersion": "1.0.2",

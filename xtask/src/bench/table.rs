@@ -119,6 +119,11 @@ fn target(figures: &RowFigures) -> String {
     };
     let verdict = verdict(figures.met);
     match (figures.baseline, figures.ratio) {
+        (Runner::Native, _)
+            if figures.row.is_wired() && figures.runners.contains_key(&Runner::Gvisor) =>
+        {
+            format!("{required:?} and gVisor, {verdict}")
+        }
         (Runner::Native, _) => format!("{required:?}, {verdict}"),
         (peer, None) => format!("{required:.2} of {}, {verdict}", peer.title()),
         (peer, Some(ratio)) => format!("{required:.2} of {}, {verdict} ({ratio:.2})", peer.title()),
