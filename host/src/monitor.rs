@@ -194,8 +194,8 @@ impl Monitor<'_> {
         }
     }
 
-    /// Delivers the output and the packets that the cell has left. A native program would still be writing it, so
-    /// a signal or the timeout that cuts this short is what has ended the run.
+    /// Delivers the output and the packets that the cell has left. A native program would still be
+    /// writing them, so a signal or the timeout that cuts this short is what has ended the run.
     fn drain(&mut self, end: &End) -> Result<Option<End>> {
         let natural = matches!(end, End::Exited(_));
         let grace = Some(Instant::now() + GRACE);

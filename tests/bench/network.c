@@ -130,7 +130,8 @@ static void start_redis(void)
 {
     enter_tmpfs();
     CHECK(close(listen_on(server_address)) == 0);
-    partner = START("Ready to accept", "/usr/bin/redis-server", "--bind", server_address, "--port", server_port, "--save", "");
+    partner = START("Ready to accept", "/usr/bin/redis-server", "--bind", server_address,
+                    "--port", server_port, "--save", "");
     RUN("/usr/bin/redis-cli", "-p", server_port, "set", "key:__rand_int__", "xxx");
     expect_output("OK\n");
 }
@@ -161,7 +162,8 @@ static void request(long turns) { ask(turns, REQUEST, REPLY); }
 static void serve_iperf(void)
 {
     enter_tmpfs();
-    partner = START("Server listening", "/usr/bin/iperf3", "--server", "--one-off", "--forceflush", "-4", "--port", server_port);
+    partner = START("Server listening", "/usr/bin/iperf3", "--server", "--one-off", "--forceflush",
+                    "-4", "--port", server_port);
     pause_at(0);
     reap(partner, 0);
     leave_tmpfs();

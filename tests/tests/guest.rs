@@ -71,7 +71,14 @@ fn run_case(file: &CFile, case: &Case) -> Result<Completion, Failed> {
     for gate in gates() {
         let options = || case.cell_options.iter().flatten();
         let cell = |program| Run::cell(program).gate(gate).options(options());
-        runs.extend(programs.iter().map(|program| ("in a cell", cell(program))));
+        // A trap is the same whichever library makes the call.
+        let count = if gate == Gate::Trap { 1 } else { LIBCS.len() };
+        runs.extend(
+            programs
+                .iter()
+                .take(count)
+                .map(|it| ("in a cell", cell(it))),
+        );
     }
 
     let mut skips = Vec::new();

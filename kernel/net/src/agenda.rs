@@ -76,7 +76,9 @@ pub(crate) fn ring_alarms() -> Option<u64> {
         };
         let sleeper = due.remove();
         drop(alarms);
-        sleeper.upgrade().map(Sleeper::on_time);
+        if let Some(sleeper) = sleeper.upgrade() {
+            sleeper.on_time();
+        }
     }
 }
 
@@ -96,6 +98,8 @@ pub(crate) fn wait_for_room<S: Sleeper + 'static>(sleeper: &Weak<S>) {
 pub(crate) fn share_room(has_room: impl Fn() -> bool) {
     let next = || STALLED.lock().pop_front();
     while !STALLED.lock().is_empty() && has_room() {
-        next().and_then(|it| it.upgrade()).map(Sleeper::on_room);
+        if let Some(sleeper) = next().and_then(|it| it.upgrade()) {
+            sleeper.on_room();
+        }
     }
 }

@@ -115,8 +115,8 @@ fn debug_tests() -> Result<()> {
 /// Only the kernel is built anew, since optimising the monitor's dependencies takes minutes. The
 /// guest cases have run natively and with `--gate trap` already.
 fn release_tests() -> Result<()> {
-    /// The suites that are about the monitor.
-    const LEFT_OUT: [&str; 3] = ["boundary", "cli", "images"];
+    /// The suites that are mostly about the monitor.
+    const LEFT_OUT: [&str; 4] = ["boundary", "cli", "images", "network"];
     let mut targets = Vec::new();
     for entry in fs::read_dir(workspace().join("tests/tests"))? {
         let path = entry?.path();

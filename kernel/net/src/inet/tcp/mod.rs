@@ -309,7 +309,9 @@ impl Socket for Tcp {
 
     fn note_options(&self) {
         self.update(|state| {
-            state.wire().map(Wire::renew);
+            if let Some(wire) = state.wire() {
+                wire.renew();
+            }
             self.drive(state);
         });
     }

@@ -148,7 +148,7 @@ impl Tcp {
             let (phase, finishes) = (state.phase, how.send && !state.shutdown.send);
             if let Phase::Open | Phase::Closed = phase {
                 state.shutdown |= how;
-                state.news = PollEvents::all() - PollEvents::HUP | state.shutdown.events();
+                state.news = (PollEvents::all() - PollEvents::HUP) | state.shutdown.events();
             }
             match &mut state.way {
                 _ if phase != Phase::Open || !finishes => {}
