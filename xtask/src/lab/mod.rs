@@ -82,7 +82,9 @@ fn job(args: &Args) -> String {
     match &args.command {
         Some(command) => command.clone(),
         None if args.filters.is_empty() => {
-            format!("PARACELL_TEST_NO_SKIP=1 {}", tests(KEY_TESTS.into()))
+            // Keys are the same to both C libraries, and a cell is slow to start here.
+            let settings = "PARACELL_TEST_NO_SKIP=1 PARACELL_TEST_ON=glibc";
+            format!("{settings} {}", tests(KEY_TESTS.into()))
         }
         None => tests(args.filters.iter().map(String::as_str).collect()),
     }
