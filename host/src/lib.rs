@@ -23,6 +23,7 @@ mod clock;
 mod config;
 mod devices;
 mod error;
+mod event;
 mod executable;
 pub mod host;
 mod image;

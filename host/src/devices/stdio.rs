@@ -10,12 +10,13 @@ use std::time::Duration;
 use std::{io, thread};
 
 use hypercall::device::{MAX_QUEUE_SIZE, Stream};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, SeekFrom, fstat, seek};
 use rustix::io::Errno;
 
 use super::queue::{self, Buffer, Queue};
 use crate::error::{Context, Error, Result};
+use crate::event::{self, signal};
 use crate::memory::Memory;
 
 /// How long a thread that has just served a request polls for the next.
@@ -66,14 +67,13 @@ pub struct Streams {
 impl Streams {
     /// Starts them. They poll briefly if `spin`, which is pointless on one CPU.
     pub fn start(memory: &Arc<Memory>, stdio: Stdio, spin: bool) -> io::Result<Self> {
-        let event = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         let kind = fstat(&stdio.stdin).map(|it| FileType::from_raw_mode(it.st_mode));
         let rewinds = kind == Ok(FileType::RegularFile);
         let shared = Arc::new(Shared {
             rewinds,
             ended: AtomicBool::new(false),
-            stop: event()?,
-            finished: event()?,
+            stop: event::new()?,
+            finished: event::new()?,
             spin: if spin { SPIN } else { Duration::ZERO },
         });
         let merged = stdio.is_merged();
@@ -96,7 +96,7 @@ impl Streams {
                     _ => serve_output(queue, fd, &shared),
                 };
                 _ = sender.send((stream, result));
-                _ = rustix::io::write(&shared.finished, &1u64.to_ne_bytes());
+                signal(&shared.finished);
             })?;
         }
         Ok(streams)
@@ -105,7 +105,7 @@ impl Streams {
     /// Tells the threads that the cell has gone.
     pub fn end(&self) {
         if !self.shared.ended.swap(true, SeqCst) {
-            _ = rustix::io::write(&self.shared.stop, &1u64.to_ne_bytes());
+            signal(&self.shared.stop);
             for stream in [Stream::Stdout, Stream::Stderr, Stream::Stdin] {
                 queue::wake(&self.memory, stream);
             }

@@ -16,12 +16,12 @@ use hypercall::device::{MAX_QUEUE_SIZE, Stream};
 use hypercall::net::{ETHERNET_HEADER, HEADER};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use vm_memory::{Bytes, VolatileSlice};
 
 use crate::devices::queue::{self, Buffer, Queue};
 use crate::error::{Context, Error, Result};
+use crate::event::{self, signal};
 use crate::lock;
 use crate::memory::Memory;
 
@@ -202,11 +202,6 @@ struct Shared {
 /// The threads that serve the device.
 pub struct NetDevice(Arc<Shared>);
 
-/// Makes an eventfd readable.
-pub fn signal(event: &OwnedFd) {
-    _ = rustix::io::write(event, &1u64.to_ne_bytes());
-}
-
 impl Shared {
     /// Takes one turn. `None` once there is nothing left to serve.
     fn turn<R>(&self, first: impl FnOnce(&mut Device) -> Result<R>) -> Option<(Turn, R)> {
@@ -292,7 +287,6 @@ impl NetDevice {
         backend: Box<dyn Backend>,
         mtu: u16,
     ) -> io::Result<Self> {
-        let event = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         let inlet = Inlet {
             queue: Queue::new(memory, Stream::Receive),
             memory: memory.clone(),
@@ -311,10 +305,10 @@ impl NetDevice {
             })),
             memory: memory.clone(),
             poller,
-            wake: event()?,
+            wake: event::new()?,
             has_ended: AtomicBool::new(false),
             outcome: Mutex::new(None),
-            finished: event()?,
+            finished: event::new()?,
         }));
         this.0.poller.watch(&this.0.wake, WAKE, EventFlags::IN)?;
         let (first, second) = (this.0.clone(), this.0.clone());

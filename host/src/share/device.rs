@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use hypercall::device::Stream;
 use hypercall::share::{BUFFERS, InHeader, MAX_MESSAGE, OutHeader};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::set_socket_send_buffer_size;
 use vm_memory::Bytes;
@@ -24,6 +24,7 @@ use super::server::{Outcome, Server};
 use super::{Owner, Share, socket};
 use crate::devices::queue::{Buffer, Queue};
 use crate::error::{Context, Error, Result};
+use crate::event::{self, signal};
 use crate::lock;
 use crate::memory::Memory;
 use crate::process::calls::{Listener, Verdict};
@@ -70,7 +71,7 @@ impl FileDevice {
         shares: Vec<Share>,
         user: Owner,
     ) -> Result<Self> {
-        let news = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let news = event::new();
         crate::process::reserve_descriptors(&attachments);
         let queue = Queue::new(memory, Stream::Files);
         let shared = Arc::new(Shared {
@@ -141,7 +142,7 @@ impl AsFd for FileDevice {
 
 impl Shared {
     fn wake_main_loop(&self) {
-        _ = rustix::io::write(&self.news, &1u64.to_ne_bytes());
+        signal(&self.news);
     }
 
     fn report(&self, result: Result<()>) {

@@ -38,14 +38,10 @@ pub use inet::census::{Phase, Summary, census};
 pub use inet::tcp::deliver_unsent;
 pub use interfaces::{Interface, Route};
 pub use link::attach;
-use linux_abi::fs::PollEvents;
 use linux_abi::net::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX};
 use linux_abi::{Errno, Result};
 pub use message::{Address, Control, Envelope, Received};
 pub use socket::{Identity, Shutdown, Socket};
-
-/// The events of a TCP socket that has room.
-const WRITABLE: PollEvents = PollEvents::OUT.union(PollEvents::WRNORM);
 
 /// `socket`.
 pub fn create(caller: &dyn Caller, wanted: Identity) -> Result<Arc<dyn Socket>> {

@@ -24,7 +24,6 @@ use hypercall::net::MAX_MTU;
 use packet::icmp::{self, Problem};
 use packet::{Packet, Protocol, Reassembly, ethernet};
 use rustix::event::epoll::EventFlags;
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use vm_memory::{Bytes, VolatileSlice};
 
@@ -36,13 +35,14 @@ use self::outbox::Outbox;
 use self::segments::Ends;
 pub use self::streams::tune;
 use self::timers::{Timer, Timers};
-use super::device::{Backend, Inlet, Poller, signal};
+use super::device::{Backend, Inlet, Poller};
 use super::dns::{self, Resolver, Upstream};
 use super::notices::Notices;
 use super::policy::Policy;
 use super::publish::Door;
 use super::routes::Routes;
 use crate::error::Result;
+use crate::event::{self, signal};
 use crate::lock;
 
 /// What an event or a timer is for. None is used twice. The first are the doors', by their indexes.
@@ -125,10 +125,7 @@ impl Relay {
         upstream: Upstream,
         doors: Vec<Door>,
     ) -> io::Result<Self> {
-        let (timers, event) = (
-            Timers::new()?,
-            eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-        );
+        let (timers, event) = (Timers::new()?, event::new()?);
         poller.watch(&timers, TIMERS, EventFlags::IN)?;
         poller.watch(&event, ANSWERS, EventFlags::IN)?;
         for (token, door) in (0..).zip(&doors) {

@@ -20,7 +20,7 @@ use platform::{Lock, WaitQueue};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::options::{Options, take};
-use crate::{Address, Call, Envelope, Identity, Received, Shutdown, Socket, WRITABLE};
+use crate::{Address, Call, Envelope, Identity, Received, Shutdown, Socket};
 
 const HEADER: usize = size_of::<NetlinkHeader>();
 /// The longest request, and how many messages may wait to be read.
@@ -229,7 +229,7 @@ impl Socket for Netlink {
     }
 
     fn poll(&self, _: PollEvents) -> PollEvents {
-        let (state, mut events) = (self.state.lock(), WRITABLE);
+        let (state, mut events) = (self.state.lock(), PollEvents::WRITABLE);
         events.set(PollEvents::READABLE, !state.replies.is_empty());
         events.set(PollEvents::ERR, state.error.is_some());
         events

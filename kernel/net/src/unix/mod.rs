@@ -287,19 +287,16 @@ impl Socket for Unix {
             self.is_output_watched.store(true, Relaxed);
         }
         let state = self.state.lock();
-        let (Shutdown { receive, send }, mut events) = (state.shutdown, PollEvents::empty());
+        let mut events = PollEvents::empty();
         let is_datagram = self.kind == Kind::Datagram;
         let (readable, writable, unconnected) = match &state.link {
             Link::Listening { waiting, .. } => (!waiting.is_empty(), false, false),
             link => (!state.inbox.is_empty(), true, matches!(link, Link::None)),
         };
-        events.set(PollEvents::READABLE, readable || receive);
-        events.set(PollEvents::RDHUP, receive);
+        events.set(PollEvents::READABLE, readable);
         events.set(PollEvents::ERR, state.error.is_some());
-        events.set(
-            PollEvents::HUP,
-            receive && send || unconnected && !is_datagram,
-        );
+        events.set(PollEvents::HUP, unconnected && !is_datagram);
+        events |= state.shutdown.events();
         let limiter = state.peer().filter(|_| is_datagram).cloned();
         drop(state);
         events.set(

@@ -26,7 +26,7 @@ use super::settings::Name;
 use crate::bytes::ByteQueue;
 use crate::interfaces;
 use crate::options::{Options, take};
-use crate::{Address, Call, Envelope, Identity, Received, Shutdown, Socket, WRITABLE};
+use crate::{Address, Call, Envelope, Identity, Received, Shutdown, Socket};
 
 static UDP_PORTS: Ports<Datagram> = Ports::new();
 /// An echo's identifier serves as a port.
@@ -249,7 +249,7 @@ impl Socket for Datagram {
             PollEvents::ERR,
             state.error.is_some() || !state.complaints.is_empty(),
         );
-        events.set(WRITABLE, !state.is_stalled);
+        events.set(PollEvents::WRITABLE, !state.is_stalled);
         events
     }
 

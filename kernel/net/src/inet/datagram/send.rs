@@ -5,6 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 
+use linux_abi::fs::PollEvents;
 use linux_abi::net::{self as raw, SOL_IP, SOL_IPV6};
 use linux_abi::socket::MessageFlags;
 use linux_abi::{Errno, Result};
@@ -17,7 +18,7 @@ use super::{Datagram, Kind, State, receive};
 use crate::agenda::{self, Sleeper};
 use crate::inet::settings::Name;
 use crate::interfaces::{self, Path};
-use crate::{Call, Control, Envelope, WRITABLE, link};
+use crate::{Call, Control, Envelope, link};
 
 /// `IP_PMTUDISC_DO` and `IP_PMTUDISC_PROBE`, which forbid fragments.
 const UNFRAGMENTED: [i32; 2] = [2, 3];
@@ -242,6 +243,6 @@ impl Draft {
 impl Sleeper for Datagram {
     fn on_room(self: Arc<Self>) {
         self.state.lock().is_stalled = false;
-        self.queue.notify(WRITABLE.bits());
+        self.queue.notify(PollEvents::WRITABLE.bits());
     }
 }

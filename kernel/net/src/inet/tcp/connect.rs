@@ -18,7 +18,6 @@ use crate::{Address, Call, Shutdown, link};
 
 /// Whom a socket has to tell that it has left, once it is unlocked.
 pub(super) enum Farewell {
-    Nobody,
     /// With whether it is a reset.
     Peer(Arc<Tcp>, bool),
     Other(Way),
@@ -145,7 +144,7 @@ impl Tcp {
             }
             state.shutdown = Shutdown::BOTH;
             self.drive(state);
-            return Farewell::Nobody;
+            return Farewell::Other(Way::None);
         }
         state.phase = Phase::Closed;
         match core::mem::replace(&mut state.way, Way::None) {
@@ -162,7 +161,7 @@ impl Tcp {
             Farewell::Other(Way::Knocking(listener, ticket)) => {
                 listener.upgrade().inspect(|it| it.forget_knock(ticket));
             }
-            Farewell::Other(_) | Farewell::Nobody => link::notify(),
+            Farewell::Other(_) => link::notify(),
         }
     }
 }

@@ -9,7 +9,6 @@ use linux_abi::{Errno, Result};
 use mm::Source;
 
 use super::{Phase, State, Tcp, Way};
-use crate::WRITABLE;
 
 /// The most that is copied at a time. The reader can start on one piece, and the lock isn't held for long.
 const PIECE: usize = 64 << 10;
@@ -89,7 +88,7 @@ impl Tcp {
     }
 
     pub(super) fn announce_room(&self) {
-        self.queue.notify(WRITABLE.bits());
+        self.queue.notify(PollEvents::WRITABLE.bits());
     }
 
     pub(super) fn take_local_fin(&self, sender: &Self) {

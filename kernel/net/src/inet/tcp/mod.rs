@@ -39,7 +39,7 @@ use super::ports::Ports;
 use crate::agenda::Alarm;
 use crate::bytes::ByteQueue;
 use crate::options::Options;
-use crate::{Address, Call, Envelope, Identity, Received, Shutdown, Socket, WRITABLE, link};
+use crate::{Address, Call, Envelope, Identity, Received, Shutdown, Socket, link};
 
 /// The defaults of `SO_SNDBUF` and `SO_RCVBUF`: about what Linux's tuning reaches on loopback.
 const SEND_BUFFER: u32 = 2 << 20;
@@ -180,12 +180,12 @@ impl State {
 
     fn open(&mut self) {
         self.phase = Phase::Open;
-        self.news |= WRITABLE;
+        self.news |= PollEvents::WRITABLE;
     }
 
     fn take_fin(&mut self) {
         (self.has_fin, self.shutdown.receive) = (true, true);
-        self.news |= PollEvents::READABLE | PollEvents::RDHUP | WRITABLE;
+        self.news |= PollEvents::READABLE | PollEvents::RDHUP | PollEvents::WRITABLE;
         self.news.set(PollEvents::HUP, self.shutdown.send);
     }
 

@@ -8,7 +8,7 @@ use linux_abi::{Errno, Result};
 use mm::{Sink, Source};
 
 use super::{Phase, State, Tcp, Way};
-use crate::{Call, Shutdown, WRITABLE};
+use crate::{Call, Shutdown};
 
 /// What a read does with the bytes.
 #[derive(Clone, Copy)]
@@ -183,13 +183,13 @@ impl Tcp {
         let is_writable = match state.phase {
             Phase::Closed => true,
             Phase::Open if state.shutdown.send || has_room() => true,
-            Phase::Open if wanted.intersects(WRITABLE) => {
+            Phase::Open if wanted.intersects(PollEvents::WRITABLE) => {
                 self.is_starved.store(true, SeqCst);
                 has_room()
             }
             _ => false,
         };
-        events.set(WRITABLE, is_writable);
+        events.set(PollEvents::WRITABLE, is_writable);
         if state.phase == Phase::Closed {
             events |= PollEvents::HUP;
         }

@@ -22,7 +22,6 @@ use super::engine::Engine;
 use super::port::Port;
 use super::stream::Manner;
 use super::{PORTS, Phase, State, Tcp, Way};
-use crate::WRITABLE;
 use crate::agenda::{self, Sleeper};
 use crate::inet::icmp::Trouble;
 use crate::inet::settings::Name;
@@ -213,7 +212,7 @@ impl Tcp {
         if has_more && is_deaf {
             wire.engine.abort();
         }
-        state.news.set(WRITABLE, has_room);
+        state.news.set(PollEvents::WRITABLE, has_room);
         state.news.set(PollEvents::READABLE, has_more);
         if is_reset || has_more && is_deaf {
             state.take_reset();
