@@ -13,6 +13,8 @@ use crate::net::Network;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
+    /// What [`registry`](crate::registry) knows it by. Without it, twelve random hexadecimal digits.
+    pub name: Option<String>,
     /// A name on the cell's `PATH`, or a path. With [`Root::Host`] it may also be a host path, or a
     /// name on the caller's `PATH`. Without it, the image's command. It follows an entrypoint.
     pub program: Option<OsString>,
@@ -38,10 +40,11 @@ pub struct Config {
     pub network: Network,
     /// The most memory that the cell may use, in bytes. Without it, as much as the host has.
     pub memory: Option<u64>,
-    /// How many CPUs it may run on. Without it, all of the caller's.
-    pub cpus: Option<usize>,
-    /// The most processes and threads that it may have at once.
-    pub pids_limit: u32,
+    /// How many CPUs' worth of time it may use. Without it, all of the caller's.
+    pub cpus: Option<f64>,
+    /// The most processes and threads that it may have at once. Without it, a third of what the host
+    /// allows, up to [`MAX_PIDS`](Self::MAX_PIDS).
+    pub pids_limit: Option<u32>,
     /// How long it may run, by the wall clock.
     pub timeout: Option<Duration>,
     /// Whether the program runs on a terminal.
@@ -54,8 +57,8 @@ pub struct Config {
     pub stats: bool,
     /// What holds guest memory.
     pub backing: Backing,
-    /// An existing cgroup v2 directory, whose limits are set and which the carriers join.
-    pub cgroup: Option<PathBuf>,
+    /// Whether cgroups back its limits up.
+    pub cgroup: Cgroup,
     /// A kernel image to boot instead of the embedded one.
     pub kernel: Option<PathBuf>,
 }
@@ -136,19 +139,32 @@ pub enum Backing {
     Memfd,
 }
 
+/// Which cgroups a cell's carriers join. The monitor enforces the limits that none does.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Cgroup {
+    /// New ones, of version 1 or 2, as far as the caller may make them.
+    #[default]
+    Auto,
+    /// They stay in the caller's.
+    None,
+    /// This empty directory of version 2, whose limits are set. The caller removes it.
+    Existing(PathBuf),
+}
+
 impl Config {
     /// The least that [`memory`](Self::memory) can be.
     pub const MIN_MEMORY: u64 = 6 << 20;
     /// The most that it can be.
     pub const MAX_MEMORY: u64 = 512 << 30;
-    /// The default of [`pids_limit`](Self::pids_limit).
-    pub const DEFAULT_PIDS: u32 = 4096;
-    /// The most that it can be.
+    /// The least that [`cpus`](Self::cpus) can be.
+    pub const MIN_CPUS: f64 = 0.01;
+    /// The most that [`pids_limit`](Self::pids_limit) can be.
     pub const MAX_PIDS: u32 = 16_000;
 
     /// A cell that runs `program` in the default root.
     pub fn new(program: impl Into<OsString>) -> Self {
         Self {
+            name: None,
             program: Some(program.into()),
             args: Vec::new(),
             entrypoint: None,
@@ -161,14 +177,14 @@ impl Config {
             network: Network::default(),
             memory: None,
             cpus: None,
-            pids_limit: Self::DEFAULT_PIDS,
+            pids_limit: None,
             timeout: None,
             terminal: Terminal::default(),
             gate: Gate::default(),
             strace: false,
             stats: false,
             backing: Backing::default(),
-            cgroup: None,
+            cgroup: Cgroup::default(),
             kernel: None,
         }
     }
@@ -192,22 +208,23 @@ impl Config {
         let problem = if self.memory.is_some_and(|bytes| !memory.contains(&bytes)) {
             let (least, most) = (memory.start() >> 20, memory.end() >> 30);
             format!("the memory limit must be from {least}m to {most}g")
-        } else if !(1..=Self::MAX_PIDS).contains(&self.pids_limit) {
+        } else if self
+            .pids_limit
+            .is_some_and(|most| !(1..=Self::MAX_PIDS).contains(&most))
+        {
             format!("the pids limit must be from 1 to {}", Self::MAX_PIDS)
-        } else if self.cpus == Some(0) {
-            "a cell needs at least one CPU".into()
+        } else if self
+            .cpus
+            .is_some_and(|cpus| !(Self::MIN_CPUS..).contains(&cpus))
+        {
+            format!("a cell needs at least {} of a CPU", Self::MIN_CPUS)
+        } else if let Some(Err(why)) = self.name.as_deref().map(crate::registry::check_name) {
+            why
         } else if self.workdir.as_ref().is_some_and(|path| path.is_relative()) {
             "the working directory must be an absolute path".into()
         } else {
             return self.network.validate();
         };
         Err(Error::Config(problem))
-    }
-
-    pub(crate) fn memory_limit(&self) -> u64 {
-        self.memory.unwrap_or_else(|| {
-            let host = rustix::system::sysinfo();
-            (host.totalram * u64::from(host.mem_unit)).min(Self::MAX_MEMORY)
-        })
     }
 }

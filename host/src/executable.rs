@@ -110,9 +110,9 @@ mod tests {
         #[test]
         fn what_passes_lies_within_the_file(
             changes in proptest::collection::vec((0usize..512, any::<u8>()), 0..4),
-            cut in prop_oneof![Just(0), 0..EMBEDDED.len()],
+            cut in prop_oneof![Just(0), 0..EMBEDDED.0.len()],
         ) {
-            let mut file = EMBEDDED.to_vec();
+            let mut file = EMBEDDED.0.to_vec();
             changes.iter().for_each(|&(at, byte)| file[at] = byte);
             file.truncate(file.len() - cut);
             let read = |at: Range<u64>| Ok(file[at.start as usize..at.end as usize].to_vec());

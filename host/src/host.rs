@@ -11,9 +11,12 @@ use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous};
 use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
 
+use crate::config::Config;
 use crate::error::{checked, describe};
+use crate::limits::Limits;
 use crate::process::backing::{Tmpfs, memfd};
-use crate::process::{confine, watchdog};
+use crate::process::cgroup::{self, Controller};
+use crate::process::{accounts, confine};
 
 type Result<T, E = Errno> = std::result::Result<T, E>;
 
@@ -124,13 +127,23 @@ pub const FEATURES: &[Feature] = &[
         },
     ),
     optional(
-        "cgroup v2 memory and pids controllers",
-        "--cgroup can't be used, so a cell's host page tables are limited only by polling",
-        cgroup_controllers,
+        "a memory cgroup for each cell",
+        "the monitor polls a cell's host page tables, and its other host kernel objects go uncounted",
+        || may_make(Controller::Memory),
+    ),
+    optional(
+        "a CPU cgroup for each cell",
+        "a cell with many busy tasks may get more than one share; a fraction of --cpus is coarse",
+        || may_make(Controller::Cpu),
+    ),
+    optional(
+        "a pids cgroup for each cell",
+        "only the monitor counts a cell's carriers",
+        || may_make(Controller::Pids),
     ),
     optional(
         "process accounting (/proc, kcmp)",
-        "polling can't add up a cell's host page tables, so only --cgroup limits them",
+        "polling can't add up a cell's host page tables, so only a cgroup limits them",
         accounting,
     ),
     optional(
@@ -217,13 +230,23 @@ fn huge_binds() -> Result<()> {
     supported(bound == BLOCK_SIZE as u64)
 }
 
-fn cgroup_controllers() -> Result<()> {
-    let list = fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").unwrap_or_default();
-    let has = |name| list.split_whitespace().any(|found| found == name);
-    supported(has("memory") && has("pids"))
+/// Makes the cgroups that a cell would have, and removes them again.
+fn may_make(controller: Controller) -> Result<()> {
+    let mut config = Config::new("");
+    config.memory = Some(Config::MIN_MEMORY);
+    let limits = Limits::new(&config).or(Err(Errno::INVAL))?;
+    let plan = cgroup::Plan::new(
+        &config.cgroup,
+        &limits,
+        &format!("probe-{}", process::getpid()),
+    );
+    let litter = plan.litter();
+    let has = plan.carry_out(limits).is_ok_and(|it| it.0.has(controller));
+    litter.iter().for_each(|path| _ = fs::remove_dir(path));
+    has.then_some(()).ok_or(Errno::PERM)
 }
 
 fn accounting() -> Result<()> {
     supported(fs::exists("/proc/thread-self/children").unwrap_or(false))?;
-    watchdog::compare_spaces(process::getpid(), process::getpid()).map(drop)
+    accounts::compare_spaces(process::getpid(), process::getpid()).map(drop)
 }

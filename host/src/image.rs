@@ -1,5 +1,8 @@
 //! The guest kernel's image: a static position-independent ELF file, which the monitor relocates to
 //! its place in the direct map as it copies it into guest memory.
+//!
+//! The text and constants of the built-in one aren't copied. Every cell maps them from the monitor's
+//! own executable, so the host holds them once.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -17,30 +20,86 @@ use hypercall::layout::{DIRECT_MAP, FRAME_SIZE, IMAGE};
 use crate::executable::{self, Headers};
 
 /// The kernel that was built with this library.
-pub static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernel"));
+pub static EMBEDDED: &PageAligned<[u8]> =
+    &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/kernel")));
+
+#[repr(C, align(4096))]
+pub struct PageAligned<T: ?Sized>(pub T);
 
 /// Drops this process's pages of [`EMBEDDED`], which it has no more use for.
 pub fn release_embedded() {
-    let skip = EMBEDDED.as_ptr().align_offset(FRAME_SIZE);
-    let pages = &EMBEDDED[skip..];
+    let pages = &EMBEDDED.0;
     let len = pages.len() / FRAME_SIZE * FRAME_SIZE;
     // SAFETY: they are unmodified pages of the executable, which would be read in again.
     unsafe { libc::madvise(pages.as_ptr().cast_mut().cast(), len, libc::MADV_DONTNEED) };
 }
 
+/// A host file that has the image in it.
+pub struct Home {
+    pub file: File,
+    offset: usize,
+}
+
+impl Home {
+    /// Finds [`EMBEDDED`] in this process's executable. It isn't there if this library was loaded
+    /// at run time, and the executable may be unreadable.
+    fn of_embedded() -> Option<Self> {
+        unsafe extern "C" {
+            static __ehdr_start: u8;
+        }
+        let file = File::open("/proc/self/exe").ok()?;
+        let read = |range: Range<u64>| {
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            file.read_exact_at(&mut bytes, range.start).and(Ok(bytes))
+        };
+        let segments = executable::headers(file.metadata().ok()?.len(), read)
+            .ok()?
+            .segments;
+        let mut loaded = segments.iter().filter(|it| it.p_type == PT_LOAD).peekable();
+        let distance = EMBEDDED.0.as_ptr().addr() - (&raw const __ehdr_start).addr();
+        let address = loaded.peek()?.p_vaddr + distance as u64;
+        let segment =
+            loaded.find(|it| (it.p_vaddr..it.p_vaddr + it.p_filesz).contains(&address))?;
+        let offset = segment.p_offset + (address - segment.p_vaddr);
+        let is_there = read(offset..offset + FRAME_SIZE as u64).ok()? == EMBEDDED.0[..FRAME_SIZE];
+        let offset = offset as usize;
+        (is_there && offset.is_multiple_of(FRAME_SIZE)).then_some(Self { file, offset })
+    }
+}
+
+/// Pages of text or of constants.
+pub struct Constant {
+    pub pages: Range<usize>,
+    pub prot: i32,
+    /// Where they are in the image's [`Home`], unless they are copied.
+    pub offset: Option<usize>,
+}
+
 /// A parsed and relocated image. Addresses count from its start.
 pub struct Image<'a> {
     pub entry: usize,
+    pub home: Option<Home>,
     segments: Vec<Segment<'a>>,
 }
 
 struct Segment<'a> {
     range: Range<usize>,
     flags: u32,
+    /// Where it starts in the image's file.
+    offset: usize,
     bytes: Cow<'a, [u8]>,
 }
 
 impl<'a> Image<'a> {
+    /// The kernel that was built with this library.
+    pub fn embedded() -> Result<Self, String> {
+        let home = Home::of_embedded();
+        Ok(Self {
+            home,
+            ..Self::new(&EMBEDDED.0)?
+        })
+    }
+
     /// Parses and relocates, or says what is wrong.
     pub fn new(file: &'a [u8]) -> Result<Self, String> {
         let read = |range: Range<u64>| Ok(file[range.start as usize..range.end as usize].to_vec());
@@ -50,6 +109,7 @@ impl<'a> Image<'a> {
         }
         let mut image = Self {
             entry: header.e_entry as usize,
+            home: None,
             segments: Vec::new(),
         };
         for segment in segments.iter().filter(|segment| segment.p_type == PT_LOAD) {
@@ -65,6 +125,7 @@ impl<'a> Image<'a> {
             image.segments.push(Segment {
                 range,
                 flags: segment.p_flags,
+                offset: segment.p_offset as usize,
                 bytes: tail[..segment.p_filesz as usize].into(),
             });
         }
@@ -112,22 +173,37 @@ impl<'a> Image<'a> {
         })
     }
 
-    /// The pages of its text and constants, each with its protection.
-    pub fn read_only(&self) -> impl Iterator<Item = (Range<usize>, i32)> {
+    /// Where the first page of a segment is in the [`Home`], if it can be mapped from there.
+    fn shared_offset(&self, segment: &Segment) -> Option<usize> {
+        let skip = segment.range.start % FRAME_SIZE;
+        let is_plain =
+            matches!(segment.bytes, Cow::Borrowed(it) if it.len() == segment.range.len());
+        (is_plain && segment.flags & PF_W == 0 && segment.offset % FRAME_SIZE == skip)
+            .then_some(())?;
+        Some(self.home.as_ref()?.offset + segment.offset - skip)
+    }
+
+    /// Its text and constants.
+    pub fn constants(&self) -> impl Iterator<Item = Constant> {
         let constant = self.segments.iter().filter(|it| it.flags & PF_W == 0);
-        constant.map(|segment| {
-            let start = segment.range.start / FRAME_SIZE * FRAME_SIZE;
-            let pages = start..segment.range.end.next_multiple_of(FRAME_SIZE);
-            match segment.flags & PF_X {
-                0 => (pages, libc::PROT_READ),
-                _ => (pages, libc::PROT_READ | libc::PROT_EXEC),
-            }
+        constant.map(|segment| Constant {
+            pages: segment.range.start / FRAME_SIZE * FRAME_SIZE
+                ..segment.range.end.next_multiple_of(FRAME_SIZE),
+            prot: match segment.flags & PF_X {
+                0 => libc::PROT_READ,
+                _ => libc::PROT_READ | libc::PROT_EXEC,
+            },
+            offset: self.shared_offset(segment),
         })
     }
 
-    /// Copies it into guest memory.
+    /// Copies into guest memory what isn't mapped from its [`Home`].
     pub fn write(&self, memory: &File) -> io::Result<()> {
-        self.segments.iter().try_for_each(|segment| {
+        let mut own = self
+            .segments
+            .iter()
+            .filter(|it| self.shared_offset(it).is_none());
+        own.try_for_each(|segment| {
             memory.write_all_at(&segment.bytes, (IMAGE.start + segment.range.start) as u64)
         })
     }

@@ -27,19 +27,24 @@ mod event;
 mod executable;
 pub mod host;
 mod image;
+mod limits;
 mod memory;
 mod monitor;
 mod net;
+mod notices;
 mod outcome;
 mod process;
 mod program;
+pub mod registry;
 mod root;
 mod share;
 mod signals;
+mod usage;
+mod warden;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use config::{Backing, Config, Gate, Root, Terminal, Volume};
+pub use config::{Backing, Cgroup, Config, Gate, Root, Terminal, Volume};
 pub use devices::stdio::Stdio;
 pub use error::{Error, describe, printable};
 pub use ipnet::IpNet;
@@ -47,6 +52,7 @@ pub use monitor::Cell;
 pub use net::{Mode, Network, Publish, Rule};
 pub use outcome::{End, Outcome, Stats};
 pub use paracell_image::Pull;
+pub use usage::Usage;
 
 /// Locks a mutex, even one whose holder has panicked.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

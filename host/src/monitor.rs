@@ -3,6 +3,7 @@
 use std::fs::Metadata;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hypercall::boot::BootConfig;
@@ -16,11 +17,17 @@ use crate::devices::control::Control;
 use crate::devices::stdio::{Stdio, Streams};
 use crate::devices::terminal::UserTerminal;
 use crate::error::{Context, Error, Result};
+use crate::limits::Limits;
 use crate::net::{NetDevice, Plan};
+use crate::notices::Outlet;
 use crate::outcome::{End, Outcome, Stats, explain};
-use crate::process::watchdog::Watchdog;
+use crate::process::cgroup;
+use crate::process::janitor::Janitor;
+use crate::registry::{self, Desk, Entry};
 use crate::root::World;
 use crate::signals::{ACTIVITY, FORWARDED, Origin, Signals};
+use crate::usage::{Meter, Observation, Observer, Usage};
+use crate::warden::Warden;
 
 /// How long the output of a cell that has been killed may wait for its reader.
 const GRACE: Duration = Duration::from_secs(1);
@@ -30,21 +37,47 @@ pub struct Cell {
     config: Config,
     world: World,
     network: Option<Plan>,
+    limits: Limits,
+    /// What tells it from every other cell, and is its name unless it was given one.
+    id: String,
+    entry: Option<Arc<Entry>>,
+    observer: Option<Observer>,
 }
 
 impl Cell {
     /// Checks the configuration, takes the ports to be published, unpacks the image if there is one,
-    /// and finds and checks the program. With a network, it raises the caller's soft limit on
-    /// descriptors.
+    /// finds and checks the program, and takes the cell's name. With a network, it raises the
+    /// caller's soft limit on descriptors.
     pub fn new(config: Config) -> Result<Self> {
         config.validate()?;
         let network = Plan::new(&config.network)?;
-        let world = World::new(&config, network.as_ref())?;
+        let (mut world, limits) = (
+            World::new(&config, network.as_ref())?,
+            Limits::new(&config)?,
+        );
+        world.boot_config.pids_limit = limits.tasks;
+        let id = format!("{:012x}", registry::random() >> 16);
+        let entry = match &config.name {
+            Some(name) => Some(Entry::claim(name)?),
+            // It can run without being listed.
+            None => Entry::claim(&id).ok(),
+        };
         Ok(Self {
             config,
             world,
             network,
+            limits,
+            id,
+            entry: entry.map(Arc::new),
+            observer: None,
         })
+    }
+
+    /// Has a thread show its usage to `show` while it runs: at the start, and then every `period`,
+    /// or less often if that would take more than a twentieth of a CPU.
+    pub fn observe(&mut self, period: Duration, show: impl FnMut(&Usage) + Send + 'static) {
+        let show = Box::new(show);
+        self.observer = Some(Observer { period, show });
     }
 
     /// Whether a host file is its program, or one of the program's interpreters.
@@ -66,27 +99,58 @@ impl Cell {
         self.world.boot_config.console = terminal.console();
         self.world.boot_config.merge_output = stdio.is_merged();
         let shares = std::mem::take(&mut self.world.shares);
-        let cell = boot(config, &self.world.boot_config, shares)?;
-        let network = self.network.map(|plan| {
-            let errors = stdio.stderr.try_clone().context("start the network")?;
-            let is_raw = config.terminal == Terminal::Interactive;
-            plan.start(&cell.memory, errors.into(), is_raw)
-        });
+        let cgroups = cgroup::Plan::new(&config.cgroup, &self.limits, &self.id);
+        let janitor = Janitor::start(self.entry.clone(), cgroups.litter());
+        let janitor = janitor.context("start the cell's janitor")?;
+        let cell = boot(
+            config,
+            self.limits,
+            cgroups,
+            &self.world.boot_config,
+            shares,
+        )?;
+        let errors = Outlet {
+            file: Arc::new(
+                stdio
+                    .stderr
+                    .try_clone()
+                    .context("copy standard error")?
+                    .into(),
+            ),
+            is_raw: config.terminal == Terminal::Interactive,
+        };
+        let network = self
+            .network
+            .map(|plan| plan.start(&cell.memory, errors.clone()));
         let network = network.transpose()?;
-        let streams = Streams::start(&cell.memory, stdio, cell.parallel);
+        let meter = Arc::new(Meter::new(&cell, started));
+        let observation = self.observer.map(|it| it.start(meter.clone()));
+        let observation = observation.transpose().context("start a thread")?;
+        let args = &self.world.boot_config.args;
+        let desk = self
+            .entry
+            .map(|it| Desk::new(it, args, &config.root, meter));
+        let streams = Streams::start(&cell.memory, stdio, cell.limits.available_cpus > 1);
         let mut monitor = Monitor {
             boot_config: &self.world.boot_config,
             deadline: config.timeout.and_then(|it| started.checked_add(it)),
             streams: streams.context("start a thread")?,
             network,
             control: Control::new(&cell.memory),
+            warden: Warden::new(&cell, errors),
+            desk,
             cell,
             terminal,
             forwarded: 0,
             signals,
         };
         let mut end = monitor.supervise().unwrap_or_else(End::Failed);
+        // The observer is shown only a whole cell, but can't make it outlast its end.
+        observation.as_ref().inspect(|it| it.stop());
         monitor.cell.carriers.group.kill();
+        monitor.desk = None;
+        drop(janitor);
+        observation.into_iter().for_each(Observation::end);
         let stats = Stats::new(&monitor.cell, started.elapsed());
         monitor.streams.end();
         let is_orderly = matches!(end, End::Exited(_) | End::Killed(_) | End::OutOfMemory);
@@ -100,6 +164,7 @@ impl Cell {
             (Err(error), End::Exited(0)) => End::Failed(error),
             (_, end) => end,
         };
+        monitor.warden.finish(&monitor.cell);
         Ok(Outcome { end, stats })
     }
 }
@@ -111,6 +176,8 @@ struct Monitor<'a> {
     streams: Streams,
     network: Option<NetDevice>,
     control: Control,
+    warden: Warden,
+    desk: Option<Desk>,
     terminal: UserTerminal,
     /// A bit for each signal that has gone to the cell, at its number.
     forwarded: u128,
@@ -122,18 +189,22 @@ impl Monitor<'_> {
     /// Serves the cell until it must end.
     fn supervise(&mut self) -> Result<End> {
         let cell = &mut self.cell;
-        let mut watchdog = Watchdog::new(cell.memory_cap);
+        // When to take clients again, after the host had no descriptor for one.
+        let mut reopening = None;
         loop {
             let left = time_left(self.deadline);
             if left == Some(Duration::ZERO) {
                 return Ok(End::TimedOut);
             }
             let retry = self.control.flush()?;
+            reopening.take_if(|time| *time <= Instant::now());
+            let desk = self.desk.as_ref().filter(|_| reopening.is_none());
             let timeouts = [
                 left,
                 retry,
                 self.terminal.resume(),
-                watchdog.timeout(),
+                self.warden.timeout(),
+                time_left(reopening),
                 cell.timekeeper.timeout(),
             ];
             let fds = [
@@ -144,12 +215,13 @@ impl Monitor<'_> {
                 self.network
                     .as_ref()
                     .map_or(self.streams.as_fd(), AsFd::as_fd),
+                desk.map_or(self.streams.as_fd(), AsFd::as_fd),
             ];
             // The listener is here for its hang-up alone.
-            let [news, signalled, finished, stepped, broken] = fds.map(readable);
+            let [news, signalled, finished, stepped, broken, asked] = fds.map(readable);
             let listener = PollFd::new(&cell.carriers.listener, PollFlags::empty());
-            let fds = [listener, news, signalled, finished, stepped, broken];
-            let [listener, news, signalled, finished, stepped, broken] =
+            let fds = [listener, news, signalled, finished, stepped, broken, asked];
+            let [listener, news, signalled, finished, stepped, broken, asked] =
                 wait(fds, timeouts.into_iter().flatten().min())?;
 
             if listener.contains(PollFlags::HUP) {
@@ -157,7 +229,7 @@ impl Monitor<'_> {
                 return explain(death, self.control.report(), cell, self.boot_config);
             } else if !news.is_empty() {
                 cell.files.collect()?;
-                watchdog.wake();
+                self.warden.wake();
             }
             while !signalled.is_empty()
                 && let Some((signal, origin)) = self.signals.take()
@@ -173,7 +245,7 @@ impl Monitor<'_> {
                         self.control.send(command);
                     }
                 } else if signal == ACTIVITY {
-                    watchdog.wake();
+                    self.warden.wake();
                 } else if let Some(death) = cell.carriers.reap(false) {
                     return explain(death, self.control.report(), cell, self.boot_config);
                 }
@@ -184,11 +256,14 @@ impl Monitor<'_> {
             if let Some(network) = self.network.as_ref().filter(|_| !broken.is_empty()) {
                 network.collect()?;
             }
+            if !asked.is_empty() && desk.is_some_and(|desk| !desk.serve()) {
+                reopening = Some(Instant::now() + GRACE);
+            }
             if !stepped.is_empty() {
                 cell.timekeeper.start(cell.memory.clock());
             }
             cell.timekeeper.tick(cell.memory.clock());
-            if let Some(what) = watchdog.tick(&cell.memory, &cell.carriers.group) {
+            if let Some(what) = self.warden.tick(cell, &mut self.control) {
                 return Ok(End::Overran(what));
             }
         }

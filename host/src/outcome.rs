@@ -35,7 +35,7 @@ pub enum End {
     Killed(u8),
     /// The cell reached its memory limit, and its kernel killed the program.
     OutOfMemory,
-    /// The monitor killed the cell, because this had outgrown the memory limit.
+    /// The monitor or its cgroup killed the cell, because this had outgrown the memory limit.
     Overran(&'static str),
     /// Something on the host, such as its OOM killer, killed a carrier.
     KilledByHost,
@@ -72,6 +72,9 @@ pub fn explain(
         Death::Exit(status) => status,
         Death::Signal(libc::SIGSYS) => {
             return broke("the guest kernel made a host call outside the allow-list".into());
+        }
+        Death::Signal(libc::SIGKILL) if cell.cgroups.has_killed() => {
+            return Ok(End::Overran("memory"));
         }
         Death::Signal(libc::SIGKILL) => return Ok(End::KilledByHost),
         Death::Signal(signal) => return broke(format!("the guest kernel died of signal {signal}")),

@@ -12,19 +12,7 @@ const PATIENCE: u64 = 10 * NANOS_PER_SEC;
 pub fn serve() -> ! {
     loop {
         drivers::handle_interrupt();
-        while let Some(command) = control::receive() {
-            let (number, send): (_, fn(Signal)) = match command {
-                Command::Signal(number) => (number, task::forward_signal),
-                Command::SignalGroup(number) => (number, task::forward_signal_to_group),
-                Command::Resize(size) => {
-                    tty::console::resize(size);
-                    continue;
-                }
-            };
-            if let Some(signal) = Signal::new(number.into()) {
-                send(signal);
-            }
-        }
+        core::iter::from_fn(control::receive).for_each(obey);
         tty::console::serve();
         task::signal::send_io_signals();
         let deadlines = [
@@ -32,10 +20,21 @@ pub fn serve() -> ! {
             task::fire_timers(),
             fs::run_timers(),
             fs::share::serve(),
-            mm::housekeep(),
+            mm::housekeep(drivers::share::trim),
             syscall::strace::report_unfinished(),
         ];
         platform::wait_interrupt(deadlines.into_iter().flatten().min());
+    }
+}
+
+fn obey(command: Command) {
+    let signal = |number: u8| Signal::new(number.into()).into_iter();
+    match command {
+        Command::Signal(number) => signal(number).for_each(task::forward_signal),
+        Command::SignalGroup(number) => signal(number).for_each(task::forward_signal_to_group),
+        Command::Resize(size) => tty::console::resize(size),
+        Command::Survey => mm::start_survey(),
+        Command::Shed => mm::shed(),
     }
 }
 

@@ -14,7 +14,8 @@ struct row {
     const char *name;
     /* Makes its inputs in the working directory: once, and outside any sandbox. */
     void (*prepare)(void);
-    /* The other end of a row that has one outside the sandbox. It pauses once it is listening. */
+    /* The other end of a row that has one outside the sandbox. It pauses once it is listening. It is
+     * all there is of a row of `cargo xtask footprint`, which pauses after each of its stages. */
     void (*serve)(void);
     void (*setup)(void);
     void (*run)(long turns);
@@ -27,7 +28,7 @@ struct row {
 
 /* Each ends with a row that has no name. */
 extern const struct row syscall_rows[], memory_rows[], process_rows[], program_rows[], volume_rows[],
-    network_rows[];
+    network_rows[], footprint_rows[];
 
 /* Where that other end is. */
 extern const char *server_address, *server_port;

@@ -21,7 +21,7 @@
 #define MAX_MILLISECONDS 3600000
 
 static const struct row *const families[] = {syscall_rows, memory_rows, process_rows, program_rows, volume_rows,
-                                              network_rows, NULL};
+                                              network_rows, footprint_rows, NULL};
 
 void fail(const char *file, int line, const char *condition)
 {
@@ -91,7 +91,7 @@ static void measure(const struct row *row, long nanoseconds, bool paced)
 static int usage(void)
 {
     fputs("usage: bench [--server ADDRESS PORT] [--paced | --serve] ROW [MILLISECONDS]\n"
-          "       bench --prepare ROW\n       bench true | idle\nrows:", stderr);
+          "       bench --prepare ROW\n       bench --exec PROGRAM [ARGS...]\n       bench true | idle\nrows:", stderr);
     for (const struct row *const *family = families; *family; family++)
         for (const struct row *row = *family; row->name; row++)
             fprintf(stderr, " %s", row->name);
@@ -107,6 +107,9 @@ int main(int argc, char **argv)
         pause_at(0);
         return 0;
     }
+
+    if (argc > 2 && strcmp(argv[1], "--exec") == 0)
+        CHECK(execv(argv[2], argv + 2) == 0);
 
     if (argc > 3 && strcmp(argv[1], "--server") == 0) {
         server_address = argv[2];
@@ -135,7 +138,7 @@ int main(int argc, char **argv)
     for (const struct row *const *family = families; *family; family++)
         for (const struct row *row = *family; row->name; row++)
             if (strcmp(row->name, argv[1]) == 0) {
-                if (serves && row->serve)
+                if (row->serve && (serves || !row->run))
                     row->serve();
                 else if (!prepares)
                     measure(row, milliseconds * MILLISECOND, paced);

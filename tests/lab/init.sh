@@ -20,6 +20,12 @@ mkdir /dev/shm
 mount -t tmpfs tmpfs /dev/shm
 mount -t tmpfs tmpfs /tmp
 
+# As under systemd, the job has a cgroup of its own, whose parent hands out the controllers.
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+echo '+cpu +memory +pids' >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/job
+echo $$ >/sys/fs/cgroup/job/cgroup.procs
+
 export PARACELL=/bin/paracell PARACELL_TREE=/tree PARACELL_TEST_PATIENCE=5
 echo "lab: Linux $(uname -r), $(nproc) CPUs"
 if grep -qw ospke /proc/cpuinfo; then

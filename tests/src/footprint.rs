@@ -11,6 +11,8 @@ use hypercall::process::MEMORY_FD;
 pub struct Footprint {
     /// The blocks of the file that is guest-physical memory.
     pub memory_bytes: u64,
+    /// The page tables of its largest space.
+    pub table_bytes: u64,
     /// The monitor's own anonymous memory.
     pub monitor_bytes: u64,
     /// The carriers, with those that have exited and are not reaped yet.
@@ -22,11 +24,8 @@ pub struct Footprint {
 impl Footprint {
     /// Measures the cell whose monitor has this pid.
     pub fn of(monitor: u32) -> Footprint {
-        let carriers: Vec<u32> = fs::read_dir("/proc")
-            .expect("/proc is mounted")
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-            .filter(|&pid| status(pid, "PPid:") == Some(monitor.into()))
-            .collect();
+        let carriers = carriers(monitor);
+        let tables = carriers.iter().filter_map(|&pid| status(pid, "VmPTE:"));
         // Carriers share one descriptor table, so any that is still alive will do.
         let (memory, cell_descriptors) = carriers
             .iter()
@@ -40,6 +39,7 @@ impl Footprint {
             .expect("the cell has a carrier whose descriptors can be read");
         Footprint {
             memory_bytes: memory.blocks() * 512,
+            table_bytes: tables.max().unwrap_or(0) * 1024,
             monitor_bytes: status(monitor, "RssAnon:").expect("the monitor is alive") * 1024,
             tasks: carriers.len(),
             descriptors: cell_descriptors + descriptors(monitor).expect("the monitor is alive"),
@@ -52,7 +52,8 @@ impl fmt::Display for Footprint {
         let (memory, monitor) = (self.memory_bytes >> 10, self.monitor_bytes >> 10);
         write!(
             f,
-            "{memory} KiB in the cell, {monitor} KiB in the monitor, "
+            "{memory} KiB in the cell, {} KiB of tables, {monitor} KiB in the monitor, ",
+            self.table_bytes >> 10
         )?;
         write!(
             f,
@@ -60,6 +61,16 @@ impl fmt::Display for Footprint {
             self.tasks, self.descriptors
         )
     }
+}
+
+/// A monitor's children in another session than its own, from the oldest on.
+pub fn carriers(monitor: u32) -> Vec<u32> {
+    let children = fs::read_to_string(format!("/proc/{monitor}/task/{monitor}/children"));
+    let children = children.expect("the monitor is alive");
+    let pids = children.split_whitespace().flat_map(str::parse);
+    let own = status(monitor, "NSsid:");
+    pids.filter(|&pid| status(pid, "NSsid:").is_some_and(|it| Some(it) != own))
+        .collect()
 }
 
 fn status(pid: u32, field: &str) -> Option<u64> {

@@ -8,8 +8,17 @@ use hypercall::device::Stream;
 use hypercall::shared::Status;
 use hypercall::{layout, process, share};
 
-use crate::guest::{cached, tool_output};
-use crate::source;
+use crate::guest::{busybox, cached, tool_output};
+use crate::{Run, source};
+
+/// A cell whose kernel does `what`.
+pub fn hostile(what: &str, numbers: &[usize]) -> Run {
+    Run::cell(busybox())
+        .options(["-q", "--kernel"])
+        .options([hostile_kernel()])
+        .args([what])
+        .args(numbers.iter().map(usize::to_string))
+}
 
 /// An image for `--kernel` that misbehaves as the cell's arguments tell it to.
 pub fn hostile_kernel() -> PathBuf {
@@ -19,6 +28,7 @@ pub fn hostile_kernel() -> PathBuf {
         ("BELLS", layout::BELLS),
         ("DEVICES", layout::DEVICES),
         ("FRAMES", layout::FRAMES.start),
+        ("STATUS", layout::STATUS),
         ("PANIC_LEN", layout::STATUS + offset_of!(Status, panic_len)),
         (
             "PANIC_TEXT",

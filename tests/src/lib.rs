@@ -16,13 +16,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tempfile::TempDir;
 
 pub use footprint::Footprint;
 pub use guest::Libc;
-pub use hostile::hostile_kernel;
+pub use hostile::{hostile, hostile_kernel};
 pub use run::{Gate, Outcome, Run, Running};
 pub use terminal::Terminal;
 
@@ -56,6 +57,22 @@ fn build_paracell() -> PathBuf {
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .expect("cargo names the executable that it built")
+}
+
+/// Waits for something that must happen sooner or later.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60) * run::patience();
+    while !condition() {
+        assert!(Instant::now() < deadline, "never: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Says that a test has left something out, where the harness doesn't hide it.
+pub fn skipped(why: &str) {
+    let text = format!("SKIPPED in part: {why}\n");
+    _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
 }
 
 /// A new directory that is removed on drop. It is on tmpfs, like a cell's `/tmp`, unless the

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use std::{env, fmt};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 use tempfile::TempDir;
 
 use crate::{Footprint, paracell, scratch};
@@ -51,6 +51,8 @@ pub struct Run {
     gate: Option<Gate>,
     options: Vec<OsString>,
     args: Vec<OsString>,
+    /// Where `paracell` keeps the names of cells, unless that is the usual place.
+    names: Option<PathBuf>,
     env: Vec<(String, String)>,
     /// `None` if stdin and stdout are pipes.
     input: Option<Vec<u8>>,
@@ -65,6 +67,7 @@ impl Run {
             gate: None,
             options: Vec::new(),
             args: Vec::new(),
+            names: None,
             env: Vec::new(),
             input: Some(Vec::new()),
             timeout: Duration::from_secs(60),
@@ -102,6 +105,12 @@ impl Run {
         self
     }
 
+    /// Has `paracell` keep the names of cells in this directory.
+    pub fn names_in(mut self, directory: &std::path::Path) -> Run {
+        self.names = Some(directory.into());
+        self
+    }
+
     /// Gives it this input.
     pub fn stdin(mut self, input: impl Into<Vec<u8>>) -> Run {
         self.input = Some(input.into());
@@ -133,6 +142,7 @@ impl Run {
         let create = |name| File::create(path(name)).expect("the scratch directory is writable");
 
         let mut command = self.command(&directory);
+        command.envs(self.names.iter().map(|it| ("PARACELL_RUNTIME_DIR", it)));
         command.process_group(0).stderr(create("stderr"));
         if let Some(input) = &self.input {
             create("stdin").write_all(input).expect("the input fits");
@@ -244,6 +254,16 @@ impl Running {
     /// What the cell holds of the host now.
     pub fn footprint(&self) -> Footprint {
         Footprint::of(self.pid())
+    }
+
+    /// The host pids of the cell's carriers, from the first on.
+    pub fn carriers(&self) -> Vec<u32> {
+        crate::footprint::carriers(self.pid())
+    }
+
+    /// Signals the program, or `paracell`.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).expect("the child is ours");
     }
 
     /// The footprint once it has stood still for a second.

@@ -4,7 +4,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use paracell_tests::{Libc, Run, Running, guest};
+use paracell_tests::{Footprint, Libc, Run, Running, guest};
 
 const MIB: u64 = 1 << 20;
 /// What the kernel's tables, its free lists and mapping ahead may add.
@@ -23,19 +23,41 @@ impl Puppet {
     }
 
     fn start() -> Puppet {
-        let mut run = Puppet::command("2g").piped().spawn();
+        Puppet::with_limit("2g")
+    }
+
+    fn with_limit(limit: &str) -> Puppet {
+        let mut run = Puppet::command(limit).piped().spawn();
         assert_eq!(run.read_line(), "done");
         let idle_bytes = run.footprint().memory_bytes;
         Puppet { run, idle_bytes }
     }
 
-    /// Carries out the orders, after which the cell must come to hold this much more than when idle.
+    /// Carries out the orders, and measures at once.
     #[track_caller]
-    fn holds(&mut self, orders: &[&str], mib: u64) -> &mut Puppet {
+    fn obey(&mut self, orders: &[&str]) -> Footprint {
         for order in orders {
             self.run.send(&format!("{order}\n"));
             assert_eq!(self.run.read_line(), "done");
         }
+        self.run.footprint()
+    }
+
+    /// Carries out the orders, after which next to nothing of what it has ever held may be left.
+    #[track_caller]
+    fn returns_all(&mut self, orders: &[&str]) {
+        self.obey(orders);
+        let is_idle = |now: &Footprint| {
+            now.memory_bytes < self.idle_bytes + MIB && now.table_bytes < MIB / 4 && now.tasks == 2
+        };
+        let last = self.run.settle(is_idle);
+        assert!(is_idle(&last), "after {orders:?}: {last}");
+    }
+
+    /// Carries out the orders, after which the cell must come to hold this much more than when idle.
+    #[track_caller]
+    fn holds(&mut self, orders: &[&str], mib: u64) -> &mut Puppet {
+        self.obey(orders);
         let expected = mib * MIB..=self.idle_bytes + (mib + SLACK_MIB + mib / 100) * MIB;
         let last = self
             .run
@@ -63,7 +85,8 @@ fn madvise_returns_memory() {
     Puppet::start()
         .holds(&["map 128", "write 128"], 128)
         .holds(&["discard 128"], 0)
-        .holds(&["write 128"], 128);
+        .holds(&["write 128"], 128)
+        .holds(&["free 128"], 0);
 }
 
 #[test]
@@ -96,12 +119,12 @@ fn reading_untouched_memory_costs_nothing() {
     Puppet::start().holds(&["map 1024", "read 1024"], 0);
 }
 
-/// The host binds a hole of an open block even for a read, and only reconciling gives it back.
+/// The host binds a hole of an open block even for a read, and the next survey gives it back.
 #[test]
 fn scattered_writes_cost_their_own_pages() {
     Puppet::start()
         .holds(&["map 512", "scatter 512"], 8)
-        .holds(&["read 512", "fork 0", "kill 0"], 8)
+        .holds(&["read 512"], 8)
         .holds(&["unmap 512"], 0);
 }
 
@@ -122,7 +145,38 @@ fn a_child_costs_its_copies_until_it_ends() {
 
 #[test]
 fn threads_return_their_stacks() {
-    Puppet::start().holds(&["threads 200"], 0);
+    Puppet::start().returns_all(&["threads 200"]);
+}
+
+#[test]
+fn pipes_and_sockets_return_their_buffers() {
+    let mut puppet = Puppet::start();
+    assert!(puppet.obey(&["buffers 32"]).memory_bytes > 32 * MIB);
+    puppet.returns_all(&["close-all 0"]);
+}
+
+#[test]
+fn slabs_are_returned() {
+    let mut puppet = Puppet::start();
+    assert!(puppet.obey(&["names 40"]).memory_bytes > 8 * MIB);
+    puppet.returns_all(&["unlink 40"]);
+}
+
+#[test]
+fn the_pagers_table_and_the_hosts_are_returned() {
+    let mut puppet = Puppet::start();
+    let full = puppet.obey(&["spread 4096"]);
+    assert!(full.table_bytes > 4 * MIB, "{full}");
+    puppet.returns_all(&["close 0"]);
+}
+
+/// They map only the host's page of zeros, so nothing counts them against the limit.
+#[test]
+fn page_tables_that_grow_large_are_dropped() {
+    let mut puppet = Puppet::with_limit("16m");
+    puppet.obey(&["map 24576", "skim 24576"]);
+    let last = puppet.run.settle(|now| now.table_bytes < 42 * MIB);
+    assert!(last.table_bytes < 42 * MIB, "{last}");
 }
 
 #[test]

@@ -12,6 +12,7 @@ use paracell_tests::{Footprint, Gate, Libc, Run, Running, guest};
 /// its pools and caches needn't have been full then.
 const SLACK: Footprint = Footprint {
     memory_bytes: 2 << 20,
+    table_bytes: 1 << 20,
     monitor_bytes: 1 << 20,
     tasks: 4,
     descriptors: 8,
@@ -37,6 +38,7 @@ fn round(run: &mut Running, seed: u64, length: Duration) -> u64 {
 
 fn within(now: &Footprint, first: &Footprint) -> bool {
     now.memory_bytes <= first.memory_bytes + SLACK.memory_bytes
+        && now.table_bytes <= first.table_bytes + SLACK.table_bytes
         && now.monitor_bytes <= first.monitor_bytes + SLACK.monitor_bytes
         && now.tasks <= first.tasks + SLACK.tasks
         && now.descriptors <= first.descriptors + SLACK.descriptors

@@ -17,6 +17,8 @@ use clap::Parser;
 enum Task {
     /// Measure cells against native execution and other sandboxes
     Bench(bench::Args),
+    /// Measure the memory that the host holds for cells, and try them at scale
+    Footprint(bench::footprint::Args),
     /// Run the guest tests in an emulated machine that has protection keys
     Lab(lab::Args),
     /// Race forks, threads, signals and mappings in a cell, and look for hangs and leaks
@@ -30,6 +32,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Bench(args) => bench::run(args),
+        Task::Footprint(args) => bench::footprint::run(args),
         Task::Lab(args) => lab::run(args),
         Task::Soak(args) => soak::run(args),
         Task::Test(args) => test::run(args),

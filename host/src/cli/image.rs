@@ -1,13 +1,12 @@
 //! `paracell image`: lists, adds to and removes from the cache of unpacked images.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
-use std::time::SystemTime;
 
 use paracell::printable;
 use paracell_image::{Cache, Listed, Options, Pull, Removed, Result};
 
-use super::{FAILURE, say};
+use super::fail;
+use super::text::{age, print, size};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -44,10 +43,7 @@ pub fn main(command: Command) -> u8 {
 }
 
 fn status(result: Result<u8>) -> u8 {
-    result.unwrap_or_else(|error| {
-        say(error);
-        FAILURE
-    })
+    result.unwrap_or_else(fail)
 }
 
 fn run(cache: &Cache, command: Command) -> Result<u8> {
@@ -76,17 +72,6 @@ fn run(cache: &Cache, command: Command) -> Result<u8> {
     }
 }
 
-/// A reader that has left is no failure.
-fn print(text: &str) -> u8 {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            say(format_args!("cannot write: {}", paracell::describe(&error)));
-            FAILURE
-        }
-        _ => 0,
-    }
-}
-
 /// The name comes last, since a path may be long and have spaces in it.
 fn table(images: &[Listed]) -> String {
     let row = |[id, size, age, name]: [&str; 4]| format!("{id:12}  {size:>10}  {age:14}  {name}\n");
@@ -100,24 +85,4 @@ fn table(images: &[Listed]) -> String {
         }
     }
     text
-}
-
-fn size(bytes: u64) -> String {
-    match bytes.max(1).ilog(1024).min(4) as usize {
-        0 => format!("{bytes} B"),
-        power => {
-            let unit = ["KiB", "MiB", "GiB", "TiB"][power - 1];
-            format!("{:.1} {unit}", bytes as f64 / (1u64 << (10 * power)) as f64)
-        }
-    }
-}
-
-fn age(time: SystemTime) -> String {
-    let seconds = time.elapsed().unwrap_or_default().as_secs();
-    let units = [(86400, "day"), (3600, "hour"), (60, "minute")];
-    match units.iter().find(|(length, _)| seconds >= *length) {
-        None => "just now".into(),
-        Some((length, unit)) if seconds < 2 * length => format!("1 {unit} ago"),
-        Some((length, unit)) => format!("{} {unit}s ago", seconds / length),
-    }
 }

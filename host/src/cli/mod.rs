@@ -3,7 +3,12 @@
 mod doctor;
 mod image;
 mod network;
+mod output;
+mod ps;
 mod run;
+mod stats;
+mod text;
+mod trace;
 mod units;
 mod volume;
 
@@ -34,6 +39,10 @@ struct Cli {
 enum Command {
     /// Run a program in a new cell
     Run(Box<run::Args>),
+    /// List your running cells
+    Ps(ps::Args),
+    /// Show what your running cells use
+    Stats(stats::Args),
     /// Manage the cache of unpacked images
     #[command(subcommand)]
     Image(image::Command),
@@ -45,10 +54,17 @@ enum Command {
 pub fn main() -> u8 {
     match Cli::try_parse().map(|cli| cli.command) {
         Ok(Command::Run(args)) => run::main(*args),
+        Ok(Command::Ps(args)) => ps::main(&args).unwrap_or_else(fail),
+        Ok(Command::Stats(args)) => stats::main(&args).unwrap_or_else(fail),
         Ok(Command::Image(command)) => image::main(command),
         Ok(Command::Doctor) => doctor::main(),
         Err(error) => usage(&error),
     }
+}
+
+fn fail(error: impl Display) -> u8 {
+    say(error);
+    FAILURE
 }
 
 fn usage(error: &clap::Error) -> u8 {

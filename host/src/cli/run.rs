@@ -3,19 +3,20 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::FalseyValueParser;
-use paracell::{Backing, Cell, Config, End, Error, Gate, Outcome, Pull, Root, Stdio};
-use paracell::{Terminal, describe, printable};
+use paracell::{Backing, Cell, Cgroup, Config, End, Error, Gate, Outcome, Pull, Root, Stdio};
+use paracell::{Terminal, printable};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 
+use super::output::{Output, identity};
+use super::trace::Trace;
 use super::{network, say, say_last, units, volume};
 
 /// The version of the format of `--stats`.
@@ -31,6 +32,9 @@ const STATS_VERSION: u32 = 1;
                   isn't found."
 )]
 pub struct Args {
+    /// What `ps` and `stats` call the cell [default: twelve random hexadecimal digits]
+    #[arg(long)]
+    name: Option<String>,
     /// Share a host directory or file, such as .:/work or ~/data:/data:ro
     #[arg(short, long, value_name = "HOST[:GUEST][:ro]")]
     volume: Vec<OsString>,
@@ -71,13 +75,12 @@ pub struct Args {
     #[arg(short, long, value_name = "SIZE", value_parser = units::size)]
     #[arg(allow_hyphen_values = true)]
     memory: Option<u64>,
-    /// How many CPUs the cell may run on [default: all]
+    /// How many CPUs' worth of time the cell may use, such as 2 or 0.5 [default: all]
     #[arg(long, value_name = "N", value_parser = units::cpus, allow_hyphen_values = true)]
-    cpus: Option<usize>,
-    /// The most processes and threads at once
+    cpus: Option<f64>,
+    /// The most processes and threads at once [default: a third of the host's, up to 16000]
     #[arg(long, value_name = "N", value_parser = units::pids, allow_hyphen_values = true)]
-    #[arg(default_value_t = Config::DEFAULT_PIDS)]
-    pids_limit: u32,
+    pids_limit: Option<u32>,
     /// Kill the cell after this long, such as 30, 30s or 2m
     #[arg(long, value_name = "TIME", value_parser = units::duration, allow_hyphen_values = true)]
     timeout: Option<Duration>,
@@ -90,15 +93,18 @@ pub struct Args {
     /// Write the cell's statistics to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
+    /// Record the memory in use and the memory held, as CSV, or as a plot if FILE ends in .svg
+    #[arg(long, value_name = "FILE")]
+    memory_trace: Option<PathBuf>,
     /// Don't warn of a missing host feature
     #[arg(short, long, env = "PARACELL_QUIET", value_parser = FalseyValueParser::new())]
     quiet: bool,
     /// What holds guest memory [default: PARACELL_BACKING, or auto]
     #[arg(long, value_enum)]
     backing: Option<Backing>,
-    /// Put the cell in this empty cgroup, and set its memory.max and pids.max
-    #[arg(long, value_name = "DIR")]
-    cgroup: Option<PathBuf>,
+    /// Back the limits up with new cgroups, with none, or with an empty one of v2 [default: PARACELL_CGROUP, or auto]
+    #[arg(long, value_name = "auto|none|DIR")]
+    cgroup: Option<OsString>,
     /// Boot this image instead of the built-in guest kernel
     #[arg(long, value_name = "FILE")]
     kernel: Option<PathBuf>,
@@ -140,21 +146,9 @@ fn signal_name(signal: u8) -> String {
 }
 
 fn run(args: Args) -> Result<End, Error> {
-    let cell = Cell::new(args.config()?)?;
-    let stats_error = |error: io::Error| {
-        let path = printable(args.stats.as_ref().expect("there is a file"));
-        Error::Config(format!("cannot write {path}: {}", describe(&error)))
-    };
-    if let Some(file) = args.stats.as_deref().and_then(|it| it.metadata().ok()) {
-        let kernel = args.kernel.as_deref().and_then(|it| it.metadata().ok());
-        let is_kernel = kernel.is_some_and(|it| (it.dev(), it.ino()) == (file.dev(), file.ino()));
-        if is_kernel || cell.runs(&file) {
-            let why = "--stats would overwrite a file that the cell runs";
-            return Err(stats_error(io::Error::other(why)));
-        }
-    }
-    let stats = args.stats.as_deref().map(create).transpose();
-    let stats = stats.map_err(stats_error)?;
+    let mut cell = Cell::new(args.config()?)?;
+    let [stats, trace] = args.outputs(&cell)?;
+    let trace = trace.map(|it| Trace::start(&mut cell, it)).transpose()?;
     if !args.quiet && !paracell::host::has_keys() {
         say(
             "warning: no protection keys on this CPU, so the program can corrupt its own cell; \
@@ -166,10 +160,11 @@ fn run(args: Args) -> Result<End, Error> {
         cause,
     })?;
     let outcome = cell.run(stdio)?;
-    if let Some(mut file) = stats {
-        let json = format!("{:#}\n", stats_json(&outcome));
-        file.write_all(json.as_bytes()).map_err(stats_error)?;
+    let traced = trace.map_or(Ok(()), Trace::finish);
+    if let Some(mut output) = stats {
+        output.write(&format!("{:#}\n", stats_json(&outcome)))?;
     }
+    traced?;
     Ok(outcome.end)
 }
 
@@ -177,6 +172,7 @@ impl Args {
     /// As for `docker run` and `timeout`, a limit of 0 is no limit.
     fn config(&self) -> Result<Config, Error> {
         let mut config = Config::new("");
+        config.name = self.name.clone();
         config.program = self.command.first().cloned();
         config.args = self.command.iter().skip(1).cloned().collect();
         config.entrypoint = self.entrypoint.clone();
@@ -192,7 +188,7 @@ impl Args {
         config.user = self.user.clone();
         config.network = self.network.config();
         config.memory = self.memory.filter(|&bytes| bytes > 0);
-        config.cpus = self.cpus.filter(|&count| count > 0);
+        config.cpus = self.cpus.filter(|&count| count > 0.0);
         config.pids_limit = self.pids_limit;
         config.timeout = self.timeout.filter(|time| !time.is_zero());
         config.terminal = match (self.tty, self.interactive) {
@@ -204,9 +200,45 @@ impl Args {
         config.strace = self.strace;
         config.stats = self.stats.is_some();
         config.backing = self.backing.map_or_else(default_backing, Ok)?;
-        config.cgroup = self.cgroup.clone();
+        config.cgroup = self.cgroup();
         config.kernel = self.kernel.clone();
         Ok(config)
+    }
+
+    /// The empty files of `--stats` and `--memory-trace`.
+    fn outputs(&self, cell: &Cell) -> Result<[Option<Output>; 2], Error> {
+        let kernel = self.kernel.as_deref().and_then(|it| it.metadata().ok());
+        let is_precious = |file: &Metadata| {
+            cell.runs(file) || kernel.as_ref().map(identity) == Some(identity(file))
+        };
+        let open = |option, path: &Option<PathBuf>| {
+            path.as_ref()
+                .map(|it| Output::open(option, it, is_precious))
+                .transpose()
+        };
+        let mut outputs = [
+            open("--stats", &self.stats)?,
+            open("--memory-trace", &self.memory_trace)?,
+        ];
+        if matches!(&outputs, [Some(one), Some(other)] if one.clashes_with(other)) {
+            return Err(Error::Config(
+                "--stats and --memory-trace name the same file".into(),
+            ));
+        }
+        outputs.iter_mut().flatten().try_for_each(Output::empty)?;
+        Ok(outputs)
+    }
+
+    fn cgroup(&self) -> Cgroup {
+        match self
+            .cgroup
+            .clone()
+            .or_else(|| env::var_os("PARACELL_CGROUP"))
+        {
+            Some(text) if text == "none" => Cgroup::None,
+            Some(text) if text != "auto" && !text.is_empty() => Cgroup::Existing(text.into()),
+            _ => Cgroup::Auto,
+        }
     }
 
     fn root(&self) -> Root {
@@ -246,19 +278,6 @@ fn variable(text: &OsStr) -> Result<Option<(OsString, OsString)>, Error> {
     })?;
     let value = parts.next().or_else(|| env::var_os(&name));
     Ok(value.map(|value| (name, value)))
-}
-
-/// Makes an empty file. If that is where output or errors go, as `/dev/stdout` is, it shares their
-/// position instead, and overwrites nothing.
-fn create(path: &Path) -> io::Result<File> {
-    let identity = |file: io::Result<Metadata>| file.map(|it| (it.dev(), it.ino())).ok();
-    for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {
-        let stream = File::from(stream.try_clone_to_owned()?);
-        if identity(path.metadata()).is_some_and(|it| Some(it) == identity(stream.metadata())) {
-            return Ok(stream);
-        }
-    }
-    File::create(path)
 }
 
 /// Moves standard input and output out of this process's hands, so that when the cell closes one,

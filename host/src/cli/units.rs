@@ -60,11 +60,11 @@ fn sum_of_terms(mut text: &str) -> Option<f64> {
     }
 }
 
-/// Whole CPUs: a fraction is rounded up.
-pub fn cpus(text: &str) -> Result<usize, String> {
+/// CPUs, or a fraction of one.
+pub fn cpus(text: &str) -> Result<f64, String> {
     match split(text) {
-        Some((number, unit)) if unit.is_empty() => Ok(number.ceil() as usize),
-        _ => Err("expected a number of CPUs, such as 2".into()),
+        Some((number, unit)) if unit.is_empty() => Ok(number),
+        _ => Err("expected a number of CPUs, such as 2 or 0.5".into()),
     }
 }
 
@@ -107,7 +107,10 @@ mod tests {
 
     #[test]
     fn counts() {
-        assert_eq!([cpus("2"), cpus("0.5"), cpus("1.5")], [Ok(2), Ok(1), Ok(2)]);
+        assert_eq!(
+            [cpus("2"), cpus(".5"), cpus("1.5")],
+            [Ok(2.0), Ok(0.5), Ok(1.5)]
+        );
         assert!(cpus("-1").is_err() && cpus("two").is_err());
         assert_eq!([pids("7"), pids("-1")], [Ok(7), Ok(Config::MAX_PIDS)]);
         assert!(pids("-2").is_err());

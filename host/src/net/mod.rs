@@ -5,16 +5,15 @@
 mod config;
 mod device;
 mod dns;
-mod notices;
 mod policy;
 mod publish;
+mod refusals;
 mod relay;
 mod routes;
 mod rule;
 mod tap;
 
 use std::fmt::Write;
-use std::fs::File;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -26,7 +25,6 @@ pub use self::config::{Mode, Network};
 pub use self::device::NetDevice;
 use self::device::{Backend, Poller};
 use self::dns::Upstream;
-use self::notices::Notices;
 use self::policy::Policy;
 use self::publish::Door;
 pub use self::publish::Publish;
@@ -35,6 +33,7 @@ pub use self::rule::Rule;
 use self::tap::Tap;
 use crate::error::{Context, Result};
 use crate::memory::Memory;
+use crate::notices::{Notices, Outlet};
 
 /// A socket of the host's that never blocks.
 fn socket(
@@ -121,8 +120,8 @@ impl Plan {
         }))
     }
 
-    /// Serves a cell. What is refused is told to `errors`, which `is_raw` if it may be a raw terminal.
-    pub fn start(self, memory: &Arc<Memory>, errors: File, is_raw: bool) -> Result<NetDevice> {
+    /// Serves a cell. What is refused is told to `errors`.
+    pub fn start(self, memory: &Arc<Memory>, errors: Outlet) -> Result<NetDevice> {
         const ACTION: &str = "start the network";
         let poller = Poller::new().context(ACTION)?;
         let backend: Box<dyn Backend> = match self.end {
@@ -133,7 +132,7 @@ impl Plan {
                 Box::new(tap)
             }
             End::Relay(policy, upstream, doors) => {
-                let notices = Notices::start(errors, is_raw).context(ACTION)?;
+                let notices = Notices::new("the network", errors);
                 Box::new(Relay::new(&poller, policy, notices, upstream, doors).context(ACTION)?)
             }
         };

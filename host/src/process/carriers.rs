@@ -3,19 +3,22 @@
 
 use std::fs;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, getpgid, kill_process_group, waitpgid,
-};
+use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process_group};
 
 use super::calls::{Held, Listener, Verdict};
-use crate::error::Result;
+use crate::error::{Result, checked};
 
 /// The process group. Dropping it kills and reaps every carrier.
 pub struct Group {
-    members: Members,
+    pub members: Members,
     /// Its closing kills the group, even if the monitor never gets to.
     _lifeline: OwnedFd,
     /// The last carrier has been reaped, so the number may be someone else's.
@@ -38,16 +41,30 @@ impl Group {
             members: Members {
                 group: id,
                 parent: rustix::thread::gettid(),
+                reaped_micros: Arc::default(),
             },
             _lifeline: lifeline,
             empty: false,
         }
     }
 
-    fn wait(&mut self, options: WaitOptions) -> Option<WaitStatus> {
+    fn wait(&mut self, options: WaitOptions) -> Option<ExitStatus> {
         while !self.empty {
-            match waitpgid(self.id(), options) {
-                Ok(child) => return child.map(|(_, status)| status),
+            // SAFETY: it is all integers.
+            let (mut status, mut usage): (_, libc::rusage) = (0, unsafe { std::mem::zeroed() });
+            let (group, options) = (-self.id().as_raw_pid(), options.bits() as i32);
+            // SAFETY: both pointers are valid.
+            match checked(unsafe { libc::wait4(group, &mut status, options, &mut usage) }) {
+                Ok(0) => return None,
+                Ok(_) => {
+                    let times = [usage.ru_utime, usage.ru_stime];
+                    let micros: i64 = times
+                        .iter()
+                        .map(|it| it.tv_sec * 1_000_000 + it.tv_usec)
+                        .sum();
+                    self.members.reaped_micros.fetch_add(micros as u64, Relaxed);
+                    return Some(ExitStatus::from_raw(status));
+                }
                 Err(Errno::INTR) => {}
                 Err(_) => self.empty = true,
             }
@@ -59,32 +76,39 @@ impl Group {
     pub fn kill(&mut self) {
         // Only while a child is left, dead or alive, is the group's number certain to be ours.
         while self.wait(WaitOptions::NOHANG).is_some() {}
-        if !self.empty {
-            _ = kill_process_group(self.id(), Signal::KILL);
-        }
+        self.signal(Signal::KILL);
         while self.wait(WaitOptions::empty()).is_some() {}
+    }
+
+    /// Signals every carrier. The first one must not have been reaped, unless another is left.
+    pub fn signal(&self, signal: Signal) {
+        if !self.empty {
+            _ = kill_process_group(self.id(), signal);
+        }
     }
 
     /// The first carrier, which lasts as long as the cell.
     pub fn id(&self) -> Pid {
         self.members.group
     }
-
-    /// The carriers, if `/proc` can list them.
-    pub fn list(&self) -> Option<Vec<Pid>> {
-        self.members.list()
-    }
 }
 
 /// How any thread finds the carriers: they are children of the one that spawned the first.
-#[derive(Clone, Copy)]
-struct Members {
-    group: Pid,
+#[derive(Clone)]
+pub struct Members {
+    pub group: Pid,
     parent: Pid,
+    reaped_micros: Arc<AtomicU64>,
 }
 
 impl Members {
-    fn list(self) -> Option<Vec<Pid>> {
+    /// The CPU time of those that have been reaped.
+    pub fn reaped_time(&self) -> Duration {
+        Duration::from_micros(self.reaped_micros.load(Relaxed))
+    }
+
+    /// The carriers, if `/proc` can list them.
+    pub fn list(&self) -> Option<Vec<Pid>> {
         let path = format!("/proc/self/task/{}/children", self.parent.as_raw_pid());
         let children = fs::read_to_string(path).ok()?;
         let pids = children.split_whitespace();
@@ -109,8 +133,8 @@ pub struct Census {
 }
 
 impl Census {
-    fn count(&self) -> MutexGuard<'_, usize> {
-        self.count.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn count(&self) -> MutexGuard<'_, usize> {
+        crate::lock(&self.count)
     }
 
     /// Lets one `clone` go on, or fails it with `EAGAIN`.
@@ -138,7 +162,7 @@ pub struct Carriers {
 impl Carriers {
     /// Takes charge of a group of one.
     pub fn new(group: Group, listener: OwnedFd, limit: usize) -> Self {
-        let (members, count) = (group.members, Mutex::new(1));
+        let (members, count) = (group.members.clone(), Mutex::new(1));
         Self {
             group,
             listener: Arc::new(Listener::new(listener)),
@@ -157,7 +181,7 @@ impl Carriers {
         while let Some(status) = self.group.wait(options) {
             let mut count = self.census.count();
             *count = count.saturating_sub(1);
-            match (status.exit_status(), status.terminating_signal()) {
+            match (status.code(), status.signal()) {
                 (_, Some(signal)) => return Some(Death::Signal(signal)),
                 (Some(status @ 1..), _) => return Some(Death::Exit(status)),
                 _ => {}

@@ -4,9 +4,10 @@
 //! compared in all 64 bits, and anything else kills the caller, which ends the cell. The rest of
 //! the file compiles the rules to classic BPF.
 
+use hypercall::layout::{DIRECT_MAP, USER};
 use hypercall::process::{
-    ATTACHMENTS_FD, CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, KICK_SIGNAL, MEMORY_FD,
-    TO_MONITOR,
+    ATTACHMENTS_FD, CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, KEY, KICK_SIGNAL,
+    MEMORY_FD, TO_MONITOR,
 };
 use libc::*;
 
@@ -19,7 +20,14 @@ enum Pin {
     Within(c_int),
     /// A descriptor that isn't one of the fixed ones. Closing the lifeline would disarm it.
     DynamicFd,
+    /// With the length that follows it, a range that ends below the direct map.
+    Below,
+    /// An address in the direct map or above it.
+    Above,
 }
+
+// The lower halves of an address and a length add up to less than this gap.
+const _: () = assert!(USER.end.is_multiple_of(1 << 32) && DIRECT_MAP == USER.end + (2 << 32));
 
 macro_rules! one_of {
     ($($value:expr),*) => { Pin::OneOf(&[$($value as i64),*]) };
@@ -35,7 +43,7 @@ const ZEROS: c_int = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
 /// The forms that a call may take, each as conditions on its arguments from the first on.
 #[rustfmt::skip]
 fn forms(call: HostCall) -> &'static [&'static [Pin]] {
-    use Pin::{Any, DynamicFd};
+    use Pin::{Above, Any, Below, DynamicFd};
     match call {
         // Parks and unparks. No priority inheritance and no requeueing, where the host's bugs were.
         HostCall::Futex => &[&[Any, one_of!(FUTEX_WAIT, FUTEX_WAKE)]],
@@ -44,13 +52,19 @@ fn forms(call: HostCall) -> &'static [&'static [Pin]] {
             // Guest memory, or an attached file, as far as its descriptor allows.
             &[Any, Any, ANY_ACCESS, one_of!(SHARED, SHARED | MAP_POPULATE)],
             // The host's page of zeros.
-            &[Any, Any, NO_WRITING, one_of!(ZEROS, ZEROS | MAP_POPULATE)],
+            &[Below, Any, NO_WRITING, one_of!(ZEROS, ZEROS | MAP_POPULATE)],
         ],
-        // Takes rights away, and keeps the key. Granting writes would make those zeros private.
-        HostCall::PkeyMprotect => &[&[Any, Any, NO_WRITING, one_of!(-1)]],
-        // Binds frames, singly or as a huge page, and drops page-table entries.
+        // Granting writes where those zeros can be would make them private.
+        HostCall::PkeyMprotect => &[
+            // Takes rights away, and keeps the key.
+            &[Any, Any, NO_WRITING, one_of!(-1)],
+            // Gives the key back to a direct map that has been mapped afresh.
+            &[Above, Any, one_of!(PROT_READ | PROT_WRITE), one_of!(KEY)],
+        ],
+        // Binds frames, singly or as a huge page; drops page-table entries; keeps memory out of dumps.
         HostCall::Madvise => &[&[Any, Any, one_of!(
-            MADV_POPULATE_WRITE, MADV_POPULATE_READ, MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTNEED
+            MADV_POPULATE_WRITE, MADV_POPULATE_READ, MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTNEED,
+            MADV_DONTDUMP
         )]],
         // Unbinds frames. It can't grow the file.
         HostCall::Fallocate => &[
@@ -111,6 +125,9 @@ pub fn allow_list() -> Vec<sock_filter> {
         program.extend(checks);
         program.push(KILL);
     }
+    // The host itself makes this call of a timed wait that was stopped or frozen. It fails instead.
+    program.push(jump(BPF_JEQ, SYS_restart_syscall as u32, 0, 1));
+    program.push(statement(BPF_RET, SECCOMP_RET_ERRNO | EINTR as u32));
     // The host emulates the vsyscall page, the only code in the upper half, without asking syscall
     // user dispatch. None of its three calls is on the list.
     program.extend([load(IP_HIGH), jump(BPF_JEQ, u32::MAX, 0, 1)]);
@@ -138,9 +155,27 @@ pub const fn approval() -> [sock_filter; 7] {
 fn compile(form: &[Pin]) -> Vec<sock_filter> {
     let mut code = vec![ALLOW];
     for (index, pin) in form.iter().enumerate().rev() {
-        let mut upper_half = 0;
+        let (offset, mut upper_half) = (ARGS + 8 * index as u32, 0);
         match *pin {
             Pin::Any => continue,
+            Pin::Above => {
+                code.push(jump(BPF_JGE, (DIRECT_MAP >> 32) as u32, 0, code.len()));
+                code.push(load(offset + 4));
+                continue;
+            }
+            // Each upper half is small, so that their sum can't wrap, and so is that sum.
+            Pin::Below => {
+                let add = statement(BPF_ALU | BPF_ADD | BPF_X, 0);
+                for step in [
+                    &[add][..],
+                    &[load(offset + 12), statement(BPF_MISC | BPF_TAX, 0)],
+                    &[load(offset + 4)],
+                ] {
+                    code.push(jump(BPF_JGT, (USER.end >> 32) as u32, code.len(), 0));
+                    code.extend(step);
+                }
+                continue;
+            }
             Pin::Within(bits) => code.push(jump(BPF_JSET, !bits as u32, code.len(), 0)),
             Pin::DynamicFd => code.push(jump(BPF_JGE, FIRST_DYNAMIC_FD, 0, code.len())),
             Pin::OneOf(values) => {
@@ -152,7 +187,6 @@ fn compile(form: &[Pin]) -> Vec<sock_filter> {
                 }
             }
         }
-        let offset = ARGS + 8 * index as u32;
         code.push(load(offset));
         code.push(jump(BPF_JEQ, upper_half as u32, 0, code.len()));
         code.push(load(offset + 4));

@@ -10,21 +10,23 @@ use std::ops::Range;
 
 use hypercall::layout::{BOOT_INFO, DIRECT_MAP, FRAME_SIZE, GATE_AREAS, IMAGE, MEMORY_SIZE};
 use hypercall::process::{
-    EXCEPTION_SIGNALS, FIRST_DYNAMIC_FD, HANDLER_OFFSET, KICK_SIGNAL, MEMORY_FD, RESTORER_OFFSET,
+    EXCEPTION_SIGNALS, FIRST_DYNAMIC_FD, HANDLER_OFFSET, KEY, KICK_SIGNAL, MEMORY_FD,
+    RESTORER_OFFSET,
 };
 use libc::*;
 
 use super::filter;
-use crate::image::Image;
+use crate::image::{Constant, Image};
 
 /// The guest-physical word that the monitor sets to 1 when the kernel may start.
 pub const READY: usize = BOOT_INFO + FRAME_SIZE - 8;
 /// Where a failing loader leaves the number of its step, from 1. Its exit status is the errno.
 pub const FAILED_STEP: usize = READY - 8;
-/// The kernel's protection key: the first that a new process allocates.
-pub const KEY: u32 = 1;
 /// What `ulimit -v` prevents, in the monitor as in the loader.
 pub const MAP_MEMORY: &str = "map guest memory, which takes 1 TiB of addresses";
+
+/// The descriptor of the image's [`Home`](crate::image::Home), which the loader closes.
+pub const IMAGE_FD: u32 = FIRST_DYNAMIC_FD;
 
 /// Where the loader lives.
 const HOME: Range<usize> = 0x40_0000..0x41_0000;
@@ -114,13 +116,13 @@ impl Loader {
     /// Plans the way from `execve` to `image`.
     pub fn new(image: &Image, keys: bool) -> Self {
         let mut loader = Self::default();
-        let others = [FIRST_DYNAMIC_FD as usize, u32::MAX as usize];
-        loader.step("close descriptors", SYS_close_range, &others, 0);
         for range in [0..HOME.start, HOME.end..HOST_TOP] {
             let args = [range.start, range.len()];
             loader.step("empty the first space", SYS_munmap, &args, 0);
         }
         loader.map_memory(image, keys);
+        let others = [FIRST_DYNAMIC_FD as usize, u32::MAX as usize];
+        loader.step("close descriptors", SYS_close_range, &others, 0);
         loader.install_handlers(DIRECT_MAP + IMAGE.start + image.entry);
         loader.install_filter();
         let entry = DIRECT_MAP + IMAGE.start + image.entry;
@@ -148,10 +150,24 @@ impl Loader {
                 self.step("give the kernel its key", SYS_pkey_mprotect, &args, 0);
             }
         }
-        for (range, prot) in image.read_only() {
-            let start = DIRECT_MAP + IMAGE.start + range.start;
-            let args = [start, range.len(), prot as usize];
-            self.step("protect the kernel's image", SYS_mprotect, &args, 0);
+        for Constant {
+            pages,
+            prot,
+            offset,
+        } in image.constants()
+        {
+            let (start, prot) = (DIRECT_MAP + IMAGE.start + pages.start, prot as usize);
+            if let Some(offset) = offset {
+                let args = [start, pages.len(), prot, flags, IMAGE_FD as usize, offset];
+                self.step("map the kernel's image", SYS_mmap, &args, start);
+            }
+            let call = if keys {
+                SYS_pkey_mprotect
+            } else {
+                SYS_mprotect
+            };
+            let args = [start, pages.len(), prot, KEY as usize];
+            self.step("protect the kernel's image", call, &args, 0);
         }
     }
 

@@ -4,23 +4,27 @@
 //! must not allocate. At first it shares the monitor's descriptors too, which is how the two things
 //! that only it can make, the memory file and the seccomp listener, reach the monitor.
 
+use std::arch::asm;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixDatagram;
 use std::ptr;
 
 use hypercall::layout::MEMORY_SIZE;
-use hypercall::process::{ATTACHMENTS_FD, BOOT_PIDFD, FIRST_DYNAMIC_FD, LIFELINE_FD, MEMORY_FD};
+use hypercall::process::{ATTACHMENTS_FD, BOOT_PIDFD, LIFELINE_FD, MEMORY_FD};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, PidfdFlags, pidfd_open, setsid};
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::backing::{Tmpfs, memfd};
 use super::carriers::Group;
+use super::cgroup::{Controller, Door};
 use super::confine;
+use super::loader::IMAGE_FD;
 use crate::config::Backing;
 use crate::error::{Context, Result, checked};
 use crate::signals::Blocked;
@@ -32,9 +36,10 @@ pub struct Plan<'a> {
     pub backing: Backing,
     /// The size of the tmpfs.
     pub memory_cap: u64,
-    pub cpus: Option<CpuSet>,
-    /// The `cgroup.procs` of a cgroup to join.
-    pub cgroup: Option<File>,
+    pub cpus: CpuSet,
+    pub cgroups: Vec<Door>,
+    /// The file that the loader maps the kernel's text from.
+    pub image: Option<BorrowedFd<'a>>,
 }
 
 /// A first carrier that is running the loader.
@@ -48,6 +53,8 @@ pub struct Spawned {
     pub tmpfs: bool,
     /// Whether that has huge pages.
     pub huge: bool,
+    /// The controllers of the cgroups that it has joined.
+    pub controllers: Vec<Controller>,
 }
 
 /// What the child needs, and what it leaves for the monitor.
@@ -56,8 +63,10 @@ struct Child<'a> {
     tmpfs: Tmpfs,
     loader: BorrowedFd<'a>,
     lifeline: BorrowedFd<'a>,
-    /// For each of the cell's descriptors, the one that it is copied from.
-    descriptors: [RawFd; FIRST_DYNAMIC_FD as usize],
+    /// For each of the loader's descriptors, the one that it is copied from.
+    descriptors: [RawFd; IMAGE_FD as usize + 1],
+    /// Whether it is in each of the plan's cgroups.
+    joined: Vec<bool>,
     memory: Option<(OwnedFd, Option<bool>)>,
     listener: Option<OwnedFd>,
     failure: Option<Failure>,
@@ -77,7 +86,8 @@ pub fn spawn(plan: &Plan) -> Result<Spawned> {
     let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context("make the lifeline")?;
     let (attachments, inbox) = UnixDatagram::pair().context("make a pair of sockets")?;
 
-    let mut descriptors = [-1; FIRST_DYNAMIC_FD as usize];
+    let mut descriptors = [-1; IMAGE_FD as usize + 1];
+    descriptors[IMAGE_FD as usize] = plan.image.unwrap_or(loader.as_fd()).as_raw_fd();
     descriptors[LIFELINE_FD as usize] = reader.as_raw_fd();
     descriptors[ATTACHMENTS_FD as usize] = inbox.as_raw_fd();
     let mut child = Child {
@@ -86,6 +96,7 @@ pub fn spawn(plan: &Plan) -> Result<Spawned> {
         loader: loader.as_fd(),
         lifeline: reader.as_fd(),
         descriptors,
+        joined: vec![false; plan.cgroups.len()],
         memory: None,
         listener: None,
         failure: None,
@@ -100,7 +111,11 @@ pub fn spawn(plan: &Plan) -> Result<Spawned> {
     let (Some((memory, huge)), Some(listener)) = (child.memory, child.listener) else {
         return Err(Errno::SRCH).context("set up the cell's first process");
     };
+    let joined = plan.cgroups.iter().zip(child.joined).filter(|it| it.1);
     Ok(Spawned {
+        controllers: joined
+            .flat_map(|(door, _)| door.controllers.clone())
+            .collect(),
         group,
         listener,
         attachments,
@@ -108,6 +123,41 @@ pub fn spawn(plan: &Plan) -> Result<Spawned> {
         tmpfs: huge.is_some(),
         huge: huge == Some(true),
     })
+}
+
+/// The child has the monitor's memory and descriptors, and the monitor waits.
+const BORROWING: c_int = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
+
+/// Starts a borrowing child in a cgroup of version 2, unless the host refuses.
+///
+/// # Safety
+/// As for `clone`.
+unsafe fn clone_into(
+    cgroup: &File,
+    stack: &mut [MaybeUninit<u128>],
+    main: extern "C" fn(*mut c_void) -> c_int,
+    argument: *mut c_void,
+) -> Option<Pid> {
+    const INTO_CGROUP: u64 = 1 << 33;
+    let args = libc::clone_args {
+        flags: BORROWING as u64 | INTO_CGROUP,
+        exit_signal: libc::SIGCHLD as u64,
+        stack: stack.as_mut_ptr() as u64,
+        stack_size: size_of_val(stack) as u64,
+        cgroup: cgroup.as_raw_fd() as u64,
+        // SAFETY: it is all integers.
+        ..unsafe { std::mem::zeroed() }
+    };
+    let result: i64;
+    // SAFETY: the caller's promise. The child never comes back into this function.
+    unsafe {
+        asm!("syscall", "test rax, rax", "jnz 2f",
+            "mov rdi, r12", "xor ebp, ebp", "call r13", "mov edi, eax", "mov eax, {exit}", "syscall", "2:",
+            exit = const libc::SYS_exit, inout("rax") libc::SYS_clone3 => result,
+            in("rdi") &raw const args, in("rsi") size_of_val(&args), in("r12") argument, in("r13") main,
+            out("rcx") _, out("r11") _);
+    }
+    Pid::from_raw(result.max(0) as i32)
 }
 
 impl Child<'_> {
@@ -119,11 +169,25 @@ impl Child<'_> {
             1
         }
         let mut stack = Vec::<u128>::with_capacity(4096);
-        let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::SIGCHLD;
+        let stack = stack.spare_capacity_mut();
         // No handler of the monitor's may run in the child. The loader unblocks signals again.
         let _blocked = Blocked::all();
-        // SAFETY: the child has a stack of its own, and is done with it when this returns.
+        for (index, door) in self.plan.cgroups.iter().enumerate() {
+            let Some(directory) = &door.directory else {
+                continue;
+            };
+            self.joined[index] = true;
+            // SAFETY: the child has a stack of its own, and is done with it when this returns.
+            match unsafe { clone_into(directory, stack, main, ptr::from_mut(self).cast()) } {
+                Some(pid) => return Ok(pid),
+                None => self.joined[index] = false,
+            }
+        }
+        let (top, flags) = (
+            stack.as_mut_ptr_range().end.cast(),
+            BORROWING | libc::SIGCHLD,
+        );
+        // SAFETY: as above.
         let pid = checked(unsafe { libc::clone(main, top, flags, ptr::from_mut(self).cast()) })?;
         Pid::from_raw(pid as i32).ok_or(Errno::SRCH)
     }
@@ -135,8 +199,11 @@ impl Child<'_> {
             "arm the lifeline",
             confine::arm_lifeline(self.lifeline, pid),
         )?;
-        if let Some(procs) = &self.plan.cgroup {
-            step("join the cgroup", rustix::io::write(procs, b"0"))?;
+        for (door, joined) in self.plan.cgroups.iter().zip(&mut self.joined) {
+            match (!*joined).then(|| rustix::io::write(&door.members, b"0")) {
+                Some(Err(errno)) if door.is_required => return Err(("join the cgroup", errno)),
+                result => *joined = result.is_none_or(|it| it.is_ok()),
+            }
         }
         step("set the cell's limits", confine::set_limits())?;
         self.make_memory()?;
@@ -146,8 +213,11 @@ impl Child<'_> {
         }
         let listener = step("listen to seccomp", confine::hold_clones())?;
         self.listener = Some(listener);
-        if let Some(cpus) = &self.plan.cpus {
-            step("set the cell's CPUs", sched_setaffinity(None, cpus))?;
+        if sched_getaffinity(None) != Ok(self.plan.cpus) {
+            step(
+                "set the cell's CPUs",
+                sched_setaffinity(None, &self.plan.cpus),
+            )?;
         }
 
         let loader = step("pass descriptors to the cell", self.own_descriptors(pid))?;

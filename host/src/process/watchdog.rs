@@ -4,17 +4,16 @@
 //! a sized tmpfs, and the host's page tables. The watchdog looks at both while the cell runs. When
 //! it finds that no carrier has used any CPU since the last look, it sets a timer on each one's CPU
 //! clock and stops looking, so an idle cell wakes nobody.
-//!
-//! A space's anonymous memory counts with its tables. It is next to none, unless the host has no
-//! huge page of zeros and gives a mapping of zeros real ones.
 
 use std::time::{Duration, Instant};
-use std::{fs, mem, ptr};
+use std::{mem, ptr};
 
 use rustix::process::Pid;
 
-use super::carriers::Group;
+use super::accounts::{cpu_clock, cpu_time, table_bytes};
+use super::carriers::Members;
 use crate::error::checked;
+use crate::limits::{BYTES_PER_CARRIER, Limits};
 use crate::memory::Memory;
 use crate::signals::ACTIVITY;
 
@@ -22,13 +21,20 @@ use crate::signals::ACTIVITY;
 const PERIOD: Duration = Duration::from_millis(20);
 /// The least time between looks at the carriers, which cost more.
 const CENSUS_PERIOD: Duration = Duration::from_millis(100);
-/// The page tables that a space needs for the kernel alone.
-const TABLES_PER_CARRIER: u64 = 256 << 10;
+
+/// What a look has found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Finding {
+    Fine,
+    /// The page tables have taken half of the room that they have.
+    Bloated,
+    /// This has outgrown the cap, which holds for the file and for the page tables, each alone.
+    Overran(&'static str),
+}
 
 /// The watchdog of one cell.
 pub struct Watchdog {
-    /// The most that the file may hold, and also the page tables.
-    cap: u64,
+    limits: Limits,
     /// When to look next, unless the cell is idle.
     due: Option<Instant>,
     census_due: Instant,
@@ -38,10 +44,10 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn new(cap: u64) -> Self {
+    pub fn new(limits: Limits) -> Self {
         let now = Instant::now();
         Self {
-            cap,
+            limits,
             due: Some(now + PERIOD),
             census_due: now + CENSUS_PERIOD,
             times: Vec::new(),
@@ -60,30 +66,42 @@ impl Watchdog {
         self.due.get_or_insert_with(|| Instant::now() + PERIOD);
     }
 
-    /// Looks, if it is time to. Returns what has outgrown the limit.
-    pub fn tick(&mut self, memory: &Memory, group: &Group) -> Option<&'static str> {
+    /// Whether it has stopped looking, as the cell is idle.
+    pub fn is_resting(&self) -> bool {
+        self.due.is_none()
+    }
+
+    /// Looks, if it is time to.
+    pub fn tick(&mut self, memory: &Memory, members: &Members) -> Option<Finding> {
         let now = Instant::now();
         if self.due.is_none_or(|due| now < due) {
             return None;
         }
         self.due = Some(now + PERIOD);
-        if memory.bound_bytes() > self.cap {
-            return Some("memory");
+        let (frames, cap) = (memory.bound_bytes(), self.limits.memory_cap());
+        if frames > cap {
+            return Some(Finding::Overran("memory"));
         } else if now < self.census_due {
-            return None;
+            return Some(Finding::Fine);
         }
-        let carriers = group.list().unwrap_or_default();
+        let carriers = members.list().unwrap_or_default();
         let times = carriers.iter().map(|&pid| (pid, cpu_time(pid)));
         let previous = mem::replace(&mut self.times, times.collect());
-        let allowed = self.cap + TABLES_PER_CARRIER * carriers.len() as u64;
-        if tables_exceed(&carriers, allowed) {
-            return Some("page tables");
+        let usual = BYTES_PER_CARRIER * carriers.len() as u64;
+        let excess = table_bytes(&carriers).saturating_sub(usual);
+        if excess > cap {
+            return Some(Finding::Overran("page tables"));
         }
         if !carriers.is_empty() && previous == self.times {
             self.rest();
         }
         self.census_due = Instant::now() + CENSUS_PERIOD.max(now.elapsed() * 100);
-        None
+        let room = cap.min(self.limits.total_cap(0) - frames);
+        Some(if excess > room / 2 {
+            Finding::Bloated
+        } else {
+            Finding::Fine
+        })
     }
 
     /// Stops looking, provided that every carrier can be made to raise the alarm.
@@ -95,70 +113,6 @@ impl Watchdog {
             self.due = None;
         }
     }
-}
-
-fn tables_exceed(carriers: &[Pid], allowed: u64) -> bool {
-    let mut tables: Vec<_> = carriers.iter().map(|&it| (table_bytes(it), it)).collect();
-    if tables.iter().map(|&(bytes, _)| bytes).sum::<u64>() <= allowed {
-        return false;
-    }
-    // Carriers in one space share its tables. Where the host won't compare, assume that they do.
-    tables.sort_unstable_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
-    let (mut spaces, mut total) = (Vec::new(), 0);
-    for (bytes, pid) in tables {
-        let place = spaces.binary_search_by(|&other| {
-            compare_spaces(other, pid).unwrap_or(std::cmp::Ordering::Equal)
-        });
-        if let Err(index) = place {
-            spaces.insert(index, pid);
-            total += bytes;
-        }
-    }
-    total > allowed
-}
-
-/// Orders two processes by their address spaces.
-pub fn compare_spaces(one: Pid, other: Pid) -> rustix::io::Result<std::cmp::Ordering> {
-    const KCMP_VM: usize = 1;
-    let [one, other] = [one, other].map(Pid::as_raw_pid);
-    // SAFETY: the call takes integers.
-    let order = unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0usize, 0usize) };
-    Ok(match checked(order)? {
-        0 => std::cmp::Ordering::Equal,
-        1 => std::cmp::Ordering::Less,
-        _ => std::cmp::Ordering::Greater,
-    })
-}
-
-fn table_bytes(pid: Pid) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    private_bytes(&status)
-}
-
-/// The page tables and the anonymous memory in a process's `status`.
-fn private_bytes(status: &str) -> u64 {
-    let kib = |name| {
-        let line = status.lines().find_map(|line| line.strip_prefix(name))?;
-        line.split_whitespace().next()?.parse::<u64>().ok()
-    };
-    ["VmPTE:", "RssAnon:"]
-        .into_iter()
-        .filter_map(kib)
-        .sum::<u64>()
-        * 1024
-}
-
-/// The id of a process's CPU clock, as `clock_getcpuclockid` makes it.
-fn cpu_clock(pid: Pid) -> libc::clockid_t {
-    const SCHEDULER_CLOCK: i32 = 2;
-    !pid.as_raw_pid() << 3 | SCHEDULER_CLOCK
-}
-
-fn cpu_time(pid: Pid) -> Duration {
-    let mut time = timespec(Duration::ZERO);
-    // SAFETY: `time` is valid. It stays zero if the process has gone.
-    unsafe { libc::clock_gettime(cpu_clock(pid), &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 fn timespec(time: Duration) -> libc::timespec {
@@ -195,14 +149,5 @@ impl Drop for CpuTimer {
     fn drop(&mut self) {
         // SAFETY: the timer is ours.
         unsafe { libc::timer_delete(self.0) };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn anonymous_memory_counts_with_the_tables() {
-        let status = "RssAnon:\t    2048 kB\nRssShmem:\t 512 kB\nVmPTE:\t      40 kB\n";
-        assert_eq!(super::private_bytes(status), 2088 << 10);
     }
 }

@@ -104,7 +104,6 @@ impl World {
             gid: user.gid,
             groups: user.groups,
             hostname: HOSTNAME.trim().into(),
-            pids_limit: config.pids_limit,
             strace: config.strace,
             root: tree.root,
             network: network.map(|plan| plan.interface.clone()),

@@ -5,9 +5,11 @@
 //! form a tree.
 
 use std::ffi::CStr;
+use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
+use hashbrown::HashTable;
 use hypercall::share::MAX_NODES;
 use paracell_image::Key;
 use rustix::fs::FileType;
@@ -45,6 +47,10 @@ pub struct Node {
 }
 
 impl Node {
+    fn place_in_index(&self) -> (Realm, Identity) {
+        (self.realm, self.identity)
+    }
+
     pub fn kind(&self) -> FileType {
         self.identity.kind()
     }
@@ -64,7 +70,8 @@ impl Node {
 pub struct Nodes {
     /// Boxed, so that growing the table moves little.
     nodes: HashMap<Id, Box<Node>>,
-    index: HashMap<(Realm, Identity), Id>,
+    /// Those that aren't retired, by their realm and identity.
+    index: HashTable<Id>,
     last: Id,
     /// Those that have lost a child. They stay until the request ends, as it may be using them.
     pub bereft: Vec<Id>,
@@ -76,7 +83,11 @@ impl Nodes {
     }
 
     pub fn find(&self, realm: Realm, identity: Identity) -> Option<Id> {
-        self.index.get(&(realm, identity)).copied()
+        let key = (realm, identity);
+        let hash = self.nodes.hasher().hash_one(key);
+        self.index
+            .find(hash, |&id| self[id].place_in_index() == key)
+            .copied()
     }
 
     /// Fails if no more can be added.
@@ -92,8 +103,13 @@ impl Nodes {
         if let Some(parent) = node.parent {
             self[parent].children += 1;
         }
-        self.index.insert((node.realm, node.identity), self.last);
         self.nodes.insert(self.last, Box::new(node));
+        let key = |id: &Id| self.nodes[id].place_in_index();
+        let hash = |id: &Id| self.nodes.hasher().hash_one(key(id));
+        let entry = self
+            .index
+            .entry(hash(&self.last), |id| key(id) == key(&self.last), hash);
+        entry.insert(self.last);
         self.last
     }
 
@@ -120,11 +136,10 @@ impl Nodes {
 
     /// Notes that a node's file has been removed, so that the host may use its number again.
     pub fn retire(&mut self, id: Id) {
-        let node = &mut self[id];
-        node.name = None;
-        let key = (node.realm, node.identity);
-        if self.index.get(&key) == Some(&id) {
-            self.index.remove(&key);
+        self[id].name = None;
+        let hash = self.nodes.hasher().hash_one(self[id].place_in_index());
+        if let Ok(entry) = self.index.find_entry(hash, |&other| other == id) {
+            entry.remove();
         }
     }
 
@@ -136,6 +151,15 @@ impl Nodes {
             .filter(|_| node.lookups == 0 && node.children == 0)?;
         self.retire(id);
         self.nodes.remove(&id);
+        if self.nodes.capacity() > 8 * self.nodes.len().max(256) {
+            self.nodes.shrink_to(2 * self.nodes.len());
+            let hash = |id: &Id| {
+                self.nodes
+                    .hasher()
+                    .hash_one(self.nodes[id].place_in_index())
+            };
+            self.index.shrink_to(2 * self.index.len(), hash);
+        }
         self[parent].children -= 1;
         Some(parent)
     }

@@ -31,6 +31,7 @@ static RING: Lock<Ring> = Lock::new(Ring {
     queue: None,
     slots: [const { Slot::Free }; BUFFERS],
     slow: 0,
+    bound: 0,
     line: VecDeque::new(),
 });
 /// Notified when a slow request is answered, and when a buffer is freed.
@@ -44,6 +45,8 @@ struct Ring {
     slots: [Slot; BUFFERS],
     /// How many buffers hold slow requests. They get half at most.
     slow: usize,
+    /// No buffer from this one on has been used since the last [`trim`].
+    bound: usize,
     /// Those who wait for a buffer for a quick request. Each one that is freed wakes one of them.
     line: VecDeque<Arc<Parker>>,
 }
@@ -83,6 +86,7 @@ impl Ring {
         }
         self.slow += usize::from(slow);
         self.slots[slot] = Slot::Held;
+        self.bound = self.bound.max(slot + 1);
         Some(slot)
     }
 
@@ -285,6 +289,19 @@ impl Drop for Reply {
         drop(ring);
         next.inspect(|parker| parker.unpark());
         WAITERS.notify(0);
+    }
+}
+
+/// Gives the free buffers' frames back to the host.
+pub fn trim() {
+    let mut ring = RING.lock();
+    let busy = ring.slots.iter().rposition(|it| !matches!(it, Slot::Free));
+    let kept = busy.map_or(0, |last| last + 1);
+    if kept < ring.bound {
+        let start = |slot| SHARE_BUFFERS.start + slot * MAX_MESSAGE;
+        // SAFETY: they are free, and we hold the lock that a claim needs.
+        unsafe { platform::memory::unbind(start(kept)..start(ring.bound)) };
+        ring.bound = kept;
     }
 }
 

@@ -7,6 +7,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::net::Network;
 
+/// The period over which CPU time is rationed, in microseconds.
+pub const CPU_PERIOD: u64 = 100_000;
+
 /// What the kernel needs before it has a heap.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -21,6 +24,8 @@ pub struct BootInfo {
     pub flags: u32,
     /// The most memory that the cell may use, in bytes.
     pub memory_limit: u64,
+    /// The CPU time that the host grants it in each [`CPU_PERIOD`], in microseconds.
+    pub cpu_quota: u64,
     /// The length of the encoded [`BootConfig`].
     pub config_len: u64,
     /// The seed of the kernel's random numbers.

@@ -90,6 +90,10 @@ pub enum Command {
     SignalGroup(u8),
     /// The console's [size](crate::boot::Console::size) is now this.
     Resize([u16; 4]),
+    /// The host has bound open frames: count them, and give back those that were only read.
+    Survey,
+    /// The host's page tables are too large: drop every mapping that can be faulted back.
+    Shed,
 }
 
 /// Why the kernel ends the cell.

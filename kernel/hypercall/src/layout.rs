@@ -17,8 +17,9 @@ const GIB: usize = 1 << 30;
 
 /// The addresses that an application may map.
 pub const USER: Range<usize> = 0x1_0000..0x7e00_0000_0000;
-/// The address of guest-physical 0 in every space.
-pub const DIRECT_MAP: usize = USER.end + GIB;
+/// The address of guest-physical 0 in every space. It is so far above the user range that the
+/// seccomp filter can tell the two apart by the upper halves of an address and a length.
+pub const DIRECT_MAP: usize = USER.end + 8 * GIB;
 /// The size of guest-physical memory.
 pub const MEMORY_SIZE: usize = 1024 * GIB;
 

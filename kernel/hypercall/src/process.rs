@@ -4,7 +4,7 @@
 //! The loader leaves nothing mapped but itself, inside the user range, and the direct map. That is
 //! shared, readable and writable, with three exceptions: the image's text is read and execute, its
 //! constants are read-only, and [`GATE_AREAS`](crate::layout::GATE_AREAS) has key 0 where all the
-//! rest has the kernel's. It installs the handlers and the filter, blocks no signal, and jumps to
+//! rest has the kernel's. The text and the constants may be a host file's pages and not frames. It installs the handlers and the filter, blocks no signal, and jumps to
 //! the image's entry point with the kernel's key open and no stack.
 
 /// Guest-physical memory.
@@ -20,6 +20,9 @@ pub const FIRST_DYNAMIC_FD: u32 = 4;
 
 /// The argument with which [`HostCall::SchedYield`] waits for the monitor's file server.
 pub const TO_MONITOR: u32 = 1;
+
+/// The kernel's protection key, if the host has any: the first that a new process allocates.
+pub const KEY: u32 = 1;
 
 /// The signal handler's offset from the image's entry point.
 pub const HANDLER_OFFSET: usize = 16;
@@ -56,7 +59,8 @@ pub enum HostCall {
     /// `SEEK_DATA`, `SEEK_HOLE` or `SEEK_END`.
     Lseek = 8,
     /// `MAP_FIXED`, with or without `MAP_POPULATE`. Either `MAP_SHARED` with any of read, write and
-    /// execute, or `MAP_PRIVATE | MAP_ANONYMOUS` without write: zeros that cost the host no memory.
+    /// execute, or `MAP_PRIVATE | MAP_ANONYMOUS` without write and below the direct map: zeros that
+    /// cost the host no memory.
     Mmap = 9,
     /// Any range.
     Munmap = 11,
@@ -68,8 +72,8 @@ pub enum HostCall {
     Pwrite64 = 18,
     /// 0, or [`TO_MONITOR`].
     SchedYield = 24,
-    /// `MADV_POPULATE_READ`, `MADV_POPULATE_WRITE`, `MADV_HUGEPAGE`, `MADV_NOHUGEPAGE` or
-    /// `MADV_DONTNEED`.
+    /// `MADV_POPULATE_READ`, `MADV_POPULATE_WRITE`, `MADV_HUGEPAGE`, `MADV_NOHUGEPAGE`,
+    /// `MADV_DONTNEED` or `MADV_DONTDUMP`.
     Madvise = 28,
     /// [`ATTACHMENTS_FD`], with `MSG_DONTWAIT`.
     Recvmsg = 47,
@@ -87,7 +91,7 @@ pub enum HostCall {
     ClockGettime = 228,
     /// [`MEMORY_FD`], with `FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE`.
     Fallocate = 285,
-    /// Any of read and execute, with key -1.
+    /// Any of read and execute, with key -1. From the direct map up, read and write with [`KEY`].
     PkeyMprotect = 329,
     /// [`KICK_SIGNAL`], with no information and no flags.
     PidfdSendSignal = 424,

@@ -1,7 +1,7 @@
 //! The pages that monitor and kernel both use while a cell runs. All zeros is a valid state of each.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 /// The scale from the TSC to time. The monitor writes it, and the kernel and its vDSO read it.
 ///
@@ -52,10 +52,54 @@ impl Clock {
 pub struct Status {
     /// Running totals.
     pub counters: Counters,
+    /// Present amounts.
+    pub gauges: Gauges,
+    /// The process that was last killed for memory.
+    pub victim: Victim,
     /// The length of `panic_text`, which is 0 until the kernel panics.
     pub panic_len: AtomicU32,
     /// The panic's location and message.
     pub panic_text: [AtomicU8; 1024],
+}
+
+/// What the cell has now. These are the kernel's own accounts, so they never lag.
+#[derive(Debug, Default)]
+#[repr(C, align(64))]
+pub struct Gauges {
+    /// Frames that have an owner, other than open ones.
+    pub used: AtomicUsize,
+    /// Frames that an application can bind by touching them, and perhaps has.
+    pub open: AtomicUsize,
+    /// Frames that are known to be bound.
+    pub bound: AtomicUsize,
+    /// The part of `used` that is in files: tmpfs, the copy-on-write layer and shared memory.
+    pub files: AtomicUsize,
+    /// Processes and threads, zombies included.
+    pub tasks: AtomicUsize,
+}
+
+impl Gauges {
+    /// Counts frames at a fixed place in the layout, which are bound for as long as they are used.
+    pub fn add_fixed(&self, frames: usize) {
+        self.used.fetch_add(frames, Relaxed);
+        self.bound.fetch_add(frames, Relaxed);
+    }
+
+    /// Reverses [`add_fixed`](Self::add_fixed).
+    pub fn remove_fixed(&self, frames: usize) {
+        self.used.fetch_sub(frames, Relaxed);
+        self.bound.fetch_sub(frames, Relaxed);
+    }
+}
+
+/// A process that the OOM killer has chosen. It is written before `oom_kills` rises.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Victim {
+    /// Its id in the cell.
+    pub pid: AtomicU32,
+    /// Its name, padded with zeros.
+    pub name: [AtomicU8; 16],
 }
 
 macro_rules! counters {
@@ -99,6 +143,8 @@ counters! {
     peak_bound_bytes,
     /// The most memory that was in use at once.
     peak_used_bytes,
+    /// Processes that were killed for memory.
+    oom_kills,
 }
 
 /// A futex word by which one side wakes a single waiter on the other.

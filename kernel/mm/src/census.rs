@@ -1,14 +1,12 @@
 //! Counts of memory, for `/proc`.
 
 use core::ops::Range;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_abi::mm::PAGE_SIZE;
+use platform::gauges;
 
 use crate::{AddressSpace, pages_of};
-
-static FILE_PAGES: AtomicUsize = AtomicUsize::new(0);
 
 /// How many pages one file has in memory. They count towards [`file_bytes`] until this is dropped.
 #[derive(Default)]
@@ -22,12 +20,12 @@ impl FilePages {
 
     pub fn add(&mut self, pages: usize) {
         self.0 += pages;
-        FILE_PAGES.fetch_add(pages, Relaxed);
+        gauges().files.fetch_add(pages, Relaxed);
     }
 
     pub fn remove(&mut self, pages: usize) {
         self.0 -= pages;
-        FILE_PAGES.fetch_sub(pages, Relaxed);
+        gauges().files.fetch_sub(pages, Relaxed);
     }
 }
 
@@ -39,7 +37,7 @@ impl Drop for FilePages {
 
 /// The memory that the cell's files take, shared anonymous memory among them.
 pub fn file_bytes() -> u64 {
-    (FILE_PAGES.load(Relaxed) * PAGE_SIZE) as u64
+    (gauges().files.load(Relaxed) * PAGE_SIZE) as u64
 }
 
 /// The private pages in a range of an address space, in bytes.

@@ -19,6 +19,8 @@ pub struct Chunk {
     open: u16,
     /// How many times a page has been copied on write since the last fork.
     pub copies: u8,
+    /// Its holes have been read while it was open, which had the host bind them for nothing.
+    pub has_read_holes: bool,
 }
 
 /// Frames that a chunk has given up. Drop them once they aren't mapped.
@@ -199,6 +201,14 @@ impl Chunk {
             .iter()
             .map(|layer| layer.open_frames().count() as u16)
             .sum();
+    }
+
+    /// Counts the open frames that have been written to, and returns how many more were only read.
+    pub fn survey(&mut self) -> usize {
+        let blank = self.layers.iter_mut().map(FrameSet::survey).sum();
+        self.count_open();
+        self.has_read_holes |= blank != 0;
+        blank
     }
 
     /// Gives up the open frames that hold only zeros. They must not be mapped.

@@ -1,16 +1,17 @@
-//! What the service task does for memory: it gives back what an idle cell doesn't need, and finds
+//! What the service task does for memory: it gives back what the cell no longer needs, and finds
 //! out what open blocks really hold before the limit is reached.
 
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
-
 use hypercall::layout::USER;
-use platform::clock;
+use platform::{Lock, clock};
 
-use crate::{pages_of, registry};
+use crate::{pages_of, registry, survey};
 
-/// The cell counts as idle once no frame has been freed or reused for this long, in nanoseconds.
-const IDLE: u64 = 50_000_000;
+/// Spare frames that lie unused for a whole period go back, and if no frame at all has been freed
+/// or reused the cell counts as idle. It is in nanoseconds.
+const PERIOD: u64 = 20_000_000;
+/// Between two trims of the tables lies this long, and this much more for each space.
+const TRIM_PERIOD: u64 = 1_000_000_000;
+const TRIM_PAUSE: u64 = 10_000_000;
 
 fn reconcile_all() {
     registry::all().for_each(|space| space.state.lock().reconcile(pages_of(&USER)));
@@ -27,31 +28,88 @@ pub fn on_reclaim(shrink: fn()) {
 /// Frees all that can be freed without loss. The caller holds no address space.
 pub fn reclaim() {
     SHRINK.get().inspect(|shrink| shrink());
+    platform::sweep_carriers();
     reconcile_all();
     pager::drain();
 }
 
-/// Does what is due, and returns when more will be.
-pub fn housekeep() -> Option<u64> {
-    static ACTIVITY: AtomicU64 = AtomicU64::new(0);
-    static DUE: AtomicU64 = AtomicU64::new(0);
+/// What the service task remembers between its visits.
+struct Chores {
+    /// When the next period ends, and the Pager's activity as the last one did.
+    due: u64,
+    activity: u64,
+    /// When tables may next be given back, and the most carriers since they last were.
+    trim_due: u64,
+    carriers: usize,
+}
+
+impl Chores {
+    /// Whether the cell has shrunk by enough to repay a visit to each space. The slots of eight
+    /// carriers share one page table.
+    fn has_shrunk(&mut self) -> bool {
+        let (blocks, carriers) = (pager::blocks(), platform::carriers());
+        self.carriers = self.carriers.max(carriers);
+        blocks.has_shrunk() || (self.carriers - carriers) / 8 >= 16 + carriers / 8
+    }
+
+    /// Gives back the Pager's table and the host's, as far as they describe what has been freed.
+    fn trim(&mut self, now: u64) {
+        pager::trim_table();
+        platform::shed_tables();
+        (self.trim_due, self.carriers) = (now + TRIM_PERIOD, platform::carriers());
+        for space in registry::all() {
+            space.state.lock().host.shed_tables();
+            self.trim_due += TRIM_PAUSE;
+        }
+    }
+}
+
+/// Does what is due, and returns when more will be. It calls `on_idle` when the cell has gone idle.
+pub fn housekeep(on_idle: fn()) -> Option<u64> {
+    static CHORES: Lock<Chores> = Lock::new(Chores {
+        due: 0,
+        activity: 0,
+        trim_due: 0,
+        carriers: 0,
+    });
 
     if pager::wants_reconciling() {
         reconcile_all();
     }
-    let (now, leaving) = (clock::monotonic(), platform::sweep_carriers());
-    if now >= DUE.load(Relaxed) {
+    let mut chores = CHORES.lock();
+    chores.carriers = chores.carriers.max(platform::carriers());
+    let now = clock::monotonic();
+    if now >= chores.due {
+        platform::sweep_carriers();
         let activity = pager::activity();
-        if ACTIVITY.swap(activity, Relaxed) == activity {
+        if core::mem::replace(&mut chores.activity, activity) == activity {
             pager::drain();
+            on_idle();
+        } else {
+            pager::expire();
         }
-        DUE.store(now + IDLE, Relaxed);
+        if now >= chores.trim_due && chores.has_shrunk() {
+            chores.trim(now);
+        }
+        chores.due = now + PERIOD;
         pager::publish_counters();
     }
     if pager::restock() {
         return Some(now);
     }
-    (pager::holds_spare() || leaving).then(|| DUE.load(Relaxed))
+    let has_more = pager::holds_spare() || platform::has_leavers() || chores.has_shrunk();
+    let deadlines = [has_more.then_some(chores.due), survey::proceed(now)];
+    deadlines.into_iter().flatten().min()
+}
+
+/// Drops every mapping that can be faulted back, and with them the host's page tables.
+pub fn shed() {
+    platform::shed_tables();
+    for space in registry::all() {
+        let state = space.state.lock();
+        state.host.unmap(USER);
+        state.host.shed_tables();
+    }
 }
 
 /// Brings the cell's counters up to date.

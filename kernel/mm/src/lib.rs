@@ -30,6 +30,7 @@ mod registry;
 mod remap;
 mod run;
 mod space;
+mod survey;
 mod text;
 mod user;
 
@@ -40,9 +41,10 @@ pub use area::{Backing, MappedFile, MappedName, Mapping, Placement, Region};
 pub use areas::MAX_AREAS;
 pub use cache::PageCache;
 pub use census::{Footprint, file_bytes};
-pub use housekeeping::{housekeep, on_reclaim, publish_counters, reclaim};
+pub use housekeeping::{housekeep, on_reclaim, publish_counters, reclaim, shed};
 pub use run::{Event, Exception};
 pub use space::{AddressSpace, FutexKey, Limits, random_address};
+pub use survey::start_survey;
 pub use user::{IoVec, Sink, Source, UserPtr, UserStr};
 
 use linux_abi::mm::PAGE_SIZE;

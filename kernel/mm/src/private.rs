@@ -18,6 +18,8 @@ use crate::{AddressSpace, chunk_of, overlap, window_of};
 
 /// The copy-on-write faults in a chunk after which all of it is copied.
 const COPIES: u8 = 16;
+/// A chunk with this many runs is opened even for a read, or reading it would use up the host's mappings.
+const SHREDDED: usize = 64;
 /// How many pages of a constant file a fault copies at most, unasked.
 const EARLY: usize = 16;
 
@@ -38,8 +40,9 @@ impl State {
                 .find(fault.page * PAGE_SIZE)
                 .is_some_and(|area| area.source.is_none())
         };
-        if fault.write
-            && chunk.present().runs().nth(RAGGED).is_some()
+        let most_runs = if fault.write { RAGGED } else { SHREDDED };
+        if (fault.write || !chunk.has_read_holes)
+            && chunk.present().runs().nth(most_runs).is_some()
             && is_anonymous()
             && !pager::is_tight(BLOCK_FRAMES)
         {

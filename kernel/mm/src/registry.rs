@@ -22,7 +22,11 @@ pub fn remove(space: &AddressSpace) {
 
 /// Each address space that exists from the start of the walk to its end, and perhaps others.
 pub fn all() -> impl Iterator<Item = Arc<AddressSpace>> {
-    let mut from = 0;
+    all_from(0)
+}
+
+/// The same, of those at this address and above.
+pub fn all_from(mut from: usize) -> impl Iterator<Item = Arc<AddressSpace>> {
     core::iter::from_fn(move || {
         let space = SPACES
             .lock()

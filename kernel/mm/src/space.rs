@@ -124,6 +124,11 @@ impl Host {
         self.0.as_ref().inspect(|space| space.restrict(range, prot));
     }
 
+    /// The caller doesn't run in it.
+    pub fn shed_tables(&self) {
+        self.0.as_ref().inspect(|space| space.shed_tables());
+    }
+
     pub fn unmap(&self, range: Range<usize>) {
         self.0
             .as_ref()

@@ -24,13 +24,14 @@ pub use parker::{
     Parker, WaitError, Wakeups, expect_frames, interrupted, park, park_uninterruptible,
 };
 pub use process::bells::{raise_interrupt, ring_doorbell, wait_interrupt, yield_to_monitor};
-pub use process::boot::{boot_info, counters, cpus, die, take_boot_config};
+pub use process::boot::{boot_info, counters, cpus, die, gauges, status, take_boot_config};
 pub use process::call::yield_now;
 pub use process::carrier::{count_gated_syscall, shard};
 pub use process::file::HostFile;
 pub use process::memory::{self, direct, physical};
-pub use process::slots::{carrier_bytes, publish_counters, sweep_carriers};
+pub use process::slots::{carriers, has_leavers, publish_counters, sweep_carriers};
 pub use process::space::{Extent, Job, Keepsake, Space};
+pub use process::tables::shed_tables;
 pub use spin::poll_briefly;
 pub use wait::{Listener, WaitQueue};
 

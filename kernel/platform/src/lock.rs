@@ -26,8 +26,13 @@ const EXCLUSIVE: u32 = u32::MAX;
 /// How long a contender spins, in nanoseconds.
 const SPIN: u64 = 20_000;
 /// Unlocking is a plain store and a load, which the CPU may swap. That can miss a contender who
-/// is just going to sleep, so a contender looks again after this long.
+/// is just going to sleep, so the contender who has announced a sleep looks again after this long.
+/// The others can rely on that one. They wait as many times longer as there are of them, or
+/// thousands would take all the CPU time that the holder needs.
 const LOOK_AGAIN: u64 = 4_000_000;
+
+/// How many contenders are asleep, on any lock.
+static ASLEEP: AtomicU32 = AtomicU32::new(0);
 
 /// The state behind both kinds of lock.
 pub struct RawLock {
@@ -61,13 +66,18 @@ impl RawLock {
 
     #[cold]
     fn contend(&self, is_open: fn(u32) -> bool, take: fn(&Self) -> bool) {
+        let mut is_announcer = false;
         while !spin::poll(SPIN, || is_open(self.state.load(Relaxed)) && take(self)) {
-            let announced = self.sleepers.fetch_or(1, SeqCst) | 1;
+            let word = self.sleepers.fetch_or(1, SeqCst);
+            is_announcer |= word & 1 == 0;
             if !is_open(self.state.load(SeqCst)) {
-                let deadline = clock::monotonic() + LOOK_AGAIN;
-                spin::sleep(&self.sleepers, announced, Some(deadline));
+                let crowd = ASLEEP.fetch_add(1, Relaxed) + 1;
+                let turns = if is_announcer { 1 } else { crowd };
+                let deadline = clock::monotonic() + LOOK_AGAIN * u64::from(turns);
+                spin::sleep(&self.sleepers, word | 1, Some(deadline));
+                ASLEEP.fetch_sub(1, Relaxed);
                 // Others may still sleep.
-                self.sleepers.fetch_or(1, SeqCst);
+                is_announcer = self.sleepers.fetch_or(1, SeqCst) & 1 == 0;
             }
         }
     }

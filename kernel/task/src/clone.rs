@@ -109,7 +109,7 @@ impl Task {
         process.state.lock().add(thread.clone());
         let mut tree = TREE.lock();
         tree.task_limit = pids_limit as usize;
-        tree.threads.insert(FIRST_PID, thread.clone());
+        tree.enrol(FIRST_PID, thread.clone());
         tree.insert(Node {
             process,
             creator: None,
@@ -235,7 +235,7 @@ impl Task {
         if request.has(CloneFlags::THREAD) {
             let thread = thread_of(parent.clone());
             state.add(thread.clone());
-            tree.threads.insert(tid, thread.clone());
+            tree.enrol(tid, thread.clone());
             return Ok(thread);
         }
 
@@ -275,7 +275,7 @@ impl Task {
         let thread = thread_of(process.clone());
         process.state.lock().add(thread.clone());
         process.timers.lock().watch_cpu_limit(&process);
-        tree.threads.insert(tid, thread.clone());
+        tree.enrol(tid, thread.clone());
         tree.insert(Node {
             process,
             creator,

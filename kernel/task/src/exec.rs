@@ -94,8 +94,8 @@ impl Task {
                 state.members.insert(pid, member);
             }
             drop(state);
-            tree.threads.remove(&tid);
-            tree.threads.insert(pid, self.thread.clone());
+            tree.strike_off(tid);
+            tree.enrol(pid, self.thread.clone());
             tree.for_each_child(pid, |_, child| child.creator = child.creator.map(|_| pid));
         }
         if let Some(node) = tree.nodes.get_mut(&pid) {

@@ -125,7 +125,7 @@ impl Tree {
     fn remove_thread(&mut self, thread: &Thread, used: Usage) -> bool {
         let (process, tid) = (&thread.process, thread.tid());
         if tid != process.pid {
-            self.threads.remove(&tid);
+            self.strike_off(tid);
         }
         let mut state = process.state.lock();
         let was_stopped = state

@@ -2,11 +2,10 @@
 //! as weighted by `oom_score_adj`, and whoever needed memory waits for it to go.
 
 use alloc::sync::Arc;
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use linux_abi::task::{Pid, Signal};
-use platform::{Lock, clock};
+use platform::{Lock, clock, counters};
 
 use crate::tree::TREE;
 use crate::{Process, Task};
@@ -16,11 +15,10 @@ const PATIENCE: u64 = 10_000_000;
 
 /// The last process that was killed, until it is known to have gone.
 static VICTIM: Lock<Option<Arc<Process>>> = Lock::new(None);
-static KILLS: AtomicU64 = AtomicU64::new(0);
 
 /// How many processes have been killed for memory.
 pub fn oom_kills() -> u64 {
-    KILLS.load(Relaxed)
+    counters().oom_kills.load(Relaxed)
 }
 
 /// The process that was last killed for memory, for as long as it is ending.
@@ -52,7 +50,7 @@ impl Task {
         {
             *slot = worst_process();
             if let Some(victim) = slot.as_ref().filter(|victim| !victim.is_ending()) {
-                KILLS.fetch_add(1, Relaxed);
+                victim.report_kill();
                 victim.kill(Signal::SIGKILL);
             }
         }
@@ -69,6 +67,19 @@ impl Task {
 }
 
 impl Process {
+    /// Counts it as killed, and leaves its name for the monitor.
+    fn report_kill(&self) {
+        let victim = &platform::status().victim;
+        let name = self
+            .next_thread(0)
+            .map_or([0; 16], |thread| thread.name().0);
+        victim.pid.store(self.pid as u32, Relaxed);
+        for (slot, byte) in victim.name.iter().zip(name) {
+            slot.store(byte, Relaxed);
+        }
+        counters().oom_kills.fetch_add(1, Release);
+    }
+
     /// Its resident bytes, plus its `oom_score_adj` in thousandths of the cell's memory.
     fn badness(&self) -> i64 {
         let resident = self.memory().map_or(0, |memory| memory.resident_bytes());

@@ -6,6 +6,7 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use core::ops::RangeInclusive;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_abi::task::{Pid, Signal};
 use platform::Lock;
@@ -113,6 +114,16 @@ impl Tree {
         Some(self.last_pid)
     }
 
+    pub fn enrol(&mut self, tid: Pid, thread: Arc<Thread>) {
+        self.threads.insert(tid, thread);
+        platform::gauges().tasks.store(self.threads.len(), Relaxed);
+    }
+
+    pub fn strike_off(&mut self, tid: Pid) {
+        self.threads.remove(&tid);
+        platform::gauges().tasks.store(self.threads.len(), Relaxed);
+    }
+
     pub fn process(&self, pid: Pid) -> Option<&Arc<Process>> {
         Some(&self.nodes.get(&pid)?.process)
     }
@@ -147,7 +158,7 @@ impl Tree {
     /// Forgets a process that has ended.
     pub fn reap(&mut self, pid: Pid) {
         if let Some(Node { process, .. }) = self.nodes.remove(&pid) {
-            self.threads.remove(&pid);
+            self.strike_off(pid);
             self.children.remove(process.parent_pid(), pid);
             self.zombies.remove(process.parent_pid(), pid);
             self.groups.remove(process.group(), pid);

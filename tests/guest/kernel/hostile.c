@@ -206,6 +206,16 @@ void boot(void) {
             add_carrier();
         send(STDOUT, "ready\n", 6);
         rest(-1);
+    } else if (is(what, "spin")) {
+        send(STDOUT, "ready\n", 6);
+        for (;;)
+            __asm__ volatile("");
+    } else if (is(what, "claims")) {
+        // Every figure and name that the monitor passes on is as bad as can be.
+        for (int i = 0; i < PANIC_LEN - STATUS; i++)
+            ((volatile char *)AT(STATUS))[i] = n[0];
+        send(STDOUT, "ready\n", 6);
+        rest(-1);
     } else if (is(what, "clone")) {
         // It stops by itself, in case the monitor doesn't stop it.
         long result = 0;

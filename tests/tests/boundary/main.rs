@@ -3,12 +3,12 @@
 mod shares;
 
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hypercall::device::{MAX_WINDOW, Stream};
 use hypercall::layout::{BELLS, DIRECT_MAP, FRAMES, IMAGE, MEMORY_SIZE, USER, memory_slack};
 use hypercall::process::{CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, carrier_slack};
-use paracell_tests::{Outcome, Run, Running, guest, hostile_kernel, scratch};
+use paracell_tests::{Outcome, Run, Running, eventually, guest, hostile, scratch, skipped};
 
 const MIB: usize = 1 << 20;
 const BACKINGS: [&str; 2] = ["auto", "memfd"];
@@ -17,15 +17,6 @@ const SPARE: usize = DIRECT_MAP + FRAMES.start + MIB;
 /// The descriptor of the [`SharedFile`].
 const ATTACHED: usize = FIRST_DYNAMIC_FD as usize;
 const MINUS_ONE: usize = usize::MAX;
-
-/// A cell whose kernel does `what`.
-fn hostile(what: &str, numbers: &[usize]) -> Run {
-    Run::cell(guest::busybox())
-        .options(["-q", "--kernel"])
-        .options([hostile_kernel()])
-        .args([what])
-        .args(numbers.iter().map(usize::to_string))
-}
 
 /// A file that is a cell's only volume. The test kernel attaches it before it makes a call.
 struct SharedFile {
@@ -59,11 +50,6 @@ impl SharedFile {
     }
 }
 
-fn skipped(why: &str) {
-    let text = format!("SKIPPED in part: {why}\n");
-    _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
-}
-
 #[track_caller]
 fn assert_ends(outcome: Outcome, status: i32, cause: &str) {
     let one_line = outcome.stderr.lines().count() == 1;
@@ -83,22 +69,8 @@ fn idle_cell(more_carriers: usize, backing: &str) -> Running {
     cell
 }
 
-fn carriers(cell: &Running) -> Vec<String> {
-    let children = proc_file(cell.pid(), &format!("task/{}/children", cell.pid()));
-    children.split_whitespace().map(String::from).collect()
-}
-
 fn proc_file(pid: impl std::fmt::Display, name: &str) -> String {
     fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default()
-}
-
-#[track_caller]
-fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !condition() {
-        assert!(Instant::now() < deadline, "never: {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 #[test]
@@ -107,7 +79,11 @@ fn every_call_outside_the_list_kills() {
     const UPROBES: [usize; 2] = [335, 336];
     const X32: usize = 0x4000_0000;
     let allowed = HostCall::ALL.map(|call| call as usize);
-    let others = (0..=470).filter(|it| !allowed.contains(it) && !UPROBES.contains(it));
+    // The host makes this one by itself. It isn't carried out either, but fails with `EINTR`.
+    const RESTART: usize = 219;
+    hostile("errno", &[RESTART]).output().expect_status(4);
+    let others =
+        (0..=470).filter(|it| !allowed.contains(it) && !UPROBES.contains(it) && *it != RESTART);
     for number in others.chain([1000, X32 | HostCall::SchedYield as usize]) {
         assert_denied(hostile("call", &[number]).output());
     }
@@ -191,6 +167,75 @@ fn arguments_are_pinned() {
     }
 }
 
+/// Zeros that could be written would be private memory, which no cap on the file bounds.
+#[test]
+fn zeros_never_become_writable() {
+    const GIB: usize = 1 << 30;
+    let zeros =
+        |start, len| hostile("call", &[HostCall::Mmap as usize, start, len, 1, 0x32]).output();
+    let (last, low_half) = (USER.end - 4096, u32::MAX as usize & !4095);
+    for (start, len) in [
+        (last, 4096),
+        (USER.end + low_half, low_half),
+        (4 * GIB, USER.end - 4 * GIB),
+    ] {
+        zeros(start, len).success();
+    }
+    let (wraps, beyond) = (MINUS_ONE << 32, DIRECT_MAP + MEMORY_SIZE);
+    for (start, len) in [
+        (last, 8 * GIB + 8192),
+        (SPARE, 4096),
+        (beyond, 4096),
+        (4 * GIB, wraps),
+        (wraps, 8 * GIB),
+    ] {
+        assert_denied(zeros(start, len));
+    }
+    let grant = |start, prot, key| {
+        hostile(
+            "call",
+            &[HostCall::PkeyMprotect as usize, start, 4096, prot, key],
+        )
+        .output()
+    };
+    grant(SPARE, 3, 1).success();
+    for (start, prot, key) in [
+        (DIRECT_MAP - 4096, 3, 1),
+        (USER.start, 3, 1),
+        (SPARE, 7, 1),
+        (SPARE, 3, 0),
+    ] {
+        assert_denied(grant(start, prot, key));
+    }
+}
+
+/// Cells share the pages of the built-in kernel's text, by a mapping that can't become writable.
+#[test]
+fn the_built_in_kernel_is_mapped_from_the_command() {
+    let run = Run::cell(guest::busybox()).args(["sh", "-c", "echo; read _"]);
+    let mut cell = run.piped().spawn();
+    cell.read_line();
+    let (pid, command) = (
+        cell.carriers()[0],
+        paracell_tests::paracell().canonicalize().unwrap(),
+    );
+    let maps = proc_file(pid, "smaps");
+    let mappings = maps
+        .split_inclusive("VmFlags:")
+        .zip(maps.split("VmFlags:").skip(1));
+    let shared = mappings.filter(|(mapping, _)| mapping.contains(command.to_str().unwrap()));
+    let flags: Vec<_> = shared
+        .map(|(_, rest)| rest.lines().next().unwrap())
+        .collect();
+    assert!(flags.iter().any(|it| it.contains(" ex ")), "{maps}");
+    assert!(flags.iter().all(|it| !it.contains(" mw ")), "{flags:?}");
+    let held = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+    assert!(
+        held.flat_map(|it| fs::read_link(it.path()))
+            .all(|it| it != command)
+    );
+}
+
 #[test]
 fn the_kernels_text_is_read_only() {
     let store = |address| hostile("store", &[address]).output();
@@ -202,7 +247,7 @@ fn the_kernels_text_is_read_only() {
 fn a_carrier_inherits_nothing() {
     for backing in BACKINGS {
         let cell = idle_cell(0, backing);
-        let pid = &carriers(&cell)[0];
+        let pid = &cell.carriers()[0];
         let maps = proc_file(pid, "maps");
         let foreign = maps.lines().filter(|line| {
             let start = usize::from_str_radix(line.split('-').next().unwrap(), 16).unwrap();
@@ -230,7 +275,7 @@ fn killing_the_monitor_leaves_nothing() {
     for backing in BACKINGS {
         let mounts = proc_file("self", "mountinfo");
         let mut cell = idle_cell(5, backing);
-        let carriers = carriers(&cell);
+        let carriers = cell.carriers();
         assert_eq!(carriers.len(), 6);
         let memory = fs::metadata(format!("/proc/{}/fd/0", carriers[0])).unwrap();
         let names = std::os::unix::fs::MetadataExt::nlink(&memory);
@@ -246,8 +291,8 @@ fn killing_the_monitor_leaves_nothing() {
 #[test]
 fn the_death_of_one_carrier_ends_the_cell() {
     let cell = idle_cell(2, "auto");
-    let carriers = carriers(&cell);
-    let pid = rustix::process::Pid::from_raw(carriers[1].parse().unwrap()).unwrap();
+    let carriers = cell.carriers();
+    let pid = rustix::process::Pid::from_raw(carriers[1] as i32).unwrap();
     rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
     assert_ends(cell.wait(), 137, "the host killed the cell");
     assert!(carriers.iter().all(|pid| proc_file(pid, "stat").is_empty()));
@@ -266,7 +311,7 @@ fn carriers_are_counted() {
 fn memory_is_capped() {
     let cap = 8 * MIB + memory_slack(8 * MIB as u64) as usize;
     let waste = |what, rest, backing| {
-        hostile(what, &[rest, 2 * cap]).options(["-m8m", "--backing", backing])
+        hostile(what, &[rest, 2 * cap]).options(["-m8m", "--cgroup=none", "--backing", backing])
     };
     // After a second's rest, the watchdog has stopped looking, and must be woken.
     for rest in [0, 1] {
@@ -313,9 +358,9 @@ fn a_core_dump_would_hold_no_memory() {
     let run = run.args([paracell_tests::paracell(), &guest::busybox()]);
     let mut cell = run.piped().spawn();
     assert_eq!(cell.read_line(), "ready");
-    let filter = |pid: &str| proc_file(pid, "coredump_filter");
-    assert_eq!(filter(&carriers(&cell)[0]), "00000000\n");
-    assert_eq!(filter(&cell.pid().to_string()), filter("self"));
+    let filter = |pid: u32| proc_file(pid, "coredump_filter");
+    assert_eq!(filter(cell.carriers()[0]), "00000000\n");
+    assert_eq!(filter(cell.pid()), filter(std::process::id()));
 }
 
 fn has_tmpfs() -> bool {

@@ -2,11 +2,13 @@
 
 mod errors;
 mod hosts;
+mod listing;
 mod monitoring;
 mod options;
 mod roots;
 mod streams;
 mod terminal;
+mod traces;
 mod volume_option;
 
 use std::ffi::OsStr;

@@ -5,7 +5,7 @@ use std::thread::available_parallelism;
 
 use paracell_tests::{Gate, guest, scratch};
 
-use crate::{assert_fails, assert_prints, busybox, command, shell, write};
+use crate::{assert_fails, assert_prints, busybox, command, shell};
 
 #[test]
 fn options_end_at_the_program() {
@@ -68,6 +68,7 @@ fn memory() {
     assert_prints(hog("0.25GiB"), "");
     let outcome = assert_fails(hog("32m"), 137, "out of memory");
     assert!(outcome.stat("peak_used_bytes") <= 40 << 20, "{outcome}");
+    assert_eq!(outcome.stat("oom_kills"), 1);
     assert_prints(shell("echo fits").options(["-m6m"]), "fits\n");
 }
 
@@ -76,14 +77,15 @@ fn cpus() {
     let count = |cpus| shell("nproc").options(["--cpus", cpus]);
     assert_prints(count("1"), "1\n");
     assert_prints(count("0.5"), "1\n");
+    let quota = shell("cat /sys/fs/cgroup/cpu.max").options(["--cpus=0.25"]);
+    assert_prints(quota, "25000 100000\n");
     let all: usize = count("9999").output().stdout.trim().parse().unwrap();
     assert!(all >= available_parallelism().unwrap().get());
 
     let mut cell = shell("echo; read _").options(["--cpus=1"]).piped().spawn();
     cell.read_line();
-    let read = |path: String| std::fs::read_to_string(path).unwrap();
-    for carrier in read(format!("/proc/{0}/task/{0}/children", cell.pid())).split_whitespace() {
-        let pid = rustix::process::Pid::from_raw(carrier.parse().unwrap());
+    for carrier in cell.carriers() {
+        let pid = rustix::process::Pid::from_raw(carrier as i32);
         assert_eq!(rustix::thread::sched_getaffinity(pid).unwrap().count(), 1);
     }
 }
@@ -146,16 +148,4 @@ fn the_clock_is_the_hosts() {
     let (before, outcome, after) = (now(), shell("sleep 1; date +%s").output(), now());
     let inside = outcome.stdout.trim().parse().unwrap();
     assert!((before + 1..=after).contains(&inside), "{outcome}");
-}
-
-/// A directory stands in for the cgroup, as a test may not change its machine's.
-#[test]
-fn cgroup() {
-    let folder = scratch();
-    let names = ["memory.max", "memory.swap.max", "pids.max", "cgroup.procs"];
-    let files = names.map(|name| write(folder.path(), name, 0o644, ""));
-    let run = shell("true").options(["-m64m", "--pids-limit=10", "--cgroup"]);
-    assert_prints(run.options([folder.path()]), "");
-    let values = files.map(|file| std::fs::read_to_string(file).unwrap());
-    assert_eq!(values, [&(136 << 20).to_string(), "0", "276", "0"]);
 }

@@ -4,8 +4,10 @@
 //! A machine's speed drifts, so the runners take turns: a round takes one sample of a row from
 //! each, and the next round starts with a different runner.
 
+pub mod footprint;
 mod report;
 mod rows;
+mod run;
 mod runner;
 mod sample;
 mod stage;

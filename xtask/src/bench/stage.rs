@@ -33,6 +33,10 @@ pub struct Stage {
     /// It is among the build's outputs, since the temporary directory may be a tmpfs.
     volume: TempDir,
     programs: BTreeMap<Runner, PathBuf>,
+    /// The memory limit of the sandboxes that start from now on, in place of the usual.
+    pub limit: Option<u64>,
+    /// What tells the next container from others that run at the same time.
+    pub number: usize,
 }
 
 impl Stage {
@@ -46,8 +50,10 @@ impl Stage {
             directory,
             volume,
             programs: BTreeMap::new(),
+            limit: None,
+            number: 0,
         };
-        for mount_point in ["root/dev", "root/proc", "root/volume"] {
+        for mount_point in ["root/dev", "root/proc", "root/tmp", "root/volume"] {
             fs::create_dir_all(stage.path(mount_point))?;
         }
         for path in SYSTEM {
@@ -69,6 +75,11 @@ impl Stage {
         // Writing the inputs out would otherwise fall on some samples.
         syncfs(File::open(stage.volume.path())?)?;
         Ok(stage)
+    }
+
+    /// The folder that rows with a volume work in.
+    pub fn volume(&self) -> &Path {
+        self.volume.path()
     }
 
     /// Leaves the program and the volume behind, and returns their folders.
@@ -123,7 +134,9 @@ impl Stage {
             Runner::Cell | Runner::Memfd | Runner::Trap => {
                 command
                     .env_remove("PARACELL_BACKING")
-                    .args(["run", "--memory", MEMORY]);
+                    .env_remove("PARACELL_CGROUP")
+                    .args(["run", "--memory"])
+                    .arg(self.limit.map_or(MEMORY.into(), |bytes| bytes.to_string()));
                 match runner {
                     Runner::Memfd => command.args(["--backing", "memfd"]),
                     Runner::Trap => command.args(["--gate", "trap"]),
@@ -155,9 +168,12 @@ impl Stage {
             }
             Runner::Runc | Runner::Gvisor => {
                 let network = wiring.and_then(Wiring::namespace);
-                let config = oci_config(runner, &system, volume, network.as_deref(), arguments);
+                let mut config = oci_config(runner, &system, volume, network.as_deref(), arguments);
+                if let Some(limit) = self.limit {
+                    config["linux"]["resources"] = json!({"memory": {"limit": limit}});
+                }
                 fs::write(self.path("config.json"), config.to_string())?;
-                let mut command = self.oci_runtime(runner);
+                let mut command = self.tool(runner);
                 if runner == Runner::Gvisor && network.is_some() {
                     command.arg("--network=sandbox");
                 }
@@ -168,7 +184,7 @@ impl Stage {
                 command
                     .args(["run", "--bundle"])
                     .arg(self.directory.path())
-                    .arg(container_name());
+                    .arg(self.container_name());
                 return Ok(command);
             }
             Runner::Uml => {
@@ -201,16 +217,23 @@ impl Stage {
     /// Removes what a runner leaves behind when it is killed.
     pub fn clean_up_after(&self, runner: Runner) {
         if matches!(runner, Runner::Runc | Runner::Gvisor) {
-            let mut command = self.oci_runtime(runner);
-            command.args(["delete", "--force", &container_name()]);
+            let mut command = self.tool(runner);
+            command.args(["delete", "--force", &self.container_name()]);
             // This fails if the container was never made.
             let _ = command.stderr(Stdio::null()).status();
         }
     }
 
-    fn oci_runtime(&self, runner: Runner) -> Command {
+    pub fn container_name(&self) -> String {
+        format!("paracell-bench-{}-{}", process::id(), self.number)
+    }
+
+    /// A runner's own command, with no arguments but its global flags.
+    pub fn tool(&self, runner: Runner) -> Command {
         let mut command = Command::new(&self.programs[&runner]);
-        command.arg("--root").arg(self.path(runner.title()));
+        if !runner.is_cell() {
+            command.arg("--root").arg(self.path(runner.title()));
+        }
         if runner == Runner::Gvisor {
             command.args(["--platform=systrap", "--network=none"]);
             command.args((!geteuid().is_root()).then_some("--rootless"));
@@ -251,10 +274,6 @@ fn compile(directory: &str, program: &Path) -> Result<()> {
     shell::run(Command::new("cc").args(flags).arg(program).args(sources))
 }
 
-fn container_name() -> String {
-    format!("paracell-bench-{}", process::id())
-}
-
 /// A container with the usual namespaces, and with no seccomp profile or limits to slow it.
 fn oci_config(
     runner: Runner,
@@ -275,6 +294,7 @@ fn oci_config(
         mount("tmpfs", "/dev/shm"),
     ];
     mounts.extend(system.iter().map(|&path| bind(path.as_ref(), path, "ro")));
+    mounts.extend(volume.map(|_| mount("tmpfs", "/tmp")));
     mounts.extend(volume.map(|volume| bind(volume, VOLUME, "rw")));
     let mut namespaces = vec!["pid", "network", "ipc", "uts", "mount"];
     let mut linux = json!({});

@@ -1,6 +1,7 @@
 //! A sandbox as the host sees it: every descendant of this process. Only one sandbox runs at a
 //! time, and this process adopts orphans, so no monitor, stub or helper can leave the count.
 
+use std::collections::HashMap;
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -69,10 +70,13 @@ fn descendants() -> Vec<Process> {
         ))
     };
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let mut others: Vec<_> = entries.filter_map(read).collect();
+    let mut others = HashMap::<_, Vec<_>>::new();
+    for process in entries.filter_map(read) {
+        others.entry(process.parent).or_default().push(process);
+    }
     let (mut found, mut parents) = (Vec::new(), vec![Pid::this()]);
     while let Some(parent) = parents.pop() {
-        for child in others.extract_if(.., |process| process.parent == parent) {
+        for child in others.remove(&parent).into_iter().flatten() {
             parents.push(child.pid);
             found.push(child);
         }
@@ -98,7 +102,10 @@ pub fn cpu_time() -> Result<Duration> {
 }
 
 fn kill_all() {
-    for pid in pids() {
+    // A cell's janitor ends by itself, once it has tidied up.
+    let is_janitor =
+        |pid: &Pid| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it == b"cell-janitor\n");
+    for pid in pids().filter(|pid| !is_janitor(pid)) {
         // It may have ended by itself since the list was made.
         let _ = kill(pid, Signal::SIGKILL);
     }

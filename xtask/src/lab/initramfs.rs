@@ -9,9 +9,12 @@ use anyhow::{Context, Result};
 
 use crate::shell;
 
+const PACKAGE: &str = "--package=paracell-tests";
+
 /// Builds everything, and packs it with `job` as `/job.sh`.
 pub fn build(folder: &Path, paracell: &Path, job: &str) -> Result<PathBuf> {
-    let tests = build_guest_tests()?;
+    shell::run(shell::cargo().args(["run", PACKAGE, "--bin=prebuild"]))?;
+    let (guest, limits) = (build_tests("guest")?, build_tests("limits")?);
     let root = super::empty_folder(folder.join("root"))?;
     let tree = shell::workspace();
 
@@ -21,7 +24,11 @@ pub fn build(folder: &Path, paracell: &Path, job: &str) -> Result<PathBuf> {
     for applet in applets.lines().filter(|&applet| applet != "busybox") {
         symlink("busybox", root.join("bin").join(applet))?;
     }
-    for (program, name) in [(paracell, "bin/paracell"), (&tests, "bin/guest-tests")] {
+    for (program, name) in [
+        (paracell, "bin/paracell"),
+        (&guest, "bin/guest-tests"),
+        (&limits, "bin/limits-tests"),
+    ] {
         copy(program, &root.join(name))?;
         // It fails for a static program, which needs nothing.
         let libraries = String::from_utf8(Command::new("ldd").arg(program).output()?.stdout)?;
@@ -50,19 +57,17 @@ pub fn build(folder: &Path, paracell: &Path, job: &str) -> Result<PathBuf> {
     Ok(folder.join("initramfs"))
 }
 
-/// Builds the guest programs, and the executable that runs them as tests.
-fn build_guest_tests() -> Result<PathBuf> {
-    let package = "--package=paracell-tests";
-    shell::run(shell::cargo().args(["run", package, "--bin=prebuild"]))?;
+/// Builds the executable of a suite.
+fn build_tests(name: &str) -> Result<PathBuf> {
     let json = "--message-format=json-render-diagnostics";
     let messages =
-        shell::output(shell::cargo().args(["test", package, "--test=guest", "--no-run", json]))?;
+        shell::output(shell::cargo().args(["test", PACKAGE, "--test", name, "--no-run", json]))?;
     messages
         .lines()
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
-        .filter(|message| message["target"]["name"] == "guest")
+        .filter(|message| message["target"]["name"] == name)
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("cargo didn't name the guest tests' executable")
+        .context("cargo didn't name the tests' executable")
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {

@@ -32,6 +32,9 @@ pub struct Args {
     /// Run this shell command instead; `paracell` is on its PATH, and programs in target/guest/
     #[arg(long, short, conflicts_with = "filters")]
     command: Option<String>,
+    /// Run the tests of limits instead, on cgroup v2
+    #[arg(long, conflicts_with_all = ["filters", "command"])]
+    limits: bool,
     /// Boot this kernel image instead of downloading Debian's
     #[arg(long, value_name = "BZIMAGE")]
     kernel: Option<PathBuf>,
@@ -81,6 +84,7 @@ fn job(args: &Args) -> String {
     };
     match &args.command {
         Some(command) => command.clone(),
+        None if args.limits => "PARACELL_TEST_NO_SKIP=1 limits-tests --color never".into(),
         None if args.filters.is_empty() => {
             // Keys are the same to both C libraries, and a cell is slow to start here.
             let settings = "PARACELL_TEST_NO_SKIP=1 PARACELL_TEST_ON=glibc";

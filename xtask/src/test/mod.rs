@@ -116,7 +116,7 @@ fn debug_tests() -> Result<()> {
 /// guest cases have run natively and with `--gate trap` already.
 fn release_tests() -> Result<()> {
     /// The suites that are mostly about the monitor.
-    const LEFT_OUT: [&str; 4] = ["boundary", "cli", "images", "network"];
+    const LEFT_OUT: [&str; 5] = ["boundary", "cli", "images", "limits", "network"];
     let mut targets = Vec::new();
     for entry in fs::read_dir(workspace().join("tests/tests"))? {
         let path = entry?.path();

@@ -50,14 +50,8 @@ impl Drop for Guardian {
 
 fn guard(pipe: &OwnedFd, terminal: &OwnedFd, settings: &Settings) -> ! {
     _ = rustix::thread::set_name(c"tty-guardian");
-    let mut kept = [pipe, terminal].map(|fd| fd.as_raw_fd() as u32);
-    kept.sort_unstable();
-    for gap in [0..kept[0], kept[0] + 1..kept[1], kept[1] + 1..u32::MAX] {
-        if !gap.is_empty() {
-            // SAFETY: nothing that owns these descriptors runs in this process again.
-            unsafe { libc::syscall(libc::SYS_close_range, gap.start, gap.end - 1, 0) };
-        }
-    }
+    // SAFETY: this function never returns to their owners.
+    unsafe { crate::process::close_all_but([pipe, terminal].map(AsRawFd::as_raw_fd)) };
     let mut armed = [0];
     while retry_on_intr(|| read(pipe, &mut armed)) == Ok(1) {}
     if armed != [0] {

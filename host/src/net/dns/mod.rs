@@ -15,11 +15,11 @@ use simple_dns::rdata::{CNAME, RData};
 use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
 pub use self::upstream::Upstream;
-use super::notices::Notices;
 use super::policy::Policy;
 use super::relay::shown_to_cell;
 use super::rule::{HOST_NAMES, is_label};
 use crate::lock;
+use crate::notices::Notices;
 
 pub const PORT: u16 = 53;
 /// How many threads there may be, and how many jobs may wait for one.

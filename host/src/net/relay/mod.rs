@@ -37,13 +37,13 @@ pub use self::streams::tune;
 use self::timers::{Timer, Timers};
 use super::device::{Backend, Inlet, Poller};
 use super::dns::{self, Resolver, Upstream};
-use super::notices::Notices;
 use super::policy::Policy;
 use super::publish::Door;
 use super::routes::Routes;
 use crate::error::Result;
 use crate::event::{self, signal};
 use crate::lock;
+use crate::notices::Notices;
 
 /// What an event or a timer is for. None is used twice. The first are the doors', by their indexes.
 type Token = u64;

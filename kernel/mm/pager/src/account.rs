@@ -4,14 +4,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::layout::FRAME_SIZE;
-use platform::counters;
-
-/// Frames that have an owner, other than open ones.
-static USED: AtomicUsize = AtomicUsize::new(0);
-/// Frames that an application can bind by touching them, and perhaps has.
-pub(crate) static OPEN: AtomicUsize = AtomicUsize::new(0);
-/// Frames that are known to be bound.
-static BOUND: AtomicUsize = AtomicUsize::new(0);
+use platform::{counters, gauges};
 
 /// How an allocation is held against the cell's limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,27 +31,27 @@ fn limit() -> usize {
 }
 
 fn bytes(frames: &AtomicUsize) -> u64 {
-    (frames.load(Relaxed) * FRAME_SIZE + platform::carrier_bytes()) as u64
+    (frames.load(Relaxed) * FRAME_SIZE) as u64
 }
 
 /// The frames that count against the limit.
 fn committed() -> usize {
-    USED.load(Relaxed) + OPEN.load(Relaxed) + platform::carrier_bytes() / FRAME_SIZE
+    gauges().used.load(Relaxed) + gauges().open.load(Relaxed)
 }
 
 /// The cell's memory now.
 pub fn usage() -> Usage {
     Usage {
         limit: platform::boot_info().memory_limit,
-        used: bytes(&USED),
-        bound: bytes(&BOUND),
+        used: bytes(&gauges().used),
+        bound: bytes(&gauges().bound),
     }
 }
 
 /// Whether the cell has gone past its limit.
 #[inline]
 pub fn overdrawn() -> bool {
-    USED.load(Relaxed) * FRAME_SIZE + platform::carrier_bytes() > limit() * FRAME_SIZE
+    gauges().used.load(Relaxed) > limit()
 }
 
 /// Whether `frames` more would bring the cell so near its limit that it shouldn't take any on a guess.
@@ -75,12 +68,12 @@ pub fn room_for_files() -> usize {
 
 /// Whether open frames will soon be in the way. An interrupt tells the service task when they are.
 pub fn wants_reconciling() -> bool {
-    OPEN.load(Relaxed) != 0 && committed() > limit() / 8 * 7
+    gauges().open.load(Relaxed) != 0 && committed() > limit() / 8 * 7
 }
 
 /// Counts `frames` as used, unless that isn't allowed.
 pub(crate) fn charge(frames: usize, charge: Charge) -> Option<()> {
-    USED.fetch_add(frames, Relaxed);
+    gauges().used.fetch_add(frames, Relaxed);
     if wants_reconciling() {
         platform::raise_interrupt();
     }
@@ -88,21 +81,21 @@ pub(crate) fn charge(frames: usize, charge: Charge) -> Option<()> {
         refund(frames);
         return None;
     }
-    raise(&counters().peak_used_bytes, bytes(&USED));
+    raise(&counters().peak_used_bytes, bytes(&gauges().used));
     Some(())
 }
 
 pub(crate) fn refund(frames: usize) {
-    USED.fetch_sub(frames, Relaxed);
+    gauges().used.fetch_sub(frames, Relaxed);
 }
 
 pub(crate) fn note_bound(frames: usize) {
-    BOUND.fetch_add(frames, Relaxed);
-    raise(&counters().peak_bound_bytes, bytes(&BOUND));
+    gauges().bound.fetch_add(frames, Relaxed);
+    raise(&counters().peak_bound_bytes, bytes(&gauges().bound));
 }
 
 pub(crate) fn note_unbound(frames: usize) {
-    BOUND.fetch_sub(frames, Relaxed);
+    gauges().bound.fetch_sub(frames, Relaxed);
 }
 
 fn raise(peak: &core::sync::atomic::AtomicU64, value: u64) {

@@ -11,20 +11,22 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::layout::FRAME_SIZE;
-use platform::{Lock, LockGuard, memory};
+use platform::{Lock, LockGuard, gauges, memory};
 
-use crate::account::{self, Charge, OPEN};
+use crate::account::{self, Charge};
 use crate::{BLOCK_FRAMES, Mask, huge, spare, table};
 
 /// There are fewer address spaces than this many bits can count, and each owns a frame only once.
 const PLANES: usize = 20;
 
 /// An entry of the table. All zeros is a block that isn't taken.
-#[repr(C)]
+#[repr(C, align(64))]
 pub(crate) struct Block {
     /// For the buddy allocator and the spare list, each under its own lock.
     pub buddy_links: [AtomicU32; 3],
     pub spare_links: [AtomicU32; 2],
+    /// The spare list's epoch when the block last went to its front.
+    pub spare_epoch: AtomicU32,
     state: Lock<State>,
 }
 
@@ -116,6 +118,12 @@ impl Held {
 
     pub fn hold(&mut self) {
         self.state.holders += 1;
+    }
+
+    /// Ends the hold on a block that was written off, and has been unbound.
+    pub fn finish_write_off(mut self) {
+        self.state.holders -= 1;
+        self.finish();
     }
 
     /// Ends a hold. Nothing may use the block afterwards.
@@ -221,29 +229,42 @@ impl Held {
         }
         self.state.open |= frames;
         self.add_owner(frames);
-        OPEN.fetch_add(frames.count(), Relaxed);
+        gauges().open.fetch_add(frames.count(), Relaxed);
     }
 
-    /// Asks the host which of `frames`, all open, were touched. They become ordinary frames, and
-    /// the others are freed and returned. Nothing may be touching them.
-    pub fn reconcile(&mut self, frames: Mask) -> Mask {
+    /// Asks the host which of `frames`, all open, have been touched.
+    pub fn touched(&self, frames: Mask) -> Mask {
         let start = self.block.start();
         let index = |physical: usize| (physical - start) / FRAME_SIZE;
         let first = frames.next(0).unwrap_or(BLOCK_FRAMES);
         let runs = memory::bound_runs(self.span(first..BLOCK_FRAMES));
         let held = runs.map(|run| Mask::span(index(run.start)..index(run.end)));
-        let touched = frames & held.fold(Mask::EMPTY, |all, run| all | run);
+        frames & held.fold(Mask::EMPTY, |all, run| all | run)
+    }
+
+    /// Makes ordinary frames of open ones that have been touched.
+    pub fn promote(&mut self, touched: Mask) {
         let count = touched.count();
-        OPEN.fetch_sub(frames.count(), Relaxed);
+        gauges().open.fetch_sub(count, Relaxed);
         account::charge(count, Charge::Overdraw);
         account::note_bound(count);
         platform::counters()
             .secondary_faults
             .fetch_add(count as u64, Relaxed);
-        self.state.open -= frames;
+        self.state.open -= touched;
         self.state.bound |= touched;
-        self.remove_owner(frames - touched);
-        frames - touched
+    }
+
+    /// Promotes those of `frames`, all open, that were touched. The others are freed and returned.
+    /// Nothing may be touching them.
+    pub fn reconcile(&mut self, frames: Mask) -> Mask {
+        let touched = self.touched(frames);
+        let untouched = frames - touched;
+        gauges().open.fetch_sub(untouched.count(), Relaxed);
+        self.state.open -= untouched;
+        self.remove_owner(untouched);
+        self.promote(touched);
+        untouched
     }
 
     /// Takes an owner from each of `frames`. Those that are left with none become spare, or are
@@ -254,7 +275,7 @@ impl Held {
         let owned = self.owned();
         account::refund((frames - owned - open).count());
         if !open.is_empty() {
-            OPEN.fetch_sub(open.count(), Relaxed);
+            gauges().open.fetch_sub(open.count(), Relaxed);
             self.state.open -= open;
         }
         let spare = self.state.bound - owned;
@@ -279,11 +300,25 @@ impl Held {
         }
         self.remove_owner(frames);
         account::refund((frames - open).count());
-        OPEN.fetch_sub(open.count(), Relaxed);
-        account::note_unbound(bound.count());
+        gauges().open.fetch_sub(open.count(), Relaxed);
+        self.note_all_unbound();
+        true
+    }
+
+    /// Likewise for a block that nobody holds. The caller then does.
+    pub fn write_off_abandoned(&mut self) -> bool {
+        let is_abandoned = self.state.holders == 0;
+        if is_abandoned {
+            self.hold();
+            self.note_all_unbound();
+        }
+        is_abandoned
+    }
+
+    fn note_all_unbound(&mut self) {
+        account::note_unbound(self.state.bound.count());
         (self.state.open, self.state.bound, self.state.huge) = (Mask::EMPTY, Mask::EMPTY, false);
         self.recount_spares();
-        true
     }
 
     pub fn unbind_spare(&mut self) {

@@ -8,8 +8,8 @@
 //!   wants. Neighbouring pages are then neighbouring frames, and one host mapping covers them all.
 //! - [`Frame`]s, [`Run`]s and the [`Heap`] share blocks, through a buddy allocator.
 //!
-//! Lock order: the heap, a per-CPU list, the buddy allocator, one block, then the spare list or the
-//! table.
+//! Lock order: the heap, a per-CPU list, the buddy allocator, the table's entries, one block, then the
+//! spare list or the table.
 
 #![cfg_attr(not(test), no_std)]
 
@@ -43,23 +43,25 @@ pub use mask::Mask;
 pub use set::FrameSet;
 pub use sparse::{Backing, Sparse};
 pub use stock::restock;
+pub use table::{Blocks, blocks, trim as trim_table};
 
 /// The frames in a block.
 pub const BLOCK_FRAMES: usize = hypercall::layout::BLOCK_SIZE / hypercall::layout::FRAME_SIZE;
 
-/// The service task has been told that there are spare frames, and hasn't seen them all go.
+/// The service task has been told that there is something to give back, and hasn't seen it all go.
 static WATCHED: AtomicBool = AtomicBool::new(false);
 
 fn want_housekeeping() {
-    if !WATCHED.swap(true, SeqCst) {
+    if !WATCHED.load(SeqCst) && !WATCHED.swap(true, SeqCst) {
         platform::raise_interrupt();
     }
 }
 
-/// For the service task: whether [`drain`] has anything to do. If not, an interrupt says when it has.
+/// For the service task: whether [`drain`] or [`trim_table`] has anything to do. If not, an
+/// interrupt says when it has.
 pub fn holds_spare() -> bool {
     WATCHED.store(false, SeqCst);
-    let any = spare::has_any();
+    let any = spare::has_any() || blocks().has_shrunk();
     WATCHED.fetch_or(any, SeqCst);
     any
 }
@@ -68,6 +70,11 @@ pub fn holds_spare() -> bool {
 pub fn drain() {
     frame::drain_lists();
     spare::drain();
+}
+
+/// Unbinds the spare frames that have lain unused since the last call.
+pub fn expire() {
+    spare::expire();
 }
 
 /// A number that changes whenever frames are freed, by which to tell that the cell is idle.

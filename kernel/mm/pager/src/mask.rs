@@ -36,6 +36,13 @@ impl Mask {
         mask
     }
 
+    /// The numbers below 64 whose bits are set.
+    pub(crate) fn of_word(bits: u64) -> Self {
+        let mut mask = Self::EMPTY;
+        mask.0[0] = bits;
+        mask
+    }
+
     /// Whether it has `index`.
     #[inline]
     pub fn has(&self, index: usize) -> bool {

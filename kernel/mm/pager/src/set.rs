@@ -160,12 +160,27 @@ impl FrameSet {
         }
         self.frames -= held.reconcile(open);
         drop(held);
+        self.release(self.blank(open & self.frames));
+    }
+
+    /// Makes ordinary frames of the open ones that have been written to, and returns how many more
+    /// the host has bound for a read. An application may be using them meanwhile.
+    pub fn survey(&mut self) -> usize {
+        let mut held = self.block.lock();
+        let touched = held.touched(held.open() & self.frames);
+        let blank = self.blank(touched);
+        held.promote(touched - blank);
+        blank.count()
+    }
+
+    /// Those of `frames`, which are bound, that hold only zeros.
+    fn blank(&self, frames: Mask) -> Mask {
         let is_blank = |&index: &usize| {
             let (words, _) = self.bytes(index..index + 1).as_chunks();
             words.iter().all(|&word| u128::from_ne_bytes(word) == 0)
         };
-        let blank = (open & self.frames).runs().flatten().filter(is_blank);
-        self.release(blank.fold(Mask::EMPTY, |all, index| all | Mask::one(index)));
+        let blank = frames.runs().flatten().filter(is_blank);
+        blank.fold(Mask::EMPTY, |all, index| all | Mask::one(index))
     }
 
     /// Gives up `frames`, as far as it has them.

@@ -1,19 +1,22 @@
 //! The blocks that have spare frames: bound, but free.
 //!
 //! Reusing a spare frame costs a clearing, where unbinding and binding it costs ten times that. So
-//! a few are kept, the oldest making way for the newest, until the cell goes idle.
+//! a few are kept, the oldest making way for the newest, until they have lain unused for a while.
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use platform::Lock;
 
-use crate::Mask;
+use crate::batch::Sweep;
 use crate::block::{Block, Held};
+use crate::{Mask, table};
 
 /// The most spare frames, and the most blocks that may have some.
 const BUDGET: usize = 3072;
 const MAX_BLOCKS: usize = 96;
+/// This many tasks are a crowd.
+const CROWD: usize = 100;
 /// The ends of the list. Block numbers in links are one more than they should be.
 const NONE: u32 = 0;
 
@@ -26,6 +29,8 @@ static LIST: Lock<List> = Lock::new(List { ends: [NONE; 2] });
 static FRAMES: AtomicUsize = AtomicUsize::new(0);
 static BLOCKS: AtomicUsize = AtomicUsize::new(0);
 static ACTIVITY: AtomicU64 = AtomicU64::new(0);
+/// How many times [`expire`] has been called.
+static EPOCH: AtomicU32 = AtomicU32::new(0);
 
 const NEWER: usize = 0;
 const OLDER: usize = 1;
@@ -55,6 +60,7 @@ impl List {
 
     fn push(&mut self, block: &Block) {
         let (link, newest) = (block.number() as u32 + 1, self.ends[NEWER]);
+        block.spare_epoch.store(EPOCH.load(Relaxed), Relaxed);
         self.join(link, newest);
         self.join(NONE, link);
     }
@@ -97,33 +103,57 @@ pub(crate) fn activity() -> u64 {
     ACTIVITY.load(Relaxed)
 }
 
-fn unbind_oldest() {
-    let oldest = block(LIST.lock().ends[OLDER]);
-    if let Some(block) = oldest {
+/// Unbinds the oldest spare frames for as long as `is_due`. The caller holds no block.
+fn unbind_while(is_due: impl Fn(&Block) -> bool) {
+    let mut abandoned = Sweep::default();
+    for _ in 0..BLOCKS.load(Relaxed) {
+        // The block may go back to the table before we have locked it.
+        let _entries = table::keep_entries();
+        let Some(block) = block(LIST.lock().ends[OLDER]).filter(|block| is_due(block)) else {
+            break;
+        };
         let mut held = block.lock();
-        if held.has_spares() {
-            held.unbind_spare();
-            if held.has_spares() {
-                // The host kept them, so the block goes to the back of the queue.
-                let mut list = LIST.lock();
-                list.remove(block);
-                list.push(block);
-            }
-            held.finish();
+        if !held.has_spares() {
+            continue;
+        } else if held.write_off_abandoned() {
+            drop(held);
+            abandoned.add(block);
+            continue;
         }
+        held.unbind_spare();
+        if held.has_spares() {
+            // The host kept them, so the block goes to the back of the queue.
+            let mut list = LIST.lock();
+            list.remove(block);
+            list.push(block);
+        }
+        held.finish();
     }
 }
 
 /// Unbinds the oldest spare frames while there are too many. The caller holds no block.
 pub(crate) fn enforce_budget() {
-    let is_over = || FRAMES.load(Relaxed) > BUDGET || BLOCKS.load(Relaxed) > MAX_BLOCKS;
-    (0..BLOCKS.load(Relaxed))
-        .take_while(|_| is_over())
-        .for_each(|_| unbind_oldest());
+    let is_over =
+        |parts| parts * FRAMES.load(Relaxed) > BUDGET || parts * BLOCKS.load(Relaxed) > MAX_BLOCKS;
+    if is_over(1) {
+        // The host visits every space for each request, so with many it pays to unbind many at once.
+        let parts = if platform::gauges().tasks.load(Relaxed) > CROWD {
+            8
+        } else {
+            1
+        };
+        unbind_while(|_| is_over(parts));
+    }
 }
 
 pub(crate) fn drain() {
-    (0..BLOCKS.load(Relaxed)).for_each(|_| unbind_oldest());
+    unbind_while(|_| true);
+}
+
+/// Unbinds the spare frames of the blocks in which none has been freed or reused since the last call.
+pub(crate) fn expire() {
+    let epoch = EPOCH.fetch_add(1, Relaxed);
+    unbind_while(|block| epoch.wrapping_sub(block.spare_epoch.load(Relaxed)) as i32 > 0);
 }
 
 /// The blocks that have had spare frames most recently, each locked in turn. That is against the

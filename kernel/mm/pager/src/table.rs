@@ -1,8 +1,9 @@
 //! The table of blocks, and which of them are taken. A block that isn't taken is wholly unbound.
 
-use hypercall::layout::{BLOCK_SIZE, BLOCK_TABLE, FRAMES};
-use platform::Lock;
+use hypercall::layout::{BLOCK_SIZE, BLOCK_TABLE, FRAME_SIZE, FRAMES};
+use platform::{Lock, ReadGuard, RwLock, gauges, memory};
 
+use crate::Mask;
 use crate::block::Block;
 
 const BLOCKS: usize = (FRAMES.end - FRAMES.start) / BLOCK_SIZE;
@@ -11,17 +12,62 @@ const WORDS: usize = BLOCKS / 64;
 const SINGLES: u64 = u64::MAX >> 1;
 
 const _: () = assert!(BLOCKS * size_of::<Block>() <= BLOCK_TABLE.end - BLOCK_TABLE.start);
+const _: () = assert!((64 * size_of::<Block>()).is_multiple_of(FRAME_SIZE));
 
 struct Taken {
     bits: [u64; WORDS],
+    /// Those that have been given back since the last [`trim`], and may have been taken again.
+    stale: [u64; WORDS],
+    /// No word from this one on has any of those.
+    stale_end: usize,
     /// No word before this one has a single block to give.
     first_free: usize,
+    blocks: Blocks,
+}
+
+/// How many blocks are taken.
+#[derive(Clone, Copy)]
+pub struct Blocks {
+    /// Now.
+    pub now: usize,
+    /// At most, since the last [`trim`].
+    pub peak: usize,
+}
+
+impl Blocks {
+    /// The frames that their entries fill.
+    fn frames(self) -> usize {
+        self.now * size_of::<Block>() / FRAME_SIZE
+    }
+
+    fn add(&mut self, count: usize) {
+        let before = self.frames();
+        self.now += count;
+        self.peak = self.peak.max(self.now);
+        gauges().add_fixed(self.frames() - before);
+    }
+
+    fn remove_one(&mut self) {
+        let before = self.frames();
+        self.now -= 1;
+        gauges().remove_fixed(before - self.frames());
+    }
+
+    /// Whether so many have been given back that what described them is worth giving back too.
+    pub fn has_shrunk(self) -> bool {
+        self.peak - self.now >= 16 + self.now / 8
+    }
 }
 
 static TAKEN: Lock<Taken> = Lock::new(Taken {
     bits: [0; WORDS],
+    stale: [0; WORDS],
+    stale_end: 0,
     first_free: 0,
+    blocks: Blocks { now: 0, peak: 0 },
 });
+/// Taken for writing while entries are unbound.
+static ENTRIES: RwLock<()> = RwLock::new(());
 
 impl Block {
     /// The entry for the block with this number.
@@ -62,6 +108,7 @@ pub(crate) fn take() -> Option<&'static Block> {
     let bit = taken.bits[word].trailing_ones() as usize;
     taken.bits[word] |= 1 << bit;
     taken.first_free = word;
+    taken.blocks.add(1);
     Some(Block::at(word * 64 + bit))
 }
 
@@ -78,6 +125,7 @@ pub(crate) fn take_many(count: usize) -> Option<usize> {
         run == count
     })?;
     (last + 1 - count..=last).for_each(|number| taken.bits[number / 64] |= 1 << (number % 64));
+    taken.blocks.add(count);
     Some(last + 1 - count)
 }
 
@@ -85,5 +133,65 @@ pub(crate) fn take_many(count: usize) -> Option<usize> {
 pub(crate) fn give_back(block: &Block) {
     let (number, mut taken) = (block.number(), TAKEN.lock());
     taken.bits[number / 64] &= !(1 << (number % 64));
+    taken.stale[number / 64] |= 1 << (number % 64);
+    taken.stale_end = taken.stale_end.max(number / 64 + 1);
     taken.first_free = taken.first_free.min(number / 64);
+    taken.blocks.remove_one();
+    let has_shrunk = taken.blocks.has_shrunk();
+    drop(taken);
+    if has_shrunk {
+        crate::want_housekeeping();
+    }
+}
+
+/// How many blocks are taken.
+pub fn blocks() -> Blocks {
+    TAKEN.lock().blocks
+}
+
+/// Lets the caller lock a block that it doesn't hold.
+pub(crate) fn keep_entries() -> ReadGuard<'static, ()> {
+    ENTRIES.read()
+}
+
+/// Unbinds the entries of the blocks that have been given back, as far as they fill frames.
+pub fn trim() {
+    let mut taken = TAKEN.lock();
+    taken.blocks.peak = taken.blocks.now;
+    let end = core::mem::take(&mut taken.stale_end);
+    drop(taken);
+    (0..end).for_each(trim_word);
+}
+
+fn trim_word(word: usize) {
+    let _entries = ENTRIES.write();
+    let mut taken = TAKEN.lock();
+    let free = !taken.bits[word];
+    let stale = core::mem::take(&mut taken.stale[word]) & free;
+    if stale == 0 {
+        return;
+    }
+    taken.bits[word] |= free;
+    drop(taken);
+    let numbers = |bits| {
+        Mask::of_word(bits)
+            .runs()
+            .map(|run| word * 64 + run.start..word * 64 + run.end)
+    };
+    // A block is given back before it is unlocked.
+    numbers(stale)
+        .flatten()
+        .for_each(|number| drop(Block::at(number).lock()));
+    let entry = |number: usize| BLOCK_TABLE.start + number * size_of::<Block>();
+    for run in numbers(free) {
+        let frames =
+            entry(run.start).next_multiple_of(FRAME_SIZE)..entry(run.end) / FRAME_SIZE * FRAME_SIZE;
+        if !frames.is_empty() {
+            // SAFETY: we have taken these blocks, nobody has one locked, and zeros suit them.
+            unsafe { memory::unbind(frames) };
+        }
+    }
+    let mut taken = TAKEN.lock();
+    taken.bits[word] &= !free;
+    taken.first_free = taken.first_free.min(word);
 }

@@ -49,7 +49,7 @@ proptest! {
     }
 
     #[test]
-    fn frame_sets_keep_their_contents(steps in prop::collection::vec((0..6, any::<prop::sample::Index>(), mask()), 1..40)) {
+    fn frame_sets_keep_their_contents(steps in prop::collection::vec((0..9, any::<prop::sample::Index>(), mask()), 1..40)) {
         let mut sets = vec![(FrameSet::warm_at(0).unwrap(), BTreeMap::new())];
         for (stamp, (action, which, frames)) in (1..).zip(steps) {
             let (set, model) = which.get_mut(&mut sets);
@@ -76,6 +76,19 @@ proptest! {
                     copy.1.retain(|&index, _| frames.has(index));
                     sets.push(copy);
                 }
+                5 => {
+                    let written = set.claim_open(frames).runs().flatten().step_by(5).count();
+                    let open = set.open_frames();
+                    for (turn, index) in open.runs().flatten().step_by(5).enumerate() {
+                        *word(set, index) = if turn % 2 == 0 { stamp } else { 0 };
+                        model.extend((turn % 2 == 0).then_some((index, stamp)));
+                    }
+                    prop_assert_eq!(set.survey(), written / 2);
+                    prop_assert_eq!((open - set.open_frames()).count(), written.div_ceil(2));
+                    set.reconcile();
+                }
+                6 => trim_table(),
+                7 => expire(),
                 _ => drain(),
             }
             for (set, model) in &sets {
@@ -124,4 +137,20 @@ proptest! {
 #[test]
 fn a_request_past_the_limit_is_refused() {
     assert!(Run::new(usage().limit as usize / 4096 + 1).is_none());
+}
+
+#[test]
+fn the_entries_of_freed_blocks_are_unbound() {
+    const COUNT: usize = 2000;
+    let table = || {
+        let runs = platform::memory::bound_runs(hypercall::layout::BLOCK_TABLE);
+        runs.map(|run| run.len()).sum::<usize>()
+    };
+    let sets: Vec<_> = (0..COUNT).map(|_| FrameSet::new().unwrap()).collect();
+    let whole = COUNT * size_of::<block::Block>();
+    // The other tests trim too, but only what is free.
+    assert!(table() >= whole / 4);
+    drop(sets);
+    trim_table();
+    assert!(table() < whole / 8, "{} bytes", table());
 }

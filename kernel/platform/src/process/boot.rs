@@ -6,10 +6,11 @@ use core::panic::PanicInfo;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
+use gate::interrupt::Host;
 use hypercall::boot::{BootConfig, BootInfo};
-use hypercall::layout::{BOOT_CONFIG, BOOT_INFO, CLOCK, DIRECT_MAP, STATUS};
+use hypercall::layout::{BOOT_CONFIG, BOOT_INFO, CLOCK, DEVICES, DIRECT_MAP, FRAME_SIZE, STATUS};
 use hypercall::process::{HostCall, KICK_SIGNAL};
-use hypercall::shared::{Clock, Counters, Status};
+use hypercall::shared::{Clock, Counters, Gauges, Status};
 
 use super::carrier::Carrier;
 use super::{call, memory, slots};
@@ -24,7 +25,7 @@ static IN_CELL: AtomicBool = AtomicBool::new(false);
 /// The interrupt gate's view of this platform.
 pub struct Process;
 
-impl gate::interrupt::Host for Process {
+impl Host for Process {
     const KICK: u32 = KICK_SIGNAL;
 
     #[inline]
@@ -55,6 +56,11 @@ pub unsafe fn start() {
     );
     // SAFETY: the caller's promise.
     unsafe { Carrier::start_first() };
+    unsafe extern "C" {
+        static _edata: u8;
+    }
+    let data = (&raw const _edata as usize - Process::text().end) / FRAME_SIZE;
+    gauges().add_fixed(DEVICES / FRAME_SIZE + 1 + data + slots::USUAL_FRAMES);
 }
 
 /// Whether this is a kernel in a cell, and not a unit test.
@@ -88,10 +94,22 @@ pub fn cpus() -> usize {
     boot_info().cpus as usize
 }
 
+/// What the monitor can read of the cell's state.
+#[inline]
+pub fn status() -> &'static Status {
+    shared(STATUS)
+}
+
 /// The totals that `--stats` reports.
 #[inline]
 pub fn counters() -> &'static Counters {
-    &shared::<Status>(STATUS).counters
+    &status().counters
+}
+
+/// What the cell has now.
+#[inline]
+pub fn gauges() -> &'static Gauges {
+    &status().gauges
 }
 
 #[inline]
@@ -141,7 +159,7 @@ pub fn panic(info: &PanicInfo<'_>) -> ! {
 
     static PANICKING: AtomicBool = AtomicBool::new(false);
     if !PANICKING.swap(true, Relaxed) {
-        let mut text = Text(shared(STATUS), 0);
+        let mut text = Text(status(), 0);
         if let Some(location) = info.location() {
             let _ = write!(text, "{location}: ");
         }

@@ -20,13 +20,14 @@ use linux_abi::{Errno, Result};
 use super::boot::{self, Process};
 use super::crew::Order;
 use super::window::Window;
-use super::{call, slots, space};
+use super::{call, slots, space, tables};
 use crate::{Lock, Parker, boot_info, counters, spin};
 
 const NO_REQUEST: u32 = 0;
 const UNMAP: u32 = 1;
 const CPU_TIME: u32 = 2;
 const FENCE: u32 = 3;
+const SHED_TABLES: u32 = 4;
 /// A carrier adds its count of syscalls to the total this often.
 const PUBLISH_EVERY: u64 = 4096;
 
@@ -202,6 +203,11 @@ impl Carrier {
         self.ask(UNMAP, [range.start, range.end]);
     }
 
+    /// Has another carrier free its space's tables of the direct map.
+    pub(super) fn shed_tables(&self) {
+        self.ask(SHED_TABLES, [0; 2]);
+    }
+
     fn ask(&self, request: u32, operands: [usize; 2]) -> usize {
         let _asking = self.asking.lock();
         self.operands
@@ -224,6 +230,7 @@ impl Carrier {
             UNMAP => space::unmap_here(first.load(Relaxed)..second.load(Relaxed)),
             CPU_TIME => first.store(self.cpu_time() as usize, Relaxed),
             FENCE => fence_here(first.load(Relaxed) != 0),
+            SHED_TABLES => tables::shed_tables(),
             _ => return,
         }
         self.request.store(NO_REQUEST, Release);

@@ -100,6 +100,7 @@ extern "C" fn carrier_main(carrier: &'static Carrier, recruit: usize) -> ! {
     if founder {
         unmap_here(0..DIRECT_MAP);
         unmap_here(WINDOWS);
+        super::tables::protect();
     }
     carrier.space.store(Arc::as_ptr(&crew) as usize, Relaxed);
     crew.lock().all.push(carrier);

@@ -18,7 +18,7 @@ use crate::{Lock, Once, boot_info, counters, shard};
 static BASE: AtomicUsize = AtomicUsize::new(0);
 static FILE: AtomicU32 = AtomicU32::new(MEMORY_FD);
 
-const READ_WRITE: usize = (host::PROT_READ | host::PROT_WRITE) as usize;
+pub(super) const READ_WRITE: usize = (host::PROT_READ | host::PROT_WRITE) as usize;
 
 pub(super) fn adopt_cell() {
     BASE.store(DIRECT_MAP, Release);
@@ -84,7 +84,7 @@ fn file() -> usize {
 
 /// Gives advice that changes no memory's contents.
 pub(super) fn advise(address: usize, len: usize, advice: u32) -> Result<()> {
-    // SAFETY: the callers populate or ask for huge pages, and nothing else.
+    // SAFETY: the callers only populate, or say how the host is to treat the range.
     unsafe { call::host(HostCall::Madvise, [address, len, advice as usize]) }.map(drop)
 }
 

@@ -9,4 +9,5 @@ pub mod file;
 pub mod memory;
 pub mod slots;
 pub mod space;
+pub mod tables;
 mod window;

@@ -4,17 +4,15 @@
 //! the service task does that after it has gone.
 
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::layout::{DIRECT_MAP, GATE_AREA_SIZE, GATE_AREAS, MAX_CARRIERS, STACK_SIZE, STACKS};
 
 use super::carrier::Carrier;
 use super::memory;
-use crate::Lock;
+use crate::{Lock, gauges};
 
 /// What a slot usually has bound: two frames of its gate area and four of its stack.
-const USUAL_BYTES: usize = 24 << 10;
+pub const USUAL_FRAMES: usize = 6;
 
 const _: () = assert!(GATE_AREA_SIZE == gate::Area::SIZE);
 
@@ -31,7 +29,6 @@ static SLOTS: Lock<Slots> = Lock::new(Slots {
     free: Vec::new(),
     leaving: Vec::new(),
 });
-static IN_USE: AtomicUsize = AtomicUsize::new(1);
 
 /// The address of a slot's [`Carrier`], below which its stack grows.
 pub const fn stack_top(slot: usize) -> usize {
@@ -52,7 +49,7 @@ impl Slots {
             .rposition(|carrier| carrier.has_exited())?;
         let slot = self.leaving.swap_remove(index).slot;
         self.carriers[slot] = None;
-        IN_USE.fetch_sub(1, Relaxed);
+        gauges().remove_fixed(USUAL_FRAMES);
         Some(slot)
     }
 }
@@ -71,38 +68,47 @@ pub fn allocate() -> Option<&'static Carrier> {
     // SAFETY: the slot's last carrier has gone, and nothing refers to it any more.
     let carrier = unsafe { Carrier::create(slot) };
     slots.carriers[slot] = Some(carrier);
-    IN_USE.fetch_add(1, Relaxed);
+    gauges().add_fixed(USUAL_FRAMES);
     Some(carrier)
 }
 
 /// Notes that a carrier will soon have exited.
 pub fn vacate(carrier: &'static Carrier) {
     carrier.publish();
-    SLOTS.lock().leaving.push(carrier);
-    crate::raise_interrupt();
-}
-
-/// Unbinds the slots of carriers that have gone. Returns whether some are still on their way.
-pub fn sweep_carriers() -> bool {
     let mut slots = SLOTS.lock();
-    while let Some(slot) = slots.take_departed() {
-        let (area, stack) = (
-            gate_area(slot) - DIRECT_MAP,
-            STACKS.start + slot * STACK_SIZE,
-        );
-        // SAFETY: the carrier has gone, and nothing refers to it any more.
-        unsafe {
-            memory::unbind(area..area + GATE_AREA_SIZE);
-            memory::unbind(stack..stack + STACK_SIZE);
-        }
-        slots.free.push(slot);
+    slots.leaving.push(carrier);
+    let is_first = slots.leaving.len() == 1;
+    drop(slots);
+    if is_first {
+        crate::raise_interrupt();
     }
-    !slots.leaving.is_empty()
 }
 
-/// An estimate of the memory that the carriers' slots have bound.
-pub fn carrier_bytes() -> usize {
-    IN_USE.load(Relaxed) * USUAL_BYTES
+/// Unbinds the slots of carriers that have gone, and neighbours together.
+pub fn sweep_carriers() {
+    let mut departed: Vec<_> = core::iter::from_fn(|| SLOTS.lock().take_departed()).collect();
+    departed.sort_unstable();
+    for run in departed.chunk_by(|a, b| a + 1 == *b) {
+        for (start, size) in [
+            (GATE_AREAS.start, GATE_AREA_SIZE),
+            (STACKS.start, STACK_SIZE),
+        ] {
+            // SAFETY: the carriers have gone, and nothing refers to them any more.
+            unsafe { memory::unbind(start + run[0] * size..start + (run[0] + run.len()) * size) };
+        }
+    }
+    SLOTS.lock().free.extend(departed.into_iter().rev());
+}
+
+/// Whether [`sweep_carriers`] has anything to do, or soon will.
+pub fn has_leavers() -> bool {
+    !SLOTS.lock().leaving.is_empty()
+}
+
+/// How many slots are bound, besides the first.
+pub fn carriers() -> usize {
+    let slots = SLOTS.lock();
+    slots.carriers.len().saturating_sub(1) - slots.free.len()
 }
 
 /// Brings the totals up to date with what each carrier has counted.

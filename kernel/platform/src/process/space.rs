@@ -162,10 +162,20 @@ impl Space {
         if self.is_current() {
             unmap_here(range);
         } else {
-            let roster = self.0.lock();
-            if let Some(carrier) = roster.idle.first().or(roster.all.first()) {
-                carrier.unmap(range);
-            }
+            self.ask(|carrier| carrier.unmap(range));
+        }
+    }
+
+    /// Frees its page tables of the direct map, from a carrier in another space.
+    pub fn shed_tables(&self) {
+        self.ask(Carrier::shed_tables);
+    }
+
+    /// Puts a request to one of its carriers, if it has any yet.
+    fn ask(&self, request: impl FnOnce(&'static Carrier)) {
+        let roster = self.0.lock();
+        if let Some(carrier) = roster.idle.first().or(roster.all.first()) {
+            request(carrier);
         }
     }
 }

@@ -5,16 +5,14 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
 use fs::{Caller, Inode};
+use hypercall::boot::CPU_PERIOD;
 use linux_abi::Result;
 use linux_abi::general::CGROUP2_SUPER_MAGIC;
-use platform::{counters, cpus};
+use platform::{boot_info, counters};
 
 use super::cpus::{List, all};
 use crate::synthetic::{Entry, Subject, Text, value};
 use crate::system::memory::Memory;
-
-/// The period of `cpu.max`, in microseconds.
-const PERIOD: usize = 100_000;
 
 static ROOT: Entry = Entry::directory(
     "",
@@ -25,7 +23,7 @@ static ROOT: Entry = Entry::directory(
         Entry::file("cgroup.threads", threads),
         value!("cgroup.type", "domain"),
         Entry::file("cpu.max", |_, _, out| {
-            writeln!(out, "{} {PERIOD}", cpus() * PERIOD)
+            writeln!(out, "{} {CPU_PERIOD}", boot_info().cpu_quota)
         }),
         Entry::file("cpu.stat", cpu_stat),
         value!("cpu.weight", 100),

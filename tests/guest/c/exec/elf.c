@@ -108,8 +108,8 @@ CELL_TEST(bad_segments_are_refused, "") {
     REFUSED(file.data.p_vaddr++);
     REFUSED(file.data.p_memsz = 1);
     REFUSED(file.data.p_memsz = -1);
-    REFUSED(file.data.p_vaddr = 0x7e0040000400);
-    REFUSED(file.header.e_entry = 0x7e0040010000);
+    REFUSED(file.data.p_vaddr = 0x7e0200000400);
+    REFUSED(file.header.e_entry = 0x7e0200010000);
 }
 
 CELL_TEST(damage_never_harms_the_kernel, "") {

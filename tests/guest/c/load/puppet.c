@@ -4,6 +4,9 @@
 // libc: musl
 #include "mm/memory.h"
 
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 static char *start;
 static int file;
 static pid_t child;
@@ -28,6 +31,72 @@ static void run_threads(long count) {
         CHECK_EQ(pthread_join(threads[i], NULL), 0);
 }
 
+// Every process forks until it is refused, and goes on trying.
+static void fork_bomb(void) {
+    struct baton refused = new_baton();
+    CHILD({
+        while (fork() != -1) {}
+        CHECK_EQ(errno, EAGAIN);
+        pass(refused);
+        for (;;)
+            fork();
+    });
+    take(refused);
+}
+
+static void flood(void) {
+    set_limit(RLIMIT_NOFILE, 4096);
+    int first = OK(open(self_path, O_RDONLY));
+    while (open(self_path, O_RDONLY) != -1) {}
+    CHECK_EQ(errno, EMFILE);
+    OK(close(first));
+}
+
+static void fill_tmp(void) {
+    static char block[64 * KIB];
+    file = OK(open("/tmp/full", O_WRONLY | O_CREAT, 0600));
+    while (write(file, block, sizeof block) != -1) {}
+    CHECK_EQ(errno, ENOSPC);
+}
+
+// Leaves about `len` bytes unread in pipes, and in Unix and TCP sockets.
+static void fill_buffers(long len) {
+    static char block[16 * KIB];
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    set_limit(RLIMIT_NOFILE, 4096);
+    file = OK(socket(AF_INET, SOCK_STREAM, 0));
+    OK(bind(file, (void *)&address, sizeof address));
+    OK(getsockname(file, (void *)&address, &(socklen_t){sizeof address}));
+    OK(listen(file, 4096));
+    for (int turn = 0, ends[2]; len > 0; turn++) {
+        if (turn % 3 == 0)
+            OK(pipe(ends));
+        else if (turn % 3 == 1)
+            OK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+        else
+            OK(connect(ends[1] = OK(socket(AF_INET, SOCK_STREAM, 0)), (void *)&address, sizeof address));
+        for (int i = 0; i < 4; i++)
+            len -= OK(write(ends[1], block, sizeof block));
+    }
+}
+
+// Makes this many empty files, which are nothing but the kernel's objects, or removes them.
+static void change_names(long count, bool makes) {
+    for (long i = 0; i < count; i++) {
+        char name[32];
+        sprintf(name, "%024ld", i);
+        OK(makes ? mknod(name, S_IFREG, 0) : unlink(name));
+    }
+}
+
+// Has the kernel fill a page of each block through its own mapping, as it does a file's.
+static void spread_file(long len) {
+    static char block[64 * KIB];
+    file = numbered_file(0);
+    for (long at = 0; at < len; at += BLOCK)
+        OK(pwrite(file, block, sizeof block, at));
+}
+
 static void obey(const char *verb, long len) {
 #define IS(name) !strcmp(verb, name)
     if (IS("map"))
@@ -40,8 +109,8 @@ static void obey(const char *verb, long len) {
         stamp(start, len, 1);
     else if (IS("scatter"))
         stamp_every(start, len, 256 * KIB, 1);
-    else if (IS("read"))
-        for (long at = 0; at < len; at += PAGE)
+    else if (IS("read") || IS("skim"))
+        for (long at = 0, step = IS("read") ? PAGE : BLOCK; at < len; at += step)
             peek(start + at);
     else if (IS("unmap"))
         OK(munmap(start, len));
@@ -49,6 +118,8 @@ static void obey(const char *verb, long len) {
         CHECK_EQ(syscall(SYS_brk, start), start);
     else if (IS("discard"))
         OK(madvise(start, len, MADV_DONTNEED));
+    else if (IS("free"))
+        OK(madvise(start, len, MADV_FREE));
     else if (IS("discard-odd"))
         for (long at = PAGE; at < len; at += 2 * PAGE)
             OK(madvise(start + at, PAGE, MADV_DONTNEED));
@@ -68,6 +139,20 @@ static void obey(const char *verb, long len) {
         OK(kill(child, SIGKILL)), KILLED(child, SIGKILL);
     else if (IS("threads"))
         run_threads(len / MIB);
+    else if (IS("spread"))
+        spread_file(len);
+    else if (IS("buffers"))
+        fill_buffers(len);
+    else if (IS("close-all"))
+        OK(syscall(SYS_close_range, file, ~0U, 0));
+    else if (IS("names") || IS("unlink"))
+        change_names(len / KIB, IS("names"));
+    else if (IS("fork-bomb"))
+        fork_bomb();
+    else if (IS("flood"))
+        flood();
+    else if (IS("fill-tmp"))
+        fill_tmp();
     else
         FAIL("no verb is called %s", verb);
 }

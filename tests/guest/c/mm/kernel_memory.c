@@ -100,3 +100,14 @@ CELL_TEST(every_way_back_to_the_application_closes_the_key, "") {
     DIES(SIGSEGV, poke(map(PAGE), 1), peek(DIRECT(0)));
     DIES(SIGSEGV, signal(SIGUSR1, do_nothing), kill(getpid(), SIGUSR1), peek(DIRECT(0)));
 }
+
+// When a cell has shrunk, each space maps the kernel's memory afresh, to free its page tables.
+CELL_TEST(the_key_outlasts_the_shedding_of_page_tables, "") {
+    need_keys();
+    char *start = map(128 * MIB);
+    stamp(start, 128 * MIB, 1);
+    OK(munmap(start, 128 * MIB));
+    sleep_ms(200);
+    all_fault();
+    IN_CHILD(all_fault());
+}

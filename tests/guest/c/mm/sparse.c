@@ -90,3 +90,15 @@ TEST(untouched_memory_reads_as_zeros) {
     for (long at = 0; at < GIB; at += PAGE)
         CHECK_EQ(*(long *)(start + at), at % MIB ? 0 : stamp_of(at, 1));
 }
+
+TEST(a_tebibyte_is_reserved_and_used_in_pieces) {
+    const long whole = 1024 * GIB, step = 8 * GIB, piece = 64 * KIB;
+    char *start = map_file(whole, PROT_NONE, ANON | MAP_NORESERVE, -1, 0);
+    for (long at = 0; at < whole; at += step) {
+        OK(mprotect(start + at, piece, RW));
+        stamp(start + at, piece, at / step);
+    }
+    IN_CHILD(for (long at = 0; at < whole; at += step) STAMPED(start + at, piece, at / step));
+    FORBIDDEN(start + whole - PAGE, PROT_READ);
+    OK(munmap(start, whole));
+}
