@@ -218,6 +218,13 @@ impl Config {
             .is_some_and(|cpus| !(Self::MIN_CPUS..).contains(&cpus))
         {
             format!("a cell needs at least {} of a CPU", Self::MIN_CPUS)
+        } else if let Cgroup::Existing(path) = &self.cgroup
+            && !path.is_dir()
+        {
+            format!(
+                "no cgroup is at {}: expected auto, none or a directory of cgroup v2",
+                crate::printable(path)
+            )
         } else if let Some(Err(why)) = self.name.as_deref().map(crate::registry::check_name) {
             why
         } else if self.workdir.as_ref().is_some_and(|path| path.is_relative()) {

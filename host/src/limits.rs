@@ -4,7 +4,7 @@
 use std::fs;
 
 use hypercall::boot::CPU_PERIOD;
-use hypercall::layout::{MAX_CARRIERS, memory_slack};
+use hypercall::layout::{CARRIER_BYTES, MAX_CARRIERS, memory_slack};
 use hypercall::process::carrier_slack;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
@@ -60,8 +60,11 @@ impl Limits {
         self.memory_cap() + memory_slack(self.memory) + BYTES_PER_CARRIER * carriers as u64
     }
 
+    /// As many as its tasks need, if that many fit in its memory.
     pub fn carrier_cap(&self) -> usize {
-        MAX_CARRIERS.min((self.tasks + carrier_slack(self.tasks)) as usize)
+        let fitting =
+            (self.memory / CARRIER_BYTES).min(MAX_CARRIERS as u64) as u32 + carrier_slack(0);
+        MAX_CARRIERS.min(fitting.min(self.tasks + carrier_slack(self.tasks)) as usize)
     }
 }
 

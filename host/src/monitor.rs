@@ -189,7 +189,7 @@ impl Monitor<'_> {
     /// Serves the cell until it must end.
     fn supervise(&mut self) -> Result<End> {
         let cell = &mut self.cell;
-        // When to take clients again, after the host had no descriptor for one.
+        // When to take clients again, after one had to wait.
         let mut reopening = None;
         loop {
             let left = time_left(self.deadline);
@@ -257,7 +257,7 @@ impl Monitor<'_> {
                 network.collect()?;
             }
             if !asked.is_empty() && desk.is_some_and(|desk| !desk.serve()) {
-                reopening = Some(Instant::now() + GRACE);
+                reopening = Some(Instant::now() + GRACE / 20);
             }
             if !stepped.is_empty() {
                 cell.timekeeper.start(cell.memory.clock());

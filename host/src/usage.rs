@@ -28,6 +28,8 @@ pub struct Usage {
     pub uptime_ns: u64,
     /// Its carriers' CPU time.
     pub cpu_time_ns: u64,
+    /// That of the process that the monitor runs in, which isn't limited.
+    pub monitor_cpu_time_ns: u64,
     /// How many CPUs' worth of time it may use.
     pub cpu_limit: f64,
     /// The guest's: its processes and threads.
@@ -115,6 +117,7 @@ impl Meter {
         Usage {
             uptime_ns: self.uptime().as_nanos() as u64,
             cpu_time_ns: cpu_time.as_nanos() as u64,
+            monitor_cpu_time_ns: accounts::cpu_time(rustix::process::getpid()).as_nanos() as u64,
             cpu_limit: self.limits.cpu_time() as f64 / CPU_PERIOD as f64,
             tasks: gauges.tasks.load(Relaxed) as u64,
             tasks_limit: self.limits.tasks.into(),

@@ -77,7 +77,7 @@ impl Warden {
             Finding::Fine => {}
         }
         let carriers = *cell.carriers.census.count();
-        cell.cgroups.follow(carriers);
+        cell.cgroups.follow(carriers, cell.memory.bound_bytes());
         if self.wants_survey(cell) {
             control.send(Command::Survey);
         }

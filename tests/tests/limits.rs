@@ -138,15 +138,11 @@ fn the_file_cache_is_added_to_a_cgroups_limit() {
         files.each_ref().map(read),
         [&cap.to_string(), "0", "276", "30000 100000", "0"]
     );
-    let stat = format!(
-        "anon 7\ninactive_file {}\nactive_file {}\n",
-        300 * MIB,
-        200 * MIB
-    );
+    let stat = format!("anon 7\nshmem {}\nactive_file {}\n", 300 * MIB, 200 * MIB);
     fs::write(folder.path().join("memory.stat"), stat).unwrap();
     cell.send("\n");
     eventually("it rises", || {
-        (read(&files[0]).parse::<u64>().unwrap() - cap) / MIB == 500
+        (read(&files[0]).parse::<u64>().unwrap() - cap) / (32 * MIB) == 15
     });
 }
 

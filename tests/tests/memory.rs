@@ -174,9 +174,8 @@ fn the_pagers_table_and_the_hosts_are_returned() {
 #[test]
 fn page_tables_that_grow_large_are_dropped() {
     let mut puppet = Puppet::with_limit("16m");
-    puppet.obey(&["map 24576", "skim 24576"]);
-    let last = puppet.run.settle(|now| now.table_bytes < 42 * MIB);
-    assert!(last.table_bytes < 42 * MIB, "{last}");
+    let after = puppet.obey(&["map 131072", "skim 131072"]);
+    assert!(after.table_bytes < 10 * MIB, "{after}");
 }
 
 #[test]

@@ -166,6 +166,9 @@ impl Display for Plot {
             let mut corners: Vec<_> = (series.points.iter())
                 .map(|&(seconds, bytes)| (x(seconds), (y(mebibytes(bytes)) * 10.0).round() / 10.0))
                 .collect();
+            if let [(x, y)] = corners[..] {
+                writeln!(f, r#"<circle cx="{x:.1}" cy="{y}" r="3" fill="{colour}"/>"#)?;
+            }
             if let (0, Some(&first), Some(&last)) = (index, corners.first(), corners.last()) {
                 corners.extend([(last.0, floor), (first.0, floor)]);
                 write!(f, r#"<polygon fill="{colour}" points=""#)?;

@@ -30,6 +30,9 @@ pub struct Args {
     /// Print once
     #[arg(long)]
     no_stream: bool,
+    /// Accepted as in `docker stats`; no cell is kept once it has ended
+    #[arg(short, long = "all")]
+    _all: bool,
 }
 
 /// A cell, and how much of a CPU it has used since it was last seen, in percent.
@@ -42,15 +45,21 @@ pub fn main(args: &Args) -> Result<u8, Error> {
     let is_screen = !args.json && io::stdout().is_terminal();
     let streams = args.stream || is_screen && !args.no_stream;
     let (mut before, mut period) = (registry::list(Detail::Usage)?, FIRST_PERIOD);
-    if let Some(name) = args.names.iter().find(|name| find(&before, name).is_none()) {
-        return Err(Error::Config(format!(
+    let check = |cells: &[Listed]| match args.names.iter().find(|name| find(cells, name).is_none())
+    {
+        Some(name) => Err(Error::Config(format!(
             "no cell named '{}' is running",
             printable(name)
-        )));
-    }
+        ))),
+        None => Ok(()),
+    };
+    check(&before)?;
     loop {
         sleep(std::mem::replace(&mut period, PERIOD));
         let cells = registry::list(Detail::Shares)?;
+        if !streams {
+            check(&cells)?;
+        }
         let wanted = cells
             .iter()
             .filter(|it| args.names.is_empty() || args.names.contains(&it.name));
@@ -82,6 +91,10 @@ pub fn main(args: &Args) -> Result<u8, Error> {
     }
 }
 
+fn cpu_time(usage: &Usage) -> u64 {
+    usage.cpu_time_ns.saturating_add(usage.monitor_cpu_time_ns)
+}
+
 fn find<'a>(cells: &'a [Listed], name: &str) -> Option<&'a Listed> {
     Some(
         &cells[cells
@@ -95,11 +108,10 @@ impl<'a> Reading<'a> {
         let then = find(before, &cell.name)
             .filter(|it| it.pid == cell.pid)
             .and_then(|it| it.usage.as_ref());
-        let (cpu_then, time_then) = then.map_or((0, 0), |it| (it.cpu_time_ns, it.uptime_ns));
+        let (cpu_then, time_then) = then.map_or((0, 0), |it| (cpu_time(it), it.uptime_ns));
         let percent = |now: &Usage| {
             let elapsed = now.uptime_ns.saturating_sub(time_then).max(1);
-            (now.cpu_time_ns.saturating_sub(cpu_then) as f64 / elapsed as f64 * 1000.0).round()
-                / 10.0
+            (cpu_time(now).saturating_sub(cpu_then) as f64 / elapsed as f64 * 1000.0).round() / 10.0
         };
         Self {
             cell,

@@ -68,16 +68,18 @@ impl Desk {
         }
     }
 
-    /// Takes a client. Call it when the descriptor is readable. Returns false if the host has no
-    /// descriptor to spare, and the client is still waiting.
+    /// Takes a client. Call it when the descriptor is readable. Returns false if there are too many,
+    /// or the host has no descriptor to spare, and the client is still waiting.
     pub fn serve(&self) -> bool {
+        if Arc::strong_count(&self.clerk) > CLIENTS {
+            return false;
+        }
         match self.entry.listener.accept() {
-            Ok((stream, _)) if Arc::strong_count(&self.clerk) <= CLIENTS => {
+            Ok((stream, _)) => {
                 let clerk = self.clerk.clone();
                 _ = thread::Builder::new().spawn(move || clerk.answer(&stream));
                 true
             }
-            Ok(_) => true,
             Err(error) => error.kind() == io::ErrorKind::WouldBlock,
         }
     }

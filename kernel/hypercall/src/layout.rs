@@ -58,6 +58,8 @@ pub const MAX_CARRIERS: usize = 32768;
 pub const GATE_AREA_SIZE: usize = 32 << 10;
 /// One carrier's part of [`STACKS`].
 pub const STACK_SIZE: usize = 256 << 10;
+/// What a carrier counts for against the limit: two frames of its gate area and four of its stack.
+pub const CARRIER_BYTES: u64 = 24 << 10;
 
 /// How far beyond its memory limit a well-behaved kernel may hold memory: its image, the frames
 /// that are bound but free, and what its heap overdraws while the OOM killer works.

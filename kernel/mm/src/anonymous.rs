@@ -6,6 +6,7 @@
 
 use core::ops::Range;
 
+use hypercall::layout::{USER, memory_slack};
 use linux_abi::mm::{PAGE_SIZE, Prot};
 use pager::{BLOCK_FRAMES, FrameSet, Mask};
 use platform::Extent;
@@ -21,6 +22,8 @@ use crate::{chunk_of, overlap, window_of};
 const SMALL_AREA: usize = 64;
 /// So is one in a gap of at most this many, in an area of at most a chunk.
 const SMALL_GAP: usize = 16;
+/// A read maps zeros within an aligned run of this many pages.
+const ZEROS: usize = 32 * BLOCK_FRAMES;
 /// The most frames that a fault takes only because they are bound already.
 const WARM: usize = 32;
 /// A run this long earns a huge block.
@@ -117,6 +120,24 @@ impl State {
         })
     }
 
+    /// Maps zeros over the gap that the page is in. They take no frame, but reading them takes page
+    /// tables, which are dropped before they could be much of the cell's memory.
+    fn map_zeros(&mut self, fault: &Fault) -> Outcome {
+        let start = fault.page - fault.page % ZEROS;
+        let pages = self
+            .pages
+            .gap_around(fault.page, overlap(&fault.bounds, &(start..start + ZEROS)));
+        self.zero_chunks += pages.len() / BLOCK_FRAMES;
+        if (self.zero_chunks * PAGE_SIZE) as u64 > memory_slack(pager::usage().limit) / 8 {
+            self.host.unmap(USER);
+            self.zero_chunks = 0;
+        }
+        let prot = (fault.prot - Prot::WRITE) | Prot::READ;
+        self.host
+            .map(pages.clone(), prot, Extent::Zeros, false)
+            .map(|()| pages)
+    }
+
     pub fn fault_anonymous(&mut self, fault: &Fault) -> Outcome {
         let &Fault {
             page, prot, charge, ..
@@ -132,12 +153,7 @@ impl State {
                 SMALL_AREA
             };
         if !(fault.write || is_small && prot.contains(Prot::WRITE)) {
-            let pages = self.pages.gap_around(page, fault.bounds.clone());
-            let prot = (prot - Prot::WRITE) | Prot::READ;
-            return self
-                .host
-                .map(pages.clone(), prot, Extent::Zeros, false)
-                .map(|()| pages);
+            return self.map_zeros(fault);
         }
 
         let tight = pager::is_tight(BLOCK_FRAMES);

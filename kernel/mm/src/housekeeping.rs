@@ -1,6 +1,8 @@
 //! What the service task does for memory: it gives back what the cell no longer needs, and finds
 //! out what open blocks really hold before the limit is reached.
 
+use alloc::sync::Arc;
+
 use hypercall::layout::USER;
 use platform::{Lock, clock};
 
@@ -12,6 +14,8 @@ const PERIOD: u64 = 20_000_000;
 /// Between two trims of the tables lies this long, and this much more for each space.
 const TRIM_PERIOD: u64 = 1_000_000_000;
 const TRIM_PAUSE: u64 = 10_000_000;
+/// How much of a period a trim takes.
+const SLICE: u64 = 2_000_000;
 
 fn reconcile_all() {
     registry::all().for_each(|space| space.state.lock().reconcile(pages_of(&USER)));
@@ -41,6 +45,8 @@ struct Chores {
     /// When tables may next be given back, and the most carriers since they last were.
     trim_due: u64,
     carriers: usize,
+    /// The address of the next address space that is to give its tables back.
+    unshed: Option<usize>,
 }
 
 impl Chores {
@@ -57,7 +63,17 @@ impl Chores {
         pager::trim_table();
         platform::shed_tables();
         (self.trim_due, self.carriers) = (now + TRIM_PERIOD, platform::carriers());
-        for space in registry::all() {
+        self.unshed = Some(0);
+    }
+
+    /// Goes on through the spaces for a moment, so that timers and devices don't wait for them all.
+    fn shed_some(&mut self) {
+        let deadline = clock::monotonic() + SLICE;
+        for space in self.unshed.take().into_iter().flat_map(registry::all_from) {
+            if clock::monotonic() >= deadline {
+                self.unshed = Some(Arc::as_ptr(&space) as usize);
+                return;
+            }
             space.state.lock().host.shed_tables();
             self.trim_due += TRIM_PAUSE;
         }
@@ -71,6 +87,7 @@ pub fn housekeep(on_idle: fn()) -> Option<u64> {
         activity: 0,
         trim_due: 0,
         carriers: 0,
+        unshed: None,
     });
 
     if pager::wants_reconciling() {
@@ -91,13 +108,17 @@ pub fn housekeep(on_idle: fn()) -> Option<u64> {
         if now >= chores.trim_due && chores.has_shrunk() {
             chores.trim(now);
         }
+        chores.shed_some();
         chores.due = now + PERIOD;
         pager::publish_counters();
     }
     if pager::restock() {
         return Some(now);
     }
-    let has_more = pager::holds_spare() || platform::has_leavers() || chores.has_shrunk();
+    let has_more = pager::holds_spare()
+        || platform::has_leavers()
+        || chores.has_shrunk()
+        || chores.unshed.is_some();
     let deadlines = [has_more.then_some(chores.due), survey::proceed(now)];
     deadlines.into_iter().flatten().min()
 }

@@ -79,6 +79,8 @@ pub(crate) struct State {
     pub layout: Layout,
     pub host: Host,
     pub faults: u64,
+    /// How many whole chunks have been mapped as zeros since its mappings were last dropped for that.
+    pub zero_chunks: usize,
 }
 
 /// The space that stands for an address space, once a task runs in it.
@@ -200,6 +202,7 @@ impl State {
             layout,
             host,
             faults: 0,
+            zero_chunks: 0,
         }
     }
 }

@@ -73,7 +73,7 @@ impl Process {
         let name = self
             .next_thread(0)
             .map_or([0; 16], |thread| thread.name().0);
-        victim.pid.store(self.pid as u32, Relaxed);
+        victim.pid.store(self.pid, Relaxed);
         for (slot, byte) in victim.name.iter().zip(name) {
             slot.store(byte, Relaxed);
         }

@@ -25,8 +25,7 @@ def pause() -> None:
 def main() -> None:
     environment = {"PATH": "/usr/bin:/bin"}
     history = [
-        {"turn": turn, "text": f"line {turn} of a tool's output " * 20}
-        for turn in range(200_000)
+        {"turn": turn, "text": f"line {turn} of a tool's output " * 20} for turn in range(200_000)
     ]
     pause()
     for _ in range(ROUNDS):

@@ -158,7 +158,7 @@ fn bad_options_are_125() {
         ("-q -w /etc/passwd", "/etc/passwd: Not a directory"),
         ("-e =x", "has no name"),
         ("--stats /no/such/file", "cannot write /no/such/file"),
-        ("-q --cgroup /no/such", "/no/such/memory.max"),
+        ("-q --cgroup /no/such", "no cgroup is at /no/such"),
         ("-q --kernel /dev/null", "the kernel's image"),
     ] {
         let run = command(["run"]).args(options.split(' '));

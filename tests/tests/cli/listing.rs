@@ -123,7 +123,10 @@ fn of_those_who_race_for_a_name_one_wins() {
         racers.iter().filter(|it| is_alive(it)).count() == 1
     });
     racers.retain(is_alive);
-    assert_eq!(number(&cells.json("ps")[0], "pid"), u64::from(racers[0].pid()));
+    assert_eq!(
+        number(&cells.json("ps")[0], "pid"),
+        u64::from(racers[0].pid())
+    );
 }
 
 #[test]

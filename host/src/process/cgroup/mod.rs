@@ -162,6 +162,16 @@ fn set(path: &Path, value: impl ToString) -> Result<()> {
 
 impl Cgroups {
     fn prepare(&self, place: &Place, is_required: bool) -> Result<Door> {
+        // A task's niceness counts only within its cgroup.
+        let nice = rustix::process::getpriority_process(None).unwrap_or(0);
+        if nice != 0 && !is_required && place.controllers.contains(&Controller::Cpu) {
+            let value = if place.is_unified {
+                nice
+            } else {
+                (1024.0 / 1.25f64.powi(nice)) as i32
+            };
+            _ = set(&place.file("cpu.shares", "cpu.weight.nice"), value);
+        }
         for controller in &place.controllers {
             match (controller, self.limits.quota) {
                 (Controller::Memory, _) => {
@@ -211,14 +221,16 @@ impl Cgroups {
         self.place_of(controller).is_some()
     }
 
-    /// Brings the memory limit up to date with the carriers, and with the file cache.
-    pub fn follow(&mut self, carriers: usize) {
+    /// Brings the memory limit up to date with the carriers, and with the host's files. Those on a tmpfs
+    /// are the shared memory that isn't the cell's own `frames`.
+    pub fn follow(&mut self, carriers: usize, frames: u64) {
         let Some(place) = self.place_of(Controller::Memory) else {
             return;
         };
         let stat = fs::read_to_string(place.path.join("memory.stat")).unwrap_or_default();
         let cache = field(&stat, "active_file ") + field(&stat, "inactive_file ");
-        let wanted = self.limits.total_cap(carriers) + cache;
+        let on_tmpfs = field(&stat, "shmem ").saturating_sub(frames);
+        let wanted = self.limits.total_cap(carriers) + cache + on_tmpfs;
         if wanted.abs_diff(self.memory_max) >= STEP && set(&place.memory_max(), wanted).is_ok() {
             self.memory_max = wanted;
         }

@@ -287,10 +287,13 @@ impl Tree {
         standing
     }
 
-    /// Frees the table of a directory that has been emptied.
+    /// Shrinks the table of a directory that has lost most of its names.
     pub fn tidy(&mut self, directory: &Dentry) {
-        if self.is_childless(directory) {
-            self.children_mut(directory).by_name = HashTable::new();
+        /// A table for more couldn't be allocated without fail.
+        const MOST: usize = 2048;
+        let table = &mut self.children_mut(directory).by_name;
+        if table.len() <= MOST && table.capacity() > 8 * table.len() {
+            table.shrink_to(2 * table.len(), |child| child.0);
         }
     }
 }

@@ -52,7 +52,7 @@ pub const BLOCK_FRAMES: usize = hypercall::layout::BLOCK_SIZE / hypercall::layou
 static WATCHED: AtomicBool = AtomicBool::new(false);
 
 fn want_housekeeping() {
-    if !WATCHED.load(SeqCst) && !WATCHED.swap(true, SeqCst) {
+    if !WATCHED.swap(true, SeqCst) {
         platform::raise_interrupt();
     }
 }

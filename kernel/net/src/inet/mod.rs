@@ -37,10 +37,14 @@ fn with_room<K: Hash + Eq, V>(slot: &mut Option<HashMap<K, V>>) -> Result<&mut H
     Ok(map)
 }
 
-/// Removes a key, and the whole map with its last one, so that its memory goes back.
+/// Removes a key, and gives the map's memory back as it empties.
 fn remove<K: Hash + Eq, V>(slot: &mut Option<HashMap<K, V>>, key: &K) -> Option<V> {
-    let value = slot.as_mut()?.remove(key);
-    slot.take_if(|map| map.is_empty() && map.capacity() > 64);
+    let map = slot.as_mut()?;
+    let value = map.remove(key);
+    // A larger table couldn't be allocated without fail.
+    if map.capacity() > 8 * map.len().max(16) && map.len() < 512 {
+        map.shrink_to(2 * map.len());
+    }
     value
 }
 

@@ -5,14 +5,17 @@
 
 use alloc::vec::Vec;
 
-use hypercall::layout::{DIRECT_MAP, GATE_AREA_SIZE, GATE_AREAS, MAX_CARRIERS, STACK_SIZE, STACKS};
+use hypercall::layout::{
+    CARRIER_BYTES, DIRECT_MAP, FRAME_SIZE, GATE_AREA_SIZE, GATE_AREAS, MAX_CARRIERS, STACK_SIZE,
+    STACKS,
+};
 
 use super::carrier::Carrier;
 use super::memory;
 use crate::{Lock, gauges};
 
-/// What a slot usually has bound: two frames of its gate area and four of its stack.
-pub const USUAL_FRAMES: usize = 6;
+/// What a slot usually has bound.
+pub const USUAL_FRAMES: usize = CARRIER_BYTES as usize / FRAME_SIZE;
 
 const _: () = assert!(GATE_AREA_SIZE == gate::Area::SIZE);
 

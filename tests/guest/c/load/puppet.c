@@ -80,9 +80,9 @@ static void fill_buffers(long len) {
     }
 }
 
-// Makes this many empty files, which are nothing but the kernel's objects, or removes them.
+// Makes this many empty files, which are nothing but the kernel's objects, or removes all but one.
 static void change_names(long count, bool makes) {
-    for (long i = 0; i < count; i++) {
+    for (long i = !makes; i < count; i++) {
         char name[32];
         sprintf(name, "%024ld", i);
         OK(makes ? mknod(name, S_IFREG, 0) : unlink(name));

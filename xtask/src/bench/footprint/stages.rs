@@ -151,6 +151,18 @@ impl Staged {
             );
         }
         (self.judge)(bench, &columns[0].1, &columns[1].1);
+        if let Some(freed) = self
+            .titles
+            .iter()
+            .position(|it| it.contains("unmap") || it.starts_with("end"))
+        {
+            let most = columns[1].1[freed..]
+                .iter()
+                .map(|it| it.held)
+                .max()
+                .unwrap_or(0);
+            bench.judge("Held once all is freed", mib(most), 16.0, " MiB");
+        }
         Ok(())
     }
 
