@@ -110,6 +110,8 @@ impl Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        self.0.take().map(|recording| self.1.send(recording));
+        if let Some(recording) = self.0.take() {
+            _ = self.1.send(recording);
+        }
     }
 }
