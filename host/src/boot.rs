@@ -5,7 +5,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -19,16 +18,16 @@ use rustix::thread::futex;
 use zerocopy::IntoBytes;
 
 use crate::clock::Timekeeper;
-use crate::config::{Backing, Config, Gate};
+use crate::config::{Backing, Config, Gate, Isolation};
+use crate::engine::Engine;
 use crate::error::{Context, Error, Result, printable};
-use crate::host;
 use crate::image::{self, Image};
 use crate::limits::Limits;
 use crate::memory::Memory;
 use crate::process::carriers::Carriers;
 use crate::process::cgroup::{self, Cgroups};
-use crate::process::loader::{self, Loader};
-use crate::process::spawn::{Plan, spawn};
+use crate::process::loader;
+use crate::process::spawn::Plan;
 use crate::share::{FileDevice, Owner, Share};
 
 /// A cell whose kernel has been entered, unless its loader has failed.
@@ -37,11 +36,10 @@ pub struct Booted {
     pub files: FileDevice,
     pub memory: Arc<Memory>,
     pub timekeeper: Timekeeper,
-    pub loader: Loader,
+    pub engine: Engine,
     pub limits: Limits,
     pub cgroups: Cgroups,
     pub backing: Backing,
-    pub keys: bool,
 }
 
 /// Boots a cell.
@@ -60,37 +58,40 @@ pub fn boot(
     }
     let read = |path| fs::read(path).context(format_args!("read {}", printable(path)));
     let kernel = config.kernel.as_ref().map(read).transpose()?;
-    let image = (kernel.as_deref().map_or_else(Image::embedded, Image::new))
+    let mut image = (kernel.as_deref().map_or_else(Image::embedded, Image::new))
         .map_err(|why| Error::Config(format!("cannot load the kernel's image: {why}")))?;
 
-    let keys = host::has_keys();
-    let loader = Loader::new(&image, keys);
     let (mut cgroups, doors) = cgroups.carry_out(limits)?;
-    let spawned = spawn(&Plan {
-        loader: &loader.elf(),
+    let plan = Plan {
         backing: config.backing,
         memory_cap: limits.memory_cap(),
         cpus: limits.cpus,
         cgroups: doors,
-        image: image.home.as_ref().map(|home| home.file.as_fd()),
-    })?;
+    };
+    let (spawned, mut engine) = Engine::start(config.platform, &plan, limits.memory, &mut image)?;
     cgroups.retain(&spawned.controllers);
 
     let flag = |flag, set| if set { flag } else { 0 };
     let info = BootInfo {
         version: hypercall::VERSION,
-        key: flag(KEY, keys),
+        key: flag(KEY, matches!(engine, Engine::Process { keys: true, .. })),
         cpus: limits.cpus.count(),
         flags: flag(BootInfo::HUGE_FLAG, spawned.huge)
             | flag(BootInfo::REWRITE_FLAG, config.gate == Gate::Rewrite)
-            | flag(BootInfo::STATS_FLAG, config.stats),
+            | flag(BootInfo::STATS_FLAG, config.stats)
+            | flag(BootInfo::MPK_FLAG, config.isolation == Isolation::Mpk)
+            | flag(
+                BootInfo::ADDRESS_SPACE_FLAG,
+                config.isolation == Isolation::AddressSpace,
+            ),
         memory_limit: limits.memory,
         cpu_quota: limits.cpu_time(),
         config_len: encoded.len() as u64,
         ..BootInfo::default()
     };
     fill(&spawned.memory, info, &image, &encoded).context("fill guest memory")?;
-    let memory = Arc::new(Memory::new(spawned.memory).context(loader::MAP_MEMORY)?);
+    let memory =
+        Arc::new(Memory::new(spawned.memory, config.platform).context(loader::MAP_MEMORY)?);
     timekeeper.start(memory.clock());
 
     // SAFETY: it is an atomic.
@@ -102,19 +103,21 @@ pub fn boot(
     let user = Owner { uid, gid };
     let files = FileDevice::start(&memory, &carriers, spawned.attachments, shares, user)?;
     image::release_embedded();
+    if let Engine::Kvm(vm) = &mut engine {
+        vm.await_findings(config.timeout)?;
+    }
     Ok(Booted {
         carriers,
         files,
         memory,
         timekeeper,
-        loader,
+        engine,
         limits,
         cgroups,
         backing: match spawned.tmpfs {
             true => Backing::Tmpfs,
             false => Backing::Memfd,
         },
-        keys,
     })
 }
 

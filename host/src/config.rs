@@ -49,6 +49,12 @@ pub struct Config {
     pub timeout: Option<Duration>,
     /// Whether the program runs on a terminal.
     pub terminal: Terminal,
+    /// What runs the guest kernel.
+    pub platform: Platform,
+    /// What keeps applications from it.
+    pub isolation: Isolation,
+    /// Don't say on standard error that the host lacks protection keys.
+    pub quiet: bool,
     /// How syscalls reach the guest kernel.
     pub gate: Gate,
     /// Decode each syscall on standard error.
@@ -127,6 +133,28 @@ pub enum Gate {
     Trap,
 }
 
+/// What runs a guest kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Platform {
+    /// Host processes under a seccomp filter, which needs no KVM
+    #[default]
+    Process,
+    /// A virtual machine, under KVM or PVM
+    Kvm,
+}
+
+/// What keeps a cell's applications from its kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Isolation {
+    /// Protection keys, unless a virtual machine's aren't enforced
+    #[default]
+    Auto,
+    /// Protection keys, which stop stray accesses and let syscalls take the gate
+    Mpk,
+    /// The kernel isn't mapped while an application runs, and syscalls trap (kvm only)
+    AddressSpace,
+}
+
 /// What holds guest memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Backing {
@@ -180,6 +208,9 @@ impl Config {
             pids_limit: None,
             timeout: None,
             terminal: Terminal::default(),
+            platform: Platform::default(),
+            isolation: Isolation::default(),
+            quiet: false,
             gate: Gate::default(),
             strace: false,
             stats: false,
@@ -225,6 +256,8 @@ impl Config {
                 "no cgroup is at {}: expected auto, none or a directory of cgroup v2",
                 crate::printable(path)
             )
+        } else if (self.platform, self.isolation) == (Platform::Process, Isolation::AddressSpace) {
+            "--isolation address-space needs --platform kvm: on the process platform the kernel is always mapped".into()
         } else if let Some(Err(why)) = self.name.as_deref().map(crate::registry::check_name) {
             why
         } else if self.workdir.as_ref().is_some_and(|path| path.is_relative()) {

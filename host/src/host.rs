@@ -6,12 +6,14 @@ use std::fs;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
+use hypercall::kvm::found;
 use hypercall::layout::{BLOCK_SIZE, FRAME_SIZE};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous};
 use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
 
-use crate::config::Config;
+use crate::config::{Cgroup, Config, Isolation, Platform};
+use crate::engine::Engine;
 use crate::error::{checked, describe};
 use crate::limits::Limits;
 use crate::process::backing::{Tmpfs, memfd};
@@ -152,6 +154,35 @@ pub const FEATURES: &[Feature] = &[
         || supported(crate::clock::tsc_is_usable()),
     ),
 ];
+
+/// What `/dev/kvm` is, and what a guest kernel has found it to do.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Kvm {
+    /// Such as `SVM with NPT` or `PVM`.
+    pub kind: &'static str,
+    /// A guest's protection keys stop its accesses.
+    pub enforces_keys: bool,
+    /// Its ring 3 can't read its ring 0's pages.
+    pub enforces_rings: bool,
+}
+
+/// Boots a kernel with no program in a virtual machine, to find out.
+pub fn kvm() -> Result<Kvm, crate::Error> {
+    let mut config = Config::new("");
+    (config.platform, config.isolation, config.cgroup) =
+        (Platform::Kvm, Isolation::Mpk, Cgroup::None);
+    let limits = Limits::new(&config)?;
+    let cgroups = cgroup::Plan::new(&config.cgroup, &limits, "");
+    match crate::boot::boot(&config, limits, cgroups, &Default::default(), Vec::new())?.engine {
+        Engine::Kvm(vm) if vm.has_findings() => Ok(Kvm {
+            kind: crate::kvm::kind(),
+            enforces_keys: vm.has(found::KEYS_ENFORCED),
+            enforces_rings: vm.has(found::RINGS_ENFORCED),
+        }),
+        _ => Err(crate::Error::Kernel("the guest kernel did not boot".into())),
+    }
+}
 
 fn supported(yes: bool) -> Result<()> {
     yes.then_some(()).ok_or(Errno::NOTSUP)

@@ -22,11 +22,13 @@ mod boot;
 mod clock;
 mod config;
 mod devices;
+mod engine;
 mod error;
 mod event;
 mod executable;
 pub mod host;
 mod image;
+mod kvm;
 mod limits;
 mod memory;
 mod monitor;
@@ -44,7 +46,7 @@ mod warden;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use config::{Backing, Cgroup, Config, Gate, Root, Terminal, Volume};
+pub use config::{Backing, Cgroup, Config, Gate, Isolation, Platform, Root, Terminal, Volume};
 pub use devices::stdio::Stdio;
 pub use error::{Error, describe, printable};
 pub use ipnet::IpNet;

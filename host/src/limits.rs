@@ -9,7 +9,7 @@ use hypercall::process::carrier_slack;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
 
-use crate::config::Config;
+use crate::config::{Config, Platform};
 use crate::error::{Context, Result};
 
 /// What the host's kernel may spend on a carrier, and on a space's page tables for the guest's.
@@ -33,10 +33,14 @@ impl Limits {
     pub fn new(config: &Config) -> Result<Self> {
         let available = sched_getaffinity(None).context("find the CPUs")?;
         let wanted = config.cpus.unwrap_or(f64::MAX);
-        let cpus = choose_cpus(&available, wanted.ceil() as usize);
+        let (most, most_memory) = match config.platform {
+            Platform::Kvm => (hypercall::kvm::MAX_CPUS, hypercall::kvm::MAX_LIMIT),
+            Platform::Process => (usize::MAX, u64::MAX),
+        };
+        let cpus = choose_cpus(&available, most.min(wanted.ceil() as usize));
         let quota = (wanted * CPU_PERIOD as f64).round() as u64;
         Ok(Self {
-            memory: config.memory.unwrap_or_else(host_memory),
+            memory: config.memory.unwrap_or_else(host_memory).min(most_memory),
             is_memory_set: config.memory.is_some(),
             tasks: config.pids_limit.unwrap_or_else(default_tasks),
             quota: (quota < u64::from(cpus.count()) * CPU_PERIOD).then_some(quota),

@@ -15,11 +15,14 @@ use std::{io, mem, ptr};
 
 use hypercall::device::Registers;
 use hypercall::layout::{BELLS, CLOCK, DEVICES, FRAME_SIZE, MEMORY_SIZE, STATUS};
-use hypercall::shared::{Bells, Clock, Status};
+use hypercall::shared::{Bell, Bells, Clock, Status};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use rustix::thread::futex;
 use vm_memory::mmap::{FromRangesError, MmapRegionError};
 use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryMmap};
+
+use crate::config::Platform;
 
 /// The addresses of the mappings that exist. One may outlive its cell while a thread lets go.
 static MAPPINGS: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
@@ -34,11 +37,12 @@ pub struct Memory {
     base: usize,
     slot: &'static AtomicUsize,
     replaced_before: usize,
+    platform: Platform,
 }
 
 impl Memory {
     /// Maps the memory file.
-    pub fn new(file: File) -> io::Result<Self> {
+    pub fn new(file: File, platform: Platform) -> io::Result<Self> {
         let file = Arc::new(file);
         let whole = FileOffset::from_arc(file.clone(), 0);
         let ranges = [(GuestAddress(0), MEMORY_SIZE, Some(whole))];
@@ -49,8 +53,11 @@ impl Memory {
         })?;
         let base = mapping.get_host_address(GuestAddress(0));
         let base = base.map_err(io::Error::other)?.expose_provenance();
-        // SAFETY: the advice changes no contents. A dump of the monitor would bind every frame.
-        unsafe { libc::madvise(base as *mut _, MEMORY_SIZE, libc::MADV_DONTDUMP) };
+        // A dump of the monitor would bind every frame, and a fork of it may run another cell.
+        for advice in [libc::MADV_DONTDUMP, libc::MADV_DONTFORK] {
+            // SAFETY: the advice changes no contents.
+            unsafe { libc::madvise(base as *mut _, MEMORY_SIZE, advice) };
+        }
 
         static HANDLER: Once = Once::new();
         HANDLER.call_once(install_handler);
@@ -62,6 +69,7 @@ impl Memory {
             base,
             slot: slot.ok_or(io::ErrorKind::OutOfMemory)?,
             replaced_before: REPLACED.load(SeqCst),
+            platform,
         })
     }
 
@@ -98,6 +106,19 @@ impl Memory {
     pub fn bells(&self) -> &Bells {
         // SAFETY: it is all atomics.
         unsafe { self.shared(BELLS) }
+    }
+
+    /// Wakes the task that sleeps on one of the kernel's bells, which has been rung.
+    pub fn wake(&self, bell: &Bell) -> bool {
+        let word = match self.platform {
+            Platform::Process => &bell.0,
+            // Only the kernel can wake a task there, so a vCPU is told to look.
+            Platform::Kvm => {
+                self.bells().board.signal.fetch_add(1, SeqCst);
+                &self.bells().board.signal
+            }
+        };
+        futex::wake(word, futex::Flags::empty(), 1).is_ok()
     }
 
     pub fn registers(&self) -> &Registers {

@@ -19,7 +19,7 @@ use crate::devices::terminal::UserTerminal;
 use crate::error::{Context, Error, Result};
 use crate::limits::Limits;
 use crate::net::{NetDevice, Plan};
-use crate::notices::Outlet;
+use crate::notices::{Notices, Outlet};
 use crate::outcome::{End, Outcome, Stats, explain};
 use crate::process::cgroup;
 use crate::process::janitor::Janitor;
@@ -119,6 +119,15 @@ impl Cell {
             ),
             is_raw: config.terminal == Terminal::Interactive,
         };
+        if let Some(remark) = cell
+            .engine
+            .remark(config.isolation)
+            .filter(|_| !config.quiet)
+        {
+            let notices = Notices::new("the host", errors.clone());
+            notices.say(format!("{remark} (-q hides this)"));
+            notices.finish();
+        }
         let network = self
             .network
             .map(|plan| plan.start(&cell.memory, errors.clone()));

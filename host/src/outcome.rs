@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -11,10 +10,9 @@ use hypercall::boot::BootConfig;
 use hypercall::device::Report;
 
 use crate::boot::Booted;
-use crate::config::Backing;
+use crate::config::{Backing, Isolation, Platform};
 use crate::error::{Context, Error, Result, describe, printable};
 use crate::process::carriers::Death;
-use crate::process::loader::FAILED_STEP;
 
 /// What became of a cell that was started.
 #[derive(Debug)]
@@ -79,11 +77,8 @@ pub fn explain(
         Death::Signal(libc::SIGKILL) => return Ok(End::KilledByHost),
         Death::Signal(signal) => return broke(format!("the guest kernel died of signal {signal}")),
     };
-    // SAFETY: it is an atomic.
-    let step = unsafe { cell.memory.shared::<AtomicU64>(FAILED_STEP) };
-    if let Some(purpose) = cell.loader.purpose(step.load(Relaxed)) {
-        return Err(os_error(status as u16)).context(purpose);
-    } else if let Some(text) = panic_text(cell) {
+    cell.engine.check(&cell.memory, status)?;
+    if let Some(text) = panic_text(cell) {
         return broke(format!("the guest kernel panicked: {text}"));
     }
     match report {
@@ -134,6 +129,12 @@ pub struct Stats {
     pub backing: Backing,
     /// Whether the kernel had a protection key.
     pub keys: bool,
+    /// What ran it.
+    pub platform: Platform,
+    /// What kept applications from it. It is never `Auto`.
+    pub isolation: Isolation,
+    /// On `kvm`, how often a vCPU left the guest, by KVM's own count.
+    pub vm_exits: Option<u64>,
 }
 
 impl Stats {
@@ -142,7 +143,10 @@ impl Stats {
             counters: cell.memory.status().counters.snapshot().collect(),
             wall_time,
             backing: cell.backing,
-            keys: cell.keys,
+            keys: cell.engine.has_keys(),
+            platform: cell.engine.platform(),
+            isolation: cell.engine.isolation(),
+            vm_exits: cell.engine.vm_exits(),
         }
     }
 }

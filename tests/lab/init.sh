@@ -1,7 +1,7 @@
 #!/bin/sh
 # The lab's first process. It makes the initramfs an ordinary machine, runs /job.sh in the tree,
 # reports the job's status on the second serial port, and turns the machine off.
-export PATH=/bin HOME=/tmp
+export PATH=/bin:/usr/bin HOME=/tmp
 
 if [ "$1" != mounted ]; then
     # An initramfs has no parent mount, which pivot_root needs. A bind mount of it has one.
@@ -16,6 +16,8 @@ mkdir -p /proc /sys /dev /tmp
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
+ln -s /proc/self/fd /dev/fd
+ln -s fd/1 /dev/stdout
 mkdir /dev/shm
 mount -t tmpfs tmpfs /dev/shm
 mount -t tmpfs tmpfs /tmp
@@ -26,13 +28,14 @@ echo '+cpu +memory +pids' >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/job
 echo $$ >/sys/fs/cgroup/job/cgroup.procs
 
+ip link set lo up
+# Each module ignores the parameter that isn't its own, which comes from the kernel's command line.
+for module in /modules/*; do
+    [ ! -e "$module" ] || insmod "$module" "npt=${npt:-1}" 2>/dev/null
+done
+
 export PARACELL=/bin/paracell PARACELL_TREE=/tree PARACELL_TEST_PATIENCE=5
-echo "lab: Linux $(uname -r), $(nproc) CPUs"
-if grep -qw ospke /proc/cpuinfo; then
-    (cd /tree && sh /job.sh)
-else
-    echo "lab: this kernel or this QEMU has no protection keys"
-    false
-fi
+echo "lab: Linux $(uname -r), $(nproc) CPUs, $(grep -qw ospke /proc/cpuinfo && echo with || echo without) keys"
+(cd /tree && sh /job.sh)
 echo $? >/dev/ttyS1
 poweroff -f

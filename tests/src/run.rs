@@ -195,9 +195,11 @@ impl Run {
             "--stats={}",
             directory.path().join("stats").display()
         ));
-        command
-            .arg("-e")
-            .arg(format!("PARACELL_GATE={}", gate.name()));
+        // Where the kernel isn't mapped, there is no gate to jump to.
+        let is_apart = std::env::var("PARACELL_ISOLATION").is_ok_and(|it| it == "address-space");
+        let in_effect = if is_apart { Gate::Trap } else { gate };
+        command.args(["-e", "PARACELL_ISOLATION", "-e"]);
+        command.arg(format!("PARACELL_GATE={}", in_effect.name()));
         for (name, value) in &self.env {
             command.arg("-e").arg(format!("{name}={value}"));
         }

@@ -54,7 +54,8 @@ fn gates() -> impl Iterator<Item = Gate> {
 }
 
 fn run_case(file: &CFile, case: &Case) -> Result<Completion, Failed> {
-    let libcs = file.libcs.iter().filter(|libc| wanted(libc.name(), &LIBCS));
+    let is_wanted = |libc: &&Libc| file.libcs.len() == 1 || wanted(libc.name(), &LIBCS);
+    let libcs = file.libcs.iter().filter(is_wanted);
     let programs: Vec<PathBuf> = libcs.map(|&libc| guest::c(&file.name, libc)).collect();
     if *case == file.cases[0] {
         check_listing(file, file.libcs[0])?;

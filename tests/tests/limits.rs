@@ -1,6 +1,6 @@
 //! A cell's limits hold, with cgroups and without, and what passes one harms nobody else.
 //!
-//! `cargo xtask lab --limits` runs these on a host with cgroup v2.
+//! `cargo xtask lab -- limits-tests` runs these on a host with cgroup v2.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -39,7 +39,7 @@ fn has_cgroups() -> bool {
             std::env::var_os("PARACELL_TEST_NO_SKIP").is_none(),
             "{report}"
         );
-        skipped("this user can't make cgroups here; `cargo xtask lab --limits` can");
+        skipped("this user can't make cgroups here; `cargo xtask lab -- limits-tests` can");
     }
     has
 }

@@ -19,7 +19,7 @@ enum Task {
     Bench(bench::Args),
     /// Measure the memory that the host holds for cells, and try them at scale
     Footprint(bench::footprint::Args),
-    /// Run the guest tests in an emulated machine that has protection keys
+    /// Run a command in an emulated Linux host that has protection keys and KVM
     Lab(lab::Args),
     /// Race forks, threads, signals and mappings in a cell, and look for hangs and leaks
     Soak(soak::Args),
@@ -33,16 +33,15 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Bench(args) => bench::run(args),
         Task::Footprint(args) => bench::footprint::run(args),
-        Task::Lab(args) => lab::run(args),
+        Task::Lab(args) => return lab::run(args).unwrap_or_else(fail),
         Task::Soak(args) => soak::run(args),
         Task::Test(args) => test::run(args),
         Task::Work(args) => work::run(args),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("xtask: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    result.map_or_else(fail, |()| ExitCode::SUCCESS)
+}
+
+fn fail(error: anyhow::Error) -> ExitCode {
+    eprintln!("xtask: {error:#}");
+    ExitCode::FAILURE
 }

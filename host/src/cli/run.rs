@@ -12,12 +12,12 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::FalseyValueParser;
 use paracell::{Backing, Cell, Cgroup, Config, End, Error, Gate, Outcome, Pull, Root, Stdio};
-use paracell::{Terminal, printable};
+use paracell::{Isolation, Platform, Terminal, printable};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 
 use super::output::{Output, identity};
 use super::trace::Trace;
-use super::{network, say, say_last, units, volume};
+use super::{network, say_last, units, volume};
 
 /// The version of the format of `--stats`.
 const STATS_VERSION: u32 = 1;
@@ -84,6 +84,12 @@ pub struct Args {
     /// Kill the cell after this long, such as 30, 30s or 2m
     #[arg(long, value_name = "TIME", value_parser = units::duration, allow_hyphen_values = true)]
     timeout: Option<Duration>,
+    /// What runs the guest kernel [default: PARACELL_PLATFORM, or process]
+    #[arg(long, value_enum)]
+    platform: Option<Platform>,
+    /// What keeps programs from it [default: PARACELL_ISOLATION, or auto]
+    #[arg(long, value_enum)]
+    isolation: Option<Isolation>,
     /// How syscalls reach the guest kernel
     #[arg(long, value_enum, default_value_t)]
     gate: Gate,
@@ -149,12 +155,6 @@ fn run(args: Args) -> Result<End, Error> {
     let mut cell = Cell::new(args.config()?)?;
     let [stats, trace] = args.outputs(&cell)?;
     let trace = trace.map(|it| Trace::start(&mut cell, it)).transpose()?;
-    if !args.quiet && !paracell::host::has_keys() {
-        say(
-            "warning: no protection keys on this CPU, so the program can corrupt its own cell; \
-             the host is no less safe (-q hides this)",
-        );
-    }
     let stdio = take_stdio().map_err(|cause| Error::Host {
         action: "pass on the standard streams".into(),
         cause,
@@ -199,7 +199,10 @@ impl Args {
         config.gate = self.gate;
         config.strace = self.strace;
         config.stats = self.stats.is_some();
-        config.backing = self.backing.map_or_else(default_backing, Ok)?;
+        config.backing = choice(self.backing, "PARACELL_BACKING")?;
+        config.platform = choice(self.platform, "PARACELL_PLATFORM")?;
+        config.isolation = choice(self.isolation, "PARACELL_ISOLATION")?;
+        config.quiet = self.quiet;
         config.cgroup = self.cgroup();
         config.kernel = self.kernel.clone();
         Ok(config)
@@ -254,17 +257,27 @@ impl Args {
     }
 }
 
-/// Reads `PARACELL_BACKING`. Empty is the same as unset.
-fn default_backing() -> Result<Backing, Error> {
-    let Some(text) = env::var_os("PARACELL_BACKING").filter(|it| !it.is_empty()) else {
-        return Ok(Backing::default());
+/// A choice that was made on the command line, or else in a variable. Empty is the same as unset.
+fn choice<T: ValueEnum + Default>(given: Option<T>, variable: &str) -> Result<T, Error> {
+    let (None, Some(text)) = (&given, env::var_os(variable).filter(|it| !it.is_empty())) else {
+        return Ok(given.unwrap_or_default());
     };
     let text = printable(text);
-    Backing::from_str(&text, false).map_err(|_| {
+    T::from_str(&text, false).map_err(|_| {
+        let mut names: Vec<_> = T::value_variants().iter().map(name_of).collect();
+        let last = names.pop().unwrap_or_default();
         Error::Config(format!(
-            "PARACELL_BACKING is '{text}': expected auto, tmpfs or memfd"
+            "{variable} is '{text}': expected {} or {last}",
+            names.join(", ")
         ))
     })
+}
+
+fn name_of(choice: &impl ValueEnum) -> String {
+    choice
+        .to_possible_value()
+        .map(|it| it.get_name().into())
+        .unwrap_or_default()
 }
 
 /// Reads `NAME=VALUE`, or looks up `NAME`.
@@ -299,7 +312,10 @@ fn stats_json(Outcome { end, stats }: &Outcome) -> serde_json::Value {
         "version": STATS_VERSION,
         "exit_status": end.status(),
         "wall_time_ns": stats.wall_time.as_nanos() as u64,
-        "backing": if stats.backing == Backing::Tmpfs { "tmpfs" } else { "memfd" },
+        "backing": name_of(&stats.backing),
+        "platform": name_of(&stats.platform),
+        "isolation": name_of(&stats.isolation),
+        "vm_exits": stats.vm_exits,
         "protection_keys": stats.keys,
     });
     for &(name, value) in &stats.counters {

@@ -222,7 +222,7 @@ fn is_frame(address: u64) -> bool {
 pub fn interrupt(memory: &Memory) {
     let bell = &memory.bells().interrupt;
     if bell.ring() {
-        _ = futex::wake(&bell.0, futex::Flags::empty(), 1);
+        memory.wake(bell);
     }
 }
 
@@ -236,5 +236,5 @@ pub fn wake(memory: &Memory, stream: Stream) {
 /// Wakes the task that is looking out for frames, and returns whether there was one.
 pub fn wake_lookout(memory: &Memory) -> bool {
     let bell = &memory.bells().lookout;
-    bell.ring_if_asleep() && futex::wake(&bell.0, futex::Flags::empty(), 1).is_ok()
+    bell.ring_if_asleep() && memory.wake(bell)
 }

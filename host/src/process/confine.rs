@@ -101,18 +101,21 @@ pub fn landlock(version: i64) -> Result<()> {
 
 /// Makes each `clone` wait for an answer on the descriptor that is returned.
 pub fn hold_clones() -> Result<OwnedFd> {
-    let mut instructions = filter::approval();
+    let listener = install(
+        &mut filter::approval(),
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER,
+    )?;
+    // SAFETY: the new descriptor is ours.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
+}
+
+/// Adds a seccomp filter.
+pub fn install(instructions: &mut [libc::sock_filter], flags: libc::c_ulong) -> Result<i64> {
     let program = libc::sock_fprog {
         len: instructions.len() as u16,
         filter: instructions.as_mut_ptr(),
     };
-    let (mode, flags) = (
-        libc::SECCOMP_SET_MODE_FILTER,
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER,
-    );
-    // SAFETY: `program` describes `instructions`, and the new descriptor is ours.
-    unsafe {
-        let listener = libc::syscall(libc::SYS_seccomp, mode, flags, ptr::from_ref(&program));
-        Ok(OwnedFd::from_raw_fd(checked(listener)? as RawFd))
-    }
+    let mode = libc::SECCOMP_SET_MODE_FILTER;
+    // SAFETY: `program` describes `instructions`.
+    checked(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, ptr::from_ref(&program)) })
 }

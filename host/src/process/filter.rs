@@ -12,10 +12,10 @@ use hypercall::process::{
 use libc::*;
 
 /// What one argument must be.
-enum Pin {
+pub enum Pin<'a> {
     Any,
     /// One of these values.
-    OneOf(&'static [i64]),
+    OneOf(&'a [i64]),
     /// No bits but these.
     Within(c_int),
     /// A descriptor that isn't one of the fixed ones. Closing the lifeline would disarm it.
@@ -42,7 +42,7 @@ const ZEROS: c_int = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
 
 /// The forms that a call may take, each as conditions on its arguments from the first on.
 #[rustfmt::skip]
-fn forms(call: HostCall) -> &'static [&'static [Pin]] {
+fn forms(call: HostCall) -> &'static [&'static [Pin<'static>]] {
     use Pin::{Above, Any, Below, DynamicFd};
     match call {
         // Parks and unparks. No priority inheritance and no requeueing, where the host's bugs were.
@@ -116,11 +116,18 @@ const KILL: sock_filter = statement(BPF_RET, SECCOMP_RET_KILL_PROCESS);
 
 /// The allow-list, which the loader installs last of all.
 pub fn allow_list() -> Vec<sock_filter> {
+    program(HostCall::ALL.map(|call| (call as c_long, forms(call))))
+}
+
+/// A filter that allows these calls in these forms.
+pub fn program<'a>(
+    rules: impl IntoIterator<Item = (c_long, &'a [&'a [Pin<'a>]])>,
+) -> Vec<sock_filter> {
     // The 32-bit entries have another architecture, and the x32 ones match no number below.
     let mut program = vec![load(ARCH), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), KILL];
     program.push(load(NUMBER));
-    for call in HostCall::ALL {
-        let checks: Vec<_> = forms(call).iter().flat_map(|form| compile(form)).collect();
+    for (call, forms) in rules {
+        let checks: Vec<_> = forms.iter().flat_map(|form| compile(form)).collect();
         program.push(jump(BPF_JEQ, call as u32, 0, checks.len() + 1));
         program.extend(checks);
         program.push(KILL);

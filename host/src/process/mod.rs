@@ -11,6 +11,7 @@ pub mod filter;
 pub mod janitor;
 pub mod loader;
 pub mod page_cache;
+pub mod reports;
 pub mod spawn;
 pub mod throttle;
 pub mod watchdog;

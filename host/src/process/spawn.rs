@@ -9,7 +9,7 @@ use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io::Write;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixDatagram;
 use std::ptr;
 
@@ -25,21 +25,18 @@ use super::carriers::Group;
 use super::cgroup::{Controller, Door};
 use super::confine;
 use super::loader::IMAGE_FD;
+use super::reports::Reports;
 use crate::config::Backing;
 use crate::error::{Context, Result, checked};
 use crate::signals::Blocked;
 
 /// What the first carrier is to be.
-pub struct Plan<'a> {
-    /// The loader's executable.
-    pub loader: &'a [u8],
+pub struct Plan {
     pub backing: Backing,
     /// The size of the tmpfs.
     pub memory_cap: u64,
     pub cpus: CpuSet,
     pub cgroups: Vec<Door>,
-    /// The file that the loader maps the kernel's text from.
-    pub image: Option<BorrowedFd<'a>>,
 }
 
 /// A first carrier that is running the loader.
@@ -59,8 +56,9 @@ pub struct Spawned {
 
 /// What the child needs, and what it leaves for the monitor.
 struct Child<'a> {
-    plan: &'a Plan<'a>,
+    plan: &'a Plan,
     tmpfs: Tmpfs,
+    /// The loader's executable, or what else the child is to keep.
     loader: BorrowedFd<'a>,
     lifeline: BorrowedFd<'a>,
     /// For each of the loader's descriptors, the one that it is copied from.
@@ -79,50 +77,128 @@ fn step<T>(action: &'static str, result: rustix::io::Result<T>) -> Result<T, Fai
     result.map_err(|errno| (action, errno))
 }
 
-/// Starts the carrier, and returns once it has left the monitor's memory.
-pub fn spawn(plan: &Plan) -> Result<Spawned> {
+/// The two ends of the lifeline, and those of the socket for attached files. The cell's come first.
+struct Ends((OwnedFd, OwnedFd), (UnixDatagram, UnixDatagram));
+
+impl Ends {
+    fn new() -> Result<Self> {
+        let lifeline = pipe_with(PipeFlags::CLOEXEC).context("make the lifeline")?;
+        Ok(Self(
+            lifeline,
+            UnixDatagram::pair().context("make a pair of sockets")?,
+        ))
+    }
+
+    /// `image` is to be at [`IMAGE_FD`].
+    fn child<'a>(&'a self, plan: &'a Plan, loader: BorrowedFd<'a>, image: BorrowedFd) -> Child<'a> {
+        let mut descriptors = [-1; IMAGE_FD as usize + 1];
+        descriptors[IMAGE_FD as usize] = image.as_raw_fd();
+        descriptors[LIFELINE_FD as usize] = self.0.0.as_raw_fd();
+        descriptors[ATTACHMENTS_FD as usize] = self.1.0.as_raw_fd();
+        Child {
+            plan,
+            tmpfs: Tmpfs::new(plan.memory_cap),
+            loader,
+            lifeline: self.0.0.as_fd(),
+            descriptors,
+            joined: vec![false; plan.cgroups.len()],
+            memory: None,
+            listener: None,
+            failure: None,
+        }
+    }
+}
+
+impl Plan {
+    fn controllers(&self, joined: impl IntoIterator<Item = bool>) -> Vec<Controller> {
+        let joined = self.cgroups.iter().zip(joined).filter(|it| it.1);
+        joined
+            .flat_map(|(door, _)| door.controllers.clone())
+            .collect()
+    }
+}
+
+/// Starts the carrier, and returns once it has left the monitor's memory for the loader `executable`.
+/// That maps the kernel's text from `image`.
+pub fn spawn(plan: &Plan, executable: &[u8], image: Option<BorrowedFd>) -> Result<Spawned> {
     let mut loader = File::from(memfd(c"paracell", true).context("make an executable memfd")?);
-    loader.write_all(plan.loader).context("write the loader")?;
-    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context("make the lifeline")?;
-    let (attachments, inbox) = UnixDatagram::pair().context("make a pair of sockets")?;
-
-    let mut descriptors = [-1; IMAGE_FD as usize + 1];
-    descriptors[IMAGE_FD as usize] = plan.image.unwrap_or(loader.as_fd()).as_raw_fd();
-    descriptors[LIFELINE_FD as usize] = reader.as_raw_fd();
-    descriptors[ATTACHMENTS_FD as usize] = inbox.as_raw_fd();
-    let mut child = Child {
-        plan,
-        tmpfs: Tmpfs::new(plan.memory_cap),
-        loader: loader.as_fd(),
-        lifeline: reader.as_fd(),
-        descriptors,
-        joined: vec![false; plan.cgroups.len()],
-        memory: None,
-        listener: None,
-        failure: None,
-    };
-
+    loader.write_all(executable).context("write the loader")?;
+    let ends = Ends::new()?;
+    let mut child = ends.child(plan, loader.as_fd(), image.unwrap_or(loader.as_fd()));
     let _dumps = confine::filter_dumps();
     let pid = child.start().context("start the cell's first process")?;
-    let group = Group::new(pid, writer);
-    if let Some((action, errno)) = child.failure {
+    let Child {
+        failure,
+        memory,
+        listener,
+        joined,
+        ..
+    } = child;
+    let group = Group::new(pid, ends.0.1);
+    if let Some((action, errno)) = failure {
         return Err(errno).context(action);
     }
-    let (Some((memory, huge)), Some(listener)) = (child.memory, child.listener) else {
+    let (Some((memory, huge)), Some(listener)) = (memory, listener) else {
         return Err(Errno::SRCH).context("set up the cell's first process");
     };
-    let joined = plan.cgroups.iter().zip(child.joined).filter(|it| it.1);
     Ok(Spawned {
-        controllers: joined
-            .flat_map(|(door, _)| door.controllers.clone())
-            .collect(),
+        controllers: plan.controllers(joined),
         group,
         listener,
-        attachments,
+        attachments: ends.1.1,
         memory: memory.into(),
         tmpfs: huge.is_some(),
         huge: huge == Some(true),
     })
+}
+
+/// Starts a copy of the monitor in the carrier's place, confined alike and with the same descriptors. It
+/// has every signal blocked, and runs `main` with `kept` and its end of the reports.
+pub fn fork(
+    plan: &Plan,
+    kept: BorrowedFd,
+    main: impl FnOnce(OwnedFd, Reports),
+) -> Result<(Spawned, Reports)> {
+    const ACTION: &str = "start the cell's process";
+    let (ends, (reports, theirs)) = (Ends::new()?, Reports::pair().context(ACTION)?);
+    let mut child = ends.child(plan, kept, theirs.as_fd());
+    let (_dumps, blocked) = (confine::filter_dumps(), Blocked::all());
+    // SAFETY: the C library keeps its heap usable in the child, which uses no other lock of the
+    // monitor's, and never returns from here.
+    let Some(pid) = Pid::from_raw(checked(unsafe { libc::fork() }).context(ACTION)? as i32) else {
+        let run = || match child.run_forked(&theirs) {
+            // SAFETY: that is where the child has put its end.
+            Ok(kept) => main(
+                kept,
+                unsafe { OwnedFd::from_raw_fd(IMAGE_FD as RawFd) }.into(),
+            ),
+            Err((action, errno)) => theirs.fail(action, errno),
+        };
+        _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+        // SAFETY: it ends the process, and runs nothing of the monitor's.
+        unsafe { libc::_exit(1) }
+    };
+    drop((child, blocked));
+    drop(theirs);
+    let report = reports.receive(None);
+    // It leads the group by now, unless it has failed at once.
+    let group = Group::new(pid, ends.0.1);
+    let (facts, files) = report?.unwrap_or_default();
+    let ([tmpfs, huge, joined @ ..], Ok([memory, listener])) =
+        (&facts[..], <[_; 2]>::try_from(files))
+    else {
+        return Err(Errno::SRCH).context(ACTION);
+    };
+    let spawned = Spawned {
+        controllers: plan.controllers(joined.iter().map(|&it| it != 0)),
+        group,
+        listener,
+        attachments: ends.1.1,
+        memory: memory.into(),
+        tmpfs: *tmpfs != 0,
+        huge: *huge != 0,
+    };
+    Ok((spawned, reports))
 }
 
 /// The child has the monitor's memory and descriptors, and the monitor waits.
@@ -194,6 +270,38 @@ impl Child<'_> {
 
     /// Returns only if it fails.
     fn run(&mut self) -> Result<(), Failure> {
+        let pid = self.confine()?;
+        let loader = step("pass descriptors to the cell", self.own_descriptors(pid))?;
+        let (name, flags) = (c"paracell-cell".as_ptr(), libc::AT_EMPTY_PATH);
+        let list = [name, ptr::null()];
+        let (path, args, env) = (c"".as_ptr(), list.as_ptr(), list[1..].as_ptr());
+        // SAFETY: the strings and both lists are terminated.
+        let result = unsafe { libc::syscall(libc::SYS_execveat, loader, path, args, env, flags) };
+        step("execute the loader", checked(result)).map(drop)
+    }
+
+    /// As [`run`](Self::run), for a fork. It reports to the monitor, and returns what it was to keep.
+    fn run_forked(&mut self, reports: &Reports) -> Result<OwnedFd, Failure> {
+        let pid = self.confine()?;
+        let made = self.memory.as_ref().zip(self.listener.as_ref());
+        let ((memory, huge), listener) = made.ok_or(("make guest memory", Errno::NOENT))?;
+        let facts = [huge.is_some(), *huge == Some(true)]
+            .into_iter()
+            .chain(self.joined.iter().copied());
+        reports.send(
+            &facts.map(u8::from).collect::<Vec<_>>(),
+            &[memory.as_fd(), listener.as_fd()],
+        );
+        let kept = step("pass descriptors to the cell", self.own_descriptors(pid))?;
+        // SAFETY: the child never returns to the owners of the others.
+        unsafe {
+            super::close_all_but([0, 1, 2, 3, IMAGE_FD as RawFd, kept]);
+            Ok(OwnedFd::from_raw_fd(kept))
+        }
+    }
+
+    /// Enters the cell's session, cgroups and namespaces, makes its memory, and gives up all that it can.
+    fn confine(&mut self) -> Result<Pid, Failure> {
         let pid = step("start a session", setsid())?;
         step(
             "arm the lifeline",
@@ -219,14 +327,7 @@ impl Child<'_> {
                 sched_setaffinity(None, &self.plan.cpus),
             )?;
         }
-
-        let loader = step("pass descriptors to the cell", self.own_descriptors(pid))?;
-        let (name, flags) = (c"paracell-cell".as_ptr(), libc::AT_EMPTY_PATH);
-        let list = [name, ptr::null()];
-        let (path, args, env) = (c"".as_ptr(), list.as_ptr(), list[1..].as_ptr());
-        // SAFETY: the strings and both lists are terminated.
-        let result = unsafe { libc::syscall(libc::SYS_execveat, loader, path, args, env, flags) };
-        step("execute the loader", checked(result)).map(drop)
+        Ok(pid)
     }
 
     fn make_memory(&mut self) -> Result<(), Failure> {

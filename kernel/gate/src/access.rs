@@ -41,7 +41,7 @@ macro_rules! copy_routine {
 
 global_asm!(
     ".text",
-    ".irp name, copy, string, load, exchange, failed",
+    ".irp name, copy, string, load, exchange, keys, failed",
     r".globl paracell_access_\name",
     r".hidden paracell_access_\name",
     ".endr",
@@ -83,6 +83,13 @@ global_asm!(
     "mov edx, [rdi]",
     "xor eax, eax",
     "ret",
+    "paracell_access_keys:",
+    "mov eax, edi",
+    "xor ecx, ecx",
+    "xor edx, edx",
+    "wrpkru",
+    "xor eax, eax",
+    "ret",
     "paracell_access_exchange:",
     "mov eax, esi",
     "lock cmpxchg [rdi], edx",
@@ -104,6 +111,7 @@ unsafe extern "C" {
     fn paracell_access_string(to: *mut u8, from: *const u8, len: usize) -> Outcome;
     fn paracell_access_load(word: *const u32) -> Outcome;
     fn paracell_access_exchange(word: *mut u32, old: u32, new: u32) -> Outcome;
+    fn paracell_access_keys(value: u32) -> Outcome;
     fn paracell_access_failed();
 }
 
@@ -180,6 +188,15 @@ pub unsafe fn compare_exchange(word: *mut u32, old: u32, new: u32) -> Result<u32
     unsafe { paracell_access_exchange(word, old, new) }
         .result()
         .map(|value| value as u32)
+}
+
+/// Sets PKRU, and returns whether the CPU let it.
+///
+/// # Safety
+/// The caller needs no page that the value shuts.
+pub unsafe fn set_keys(value: u32) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { paracell_access_keys(value) }.result().is_ok()
 }
 
 #[cfg(test)]

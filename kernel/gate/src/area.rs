@@ -27,6 +27,10 @@ pub struct Trap {
     pub error: u64,
 }
 
+/// Where the way back leaves an application's last registers, if only a nucleus can run it: rax, rcx,
+/// rdx and a frame for `iretq`. It then faults at [`door_site`](crate::door_site).
+pub type Door = [u64; 8];
+
 /// The head of a gate area.
 #[repr(C)]
 pub struct Area {
@@ -45,6 +49,12 @@ pub struct Area {
     pub(crate) kernel_ip: u64,
     pub(crate) local: *const (),
     pub(crate) this: *mut Self,
+    /// The flags that make the way back take its slow path.
+    pub(crate) slow_flags: u64,
+    /// Null, unless that path leads through a nucleus.
+    pub(crate) door: *mut Door,
+    /// Not 0 if PKRU is then the application's own.
+    pub(crate) own_keys: u64,
     pub(crate) iret_frame: [u64; 5],
     pub(crate) trap: Trap,
 }
@@ -72,6 +82,9 @@ impl Area {
             kernel_ip: 0,
             local,
             this: area,
+            slow_flags: crate::switch::RARE_FLAGS.into(),
+            door: core::ptr::null_mut(),
+            own_keys: 0,
             iret_frame: [0; 5],
             trap: Trap::default(),
         };
@@ -80,6 +93,18 @@ impl Area {
             area.write(head);
             asm!("wrgsbase {}", in(reg) area, options(nostack, preserves_flags));
         }
+    }
+
+    /// Makes the calling carrier's way back lead through `door`. With `own_keys`, it gives PKRU the
+    /// value that the application last left there.
+    ///
+    /// # Safety
+    /// The door is the carrier's until it is next interrupted, and `own_keys` is true only if the CPU
+    /// has that register.
+    pub unsafe fn use_door(door: *mut Door, own_keys: bool) {
+        // SAFETY: only this carrier uses its area.
+        let area = unsafe { &mut *Self::current() };
+        (area.door, area.own_keys, area.slow_flags) = (door, own_keys.into(), u64::MAX);
     }
 
     /// The calling carrier's area.

@@ -59,6 +59,8 @@ pub struct UserContext {
     pub(crate) site: u64,
     /// Where that site's trampoline wants the application to go on instead.
     pub(crate) resume: u64,
+    /// Its PKRU, where the keys are its own.
+    pub keys: u32,
     /// The version of the application's text for which that holds.
     text_version: u64,
     unloaded: Option<Box<Unloaded>>,
@@ -84,6 +86,7 @@ impl UserContext {
             },
             site: 0,
             resume: 0,
+            keys: switch::USER_PKRU,
             text_version: 0,
             unloaded: Some(Box::new(Unloaded {
                 fs_base: 0,
@@ -135,6 +138,9 @@ impl UserContext {
     pub fn save_fpu(&mut self, state: &mut FpuState) {
         self.ensure_loaded();
         state.save(&self.xmm);
+        if fpu::lends_keys() {
+            state.save_keys(self.keys);
+        }
     }
 
     /// Gives the FPU the state in which programs and signal handlers start.
@@ -142,13 +148,16 @@ impl UserContext {
     pub fn reset_fpu(&mut self) {
         self.ensure_loaded();
         fpu::reset();
-        self.xmm = Xmm::default();
+        (self.xmm, self.keys) = (Xmm::default(), switch::USER_PKRU);
     }
 
     /// Takes the FPU state from a signal frame; `EFAULT` if the CPU would refuse it.
     #[inline]
     pub fn restore_fpu(&mut self, state: &mut FpuState) -> Result<()> {
         self.ensure_loaded();
+        if fpu::lends_keys() {
+            self.keys = state.keys();
+        }
         self.xmm = state.restore().ok_or(Errno::EFAULT)?;
         Ok(())
     }

@@ -4,13 +4,17 @@ use alloc::boxed::Box;
 use core::arch::asm;
 use core::arch::x86_64::__cpuid_count;
 use core::ops::Range;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// x87, SSE, AVX and AVX-512. AMX needs a permission that a cell can't get.
 const FEATURES: u32 = 0xe7;
+/// [`FEATURES`], for those who save the state in assembly.
+pub const FPU_FEATURES: u32 = FEATURES;
+/// The room that it takes.
+pub const FPU_LEN: usize = CAPACITY;
 const X87_AND_SSE: u64 = 3;
 const SSE: u64 = 2;
 const PKRU: u64 = 1 << 9;
@@ -66,6 +70,20 @@ impl Image {
     }
 }
 
+/// Where a frame has PKRU, or 0 while the keys aren't the applications'.
+static KEYS_OFFSET: AtomicU32 = AtomicU32::new(0);
+
+/// Makes PKRU a part of an application's state. Call it before any such state is saved.
+pub fn lend_keys() {
+    KEYS_OFFSET.store(__cpuid_count(0xd, PKRU.ilog2()).ebx, Relaxed);
+}
+
+/// Whether the protection keys are the applications' to use.
+#[inline]
+pub fn lends_keys() -> bool {
+    KEYS_OFFSET.load(Relaxed) != 0
+}
+
 /// What this CPU has.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -98,6 +116,7 @@ impl Format {
                 leaf.ebx + leaf.eax
             }
         };
+        let len = len.max(KEYS_OFFSET.load(Relaxed) + 8);
         assert!(
             len as usize + 4 <= CAPACITY,
             "the FPU state takes {len} bytes"
@@ -162,6 +181,26 @@ impl FpuState {
         image.set(len as usize, MAGIC[1]);
     }
 
+    /// Adds PKRU to what has been saved.
+    pub(crate) fn save_keys(&mut self, keys: u32) {
+        let image = &mut *self.0;
+        image.set(KEYS_OFFSET.load(Relaxed) as usize, u64::from(keys));
+        for at in [HEADER.start, SOFTWARE + 8] {
+            image.set(at, image.get::<u64>(at) | PKRU);
+        }
+    }
+
+    /// PKRU, as a frame has it.
+    pub(crate) fn keys(&self) -> u32 {
+        let is_there =
+            self.0.get::<u32>(SOFTWARE) == MAGIC[0] && self.0.get::<u64>(HEADER.start) & PKRU != 0;
+        if is_there {
+            self.0.get(KEYS_OFFSET.load(Relaxed) as usize)
+        } else {
+            0
+        }
+    }
+
     /// Gives the state to the CPU, and returns its xmm0-15. `None` if it is invalid.
     #[inline]
     pub(crate) fn restore(&mut self) -> Option<Xmm> {
@@ -208,6 +247,25 @@ pub(crate) fn reset() {
     };
     // SAFETY: a header of zeros asks for every component's initial state.
     unsafe { INITIAL.load() };
+}
+
+/// Runs `action`, during which other tasks may have the CPU, and then restores what an application has
+/// left there: the FPU state and the base of FS.
+pub fn keeping_registers(action: impl FnOnce()) {
+    let mut image = core::mem::MaybeUninit::<Image>::uninit();
+    let (image, mut base) = (image.as_mut_ptr(), 0u64);
+    // SAFETY: `xsave` needs only a header of zeros, and leaves what `xrstor` accepts.
+    unsafe {
+        image
+            .byte_add(HEADER.start)
+            .cast::<[u8; 64]>()
+            .write([0; 64]);
+        asm!("xsave64 [{}]", "rdfsbase {}", in(reg) image, inout(reg) base, in("eax") FEATURES, in("edx") 0,
+            options(nostack, preserves_flags));
+        action();
+        asm!("wrfsbase rsi", "xrstor64 [rdi]", in("rdi") image, in("rsi") base, in("eax") FEATURES, in("edx") 0,
+            clobber_abi("C"), options(nostack, preserves_flags));
+    }
 }
 
 /// The components to take from a host's signal frame: all but the protection keys.

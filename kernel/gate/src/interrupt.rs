@@ -1,4 +1,4 @@
-//! The interrupt gate: where the host's signals come in.
+//! The interrupt gate: where the host's signals come in, or what a nucleus passes on.
 //!
 //! An exception in the application never goes back through the host: the gate takes the state out
 //! of the signal frame and jumps into the kernel, which saves an `rt_sigreturn`. A kick does go
@@ -81,46 +81,22 @@ const RF: u64 = 1 << 16;
 const SEGMENTS: (u16, u16) = (0x33, 0x2b);
 
 extern "C" fn handle<H: Host>(signal: u32, info: &HostInfo, host: &mut HostContext) {
-    let area = Area::current();
-    let ip = host.regs.rip as usize;
-    let in_application = !H::text().contains(&ip);
+    let mut moment = Moment {
+        in_application: !H::text().contains(&(host.regs.rip as usize)),
+        regs: &mut host.regs,
+        fpu: host.fpu,
+        // SAFETY: the host has just written the frame.
+        features: unsafe { fpu::host_frame_features(host.fpu) },
+        keys: None,
+    };
     if signal == H::KICK {
         H::kicked();
-    }
-
-    if !in_application && !switch::way_back().contains(&ip) {
-        if signal == H::KICK {
-            crate::force_exit();
-        } else if let Some(landing) = access::recovery(ip) {
-            (host.regs.rip, host.regs.rax) = (landing as u64, signal.into());
-            host.regs.rdx = info.address as u64;
-        } else {
-            let offset = ip - H::text().start;
-            panic!(
-                "host signal {signal} at text+{offset:#x}, for address {:#x}",
-                info.address
-            );
+        // SAFETY: it is what the host has interrupted.
+        if unsafe { moment.kick() } {
+            (host.segments[0], host.segments[3]) = SEGMENTS;
         }
         return;
     }
-
-    // SAFETY: the carrier is inside `UserContext::run`, which lent the context to the area.
-    let (context, kernel_sp) = unsafe { (&mut *(*area).context, (*area).kernel_sp) };
-    if in_application {
-        context.regs = Registers {
-            rflags: host.regs.rflags & !RF,
-            ..host.regs
-        };
-    }
-    if signal == H::KICK {
-        host.regs.rip = switch::paracell_gate_preempted as *const () as u64;
-        host.regs.rsp = kernel_sp;
-        host.regs.rsi = in_application.into();
-        host.regs.rflags = switch::FIXED_FLAGS;
-        (host.segments[0], host.segments[3]) = SEGMENTS;
-        return;
-    }
-
     let &HostInfo {
         code,
         address,
@@ -129,28 +105,105 @@ extern "C" fn handle<H: Host>(signal: u32, info: &HostInfo, host: &mut HostConte
         ..
     } = info;
     let (vector, error) = (host.vector, host.error);
-    // SAFETY: only this carrier uses its area. The host has just written the FPU frame, so the CPU
-    // accepts it, and the landing drops this stack, on which nothing needs a destructor.
-    unsafe {
-        (*area).trap = Trap {
-            signal,
-            code,
-            address,
-            syscall,
-            arch,
-            vector,
-            error,
-        };
-        let features = fpu::host_frame_features(host.fpu);
-        asm!(
-            "xrstor64 [{frame}]",
-            "jmp {trapped}",
-            frame = in(reg) host.fpu,
-            trapped = sym switch::paracell_gate_trapped,
-            in("eax") features as u32,
-            in("edx") (features >> 32) as u32,
-            in("esi") u32::from(in_application),
-            options(noreturn),
-        );
+    let trap = Trap {
+        signal,
+        code,
+        address,
+        syscall,
+        arch,
+        vector,
+        error,
+    };
+    // SAFETY: as above, and nothing on this stack needs a destructor.
+    unsafe { moment.trap(trap, H::text().start) };
+}
+
+/// The state in which the calling carrier was interrupted, and in which it will go on.
+pub struct Moment<'a> {
+    /// Its general registers.
+    pub regs: &'a mut Registers,
+    /// Its FPU state, as `xsave` wrote it.
+    pub fpu: *const u8,
+    /// The components of that to restore.
+    pub features: u64,
+    /// Whether it was running an application's code.
+    pub in_application: bool,
+    /// The application's PKRU, if the keys are its own.
+    pub keys: Option<u32>,
+}
+
+impl Moment<'_> {
+    /// If it was inside [`run`](crate::UserContext::run), gives the context all but the FPU state.
+    unsafe fn leave_application(&self) -> bool {
+        if self.in_application {
+            // SAFETY: `run` has lent the context to the area.
+            let context = unsafe { &mut *(*Area::current()).context };
+            context.regs = Registers {
+                rflags: self.regs.rflags & !RF,
+                ..*self.regs
+            };
+            context.keys = self.keys.unwrap_or(context.keys);
+        }
+        self.in_application || switch::way_back().contains(&(self.regs.rip as usize))
+    }
+
+    /// Has `run` return as kicked: now if the carrier was inside it, and otherwise when it next is.
+    /// Returns whether that has changed where it goes on.
+    ///
+    /// # Safety
+    /// The fields are true.
+    pub unsafe fn kick(&mut self) -> bool {
+        // SAFETY: the caller's promise.
+        if !unsafe { self.leave_application() } {
+            crate::force_exit();
+            return false;
+        }
+        self.regs.rip = switch::paracell_gate_preempted as *const () as u64;
+        // SAFETY: only this carrier uses its area.
+        self.regs.rsp = unsafe { (*Area::current()).kernel_sp };
+        self.regs.rsi = self.in_application.into();
+        self.regs.rflags = switch::FIXED_FLAGS;
+        true
+    }
+
+    /// Has `run` return with an exception, and then doesn't return itself. If the exception was in an
+    /// [access](crate::access), it has that fail instead. `text` is where the kernel's text starts.
+    ///
+    /// # Safety
+    /// The fields are true, and nothing on the caller's stack needs a destructor.
+    pub unsafe fn trap(&mut self, trap: Trap, text: usize) {
+        // SAFETY: the caller's promise.
+        if !unsafe { self.leave_application() } {
+            let (
+                ip,
+                Trap {
+                    signal, address, ..
+                },
+            ) = (self.regs.rip as usize, trap);
+            let Some(landing) = access::recovery(ip) else {
+                panic!(
+                    "signal {signal} at text+{:#x}, for address {address:#x}",
+                    ip - text
+                );
+            };
+            (self.regs.rip, self.regs.rax, self.regs.rdx) =
+                (landing as u64, signal.into(), address as u64);
+            return;
+        }
+        // SAFETY: only this carrier uses its area. The CPU accepts what it has saved itself, and the
+        // landing drops this stack.
+        unsafe {
+            (*Area::current()).trap = trap;
+            asm!(
+                "xrstor64 [{frame}]",
+                "jmp {trapped}",
+                frame = in(reg) self.fpu,
+                trapped = sym switch::paracell_gate_trapped,
+                in("eax") self.features as u32,
+                in("edx") (self.features >> 32) as u32,
+                in("esi") u32::from(self.in_application),
+                options(noreturn),
+            );
+        }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The kernel [runs](UserContext::run) an application until it comes back by one of two ways. A
 //! rewritten syscall site jumps to the *syscall gate*, which never involves the host. Anything else
-//! arrives as a host signal at the *interrupt gate*. Both open the kernel's protection key, save
+//! arrives at the *interrupt gate*, as a host signal or from a nucleus. Both open the kernel's protection key, save
 //! the application's state and return from `run`.
 //!
 //! The kernel uses no floating point and no vector register but xmm0-15. So the gate saves only
@@ -19,6 +19,7 @@ mod fpu;
 pub mod interrupt;
 mod switch;
 
-pub use area::{Area, Trap, force_exit, local};
+pub use area::{Area, Door, Trap, force_exit, local};
 pub use context::{Exit, Registers, UserContext};
-pub use fpu::FpuState;
+pub use fpu::{FPU_FEATURES, FPU_LEN, FpuState, keeping_registers, lend_keys, lends_keys};
+pub use switch::door_site;

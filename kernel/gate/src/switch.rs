@@ -17,9 +17,9 @@ pub(crate) const TRAPPED: u32 = 2;
 /// The flags that are always set in ring 3.
 pub(crate) const FIXED_FLAGS: u64 = 0x202;
 /// TF, DF, NT, AC and ID: the flags that `sahf` can't restore, and that the kernel wants clear.
-const RARE_FLAGS: u32 = 0x24_4500;
+pub(crate) const RARE_FLAGS: u32 = 0x24_4500;
 /// Every key shut but key 0.
-const USER_PKRU: u32 = 0x5555_5554;
+pub(crate) const USER_PKRU: u32 = 0x5555_5554;
 
 global_asm!(
     ".macro each_register op",
@@ -59,7 +59,7 @@ global_asm!(
     ".endm",
 
     ".text",
-    ".irp name, enter_keyed, enter, leave, leave_end, trapped, preempted, kicked",
+    ".irp name, enter_keyed, enter, leave, door, leave_end, trapped, preempted, kicked",
     r".globl paracell_gate_\name",
     r".hidden paracell_gate_\name",
     ".endr",
@@ -120,7 +120,8 @@ global_asm!(
     "mov rax, [rdx + {rdx}]",
     "mov gs:[{scratch} + 16], rax",
     "mov ecx, [rdx + {rflags}]",
-    "test ecx, {rare_flags}",
+    "or ecx, {fixed_flags}",
+    "test ecx, gs:[{slow_flags}]",
     "jnz 3f",
     "mov gs:[{target}], rsi",
     // The addition overflows if OF was set, and `sahf` does the rest.
@@ -143,10 +144,40 @@ global_asm!(
     "mov gs:[{iret} + 24], rax",
     "mov eax, ss",
     "mov gs:[{iret} + 32], rax",
+    "mov rdi, gs:[{door}]",
+    "test rdi, rdi",
+    "jz 5f",
+    // An address that isn't canonical faults here, and not in the nucleus.
+    "mov rax, rsi",
+    "shl rax, 16",
+    "sar rax, 16",
+    "cmp rax, rsi",
+    "je 6f",
+    "hlt",
+    "5:",
     "mov rsp, gs:[{this}]",
     "add rsp, {iret}",
     "finish_leaving",
     "iretq",
+    "6:",
+    ".irp n, 0, 8, 16",
+    r"mov rax, gs:[{scratch} + \n]",
+    r"mov [rdi + \n], rax",
+    ".endr",
+    ".irp n, 0, 8, 16, 24, 32",
+    r"mov rax, gs:[{iret} + \n]",
+    r"mov [rdi + 24 + \n], rax",
+    ".endr",
+    "each_register load_register",
+    "mov eax, [rdx + {own_pkru}]",
+    "mov rcx, gs:[{own_keys}]",
+    "jrcxz 7f",
+    "xor ecx, ecx",
+    "xor edx, edx",
+    "wrpkru",
+    "7:",
+    "paracell_gate_door:",
+    "hlt",
     "paracell_gate_leave_end:",
 
     // From the interrupt gate, with the application's FPU state back in the CPU. If esi isn't 0,
@@ -185,6 +216,10 @@ global_asm!(
     kernel_ip = const offset_of!(Area, kernel_ip),
     this = const offset_of!(Area, this),
     iret = const offset_of!(Area, iret_frame),
+    slow_flags = const offset_of!(Area, slow_flags),
+    door = const offset_of!(Area, door),
+    own_keys = const offset_of!(Area, own_keys),
+    own_pkru = const offset_of!(UserContext, keys),
     regs = const offset_of!(UserContext, regs),
     rax = const offset_of!(UserContext, regs.rax),
     rcx = const offset_of!(UserContext, regs.rcx),
@@ -208,6 +243,7 @@ unsafe extern "C" {
     fn paracell_gate_enter_keyed();
     fn paracell_gate_enter();
     fn paracell_gate_leave();
+    fn paracell_gate_door();
     fn paracell_gate_leave_end();
     pub(crate) fn paracell_gate_trapped();
     pub(crate) fn paracell_gate_preempted();
@@ -221,6 +257,11 @@ pub(crate) fn entry(keys: bool) -> usize {
         paracell_gate_enter
     };
     entry as *const () as usize
+}
+
+/// The address of the `hlt`, whose fault calls on a nucleus to take a [`Door`](crate::Door).
+pub fn door_site() -> usize {
+    paracell_gate_door as *const () as usize
 }
 
 /// The code that leads back to the application.

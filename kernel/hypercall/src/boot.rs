@@ -39,6 +39,10 @@ impl BootInfo {
     pub const REWRITE_FLAG: u32 = 2;
     /// Someone will read the counters, so keep those exact that cost host calls to keep.
     pub const STATS_FLAG: u32 = 4;
+    /// On `kvm`: separate the kernel by protection keys, even if they aren't enforced.
+    pub const MPK_FLAG: u32 = 8;
+    /// On `kvm`: unmap the kernel while an application runs. With neither, the kernel chooses.
+    pub const ADDRESS_SPACE_FLAG: u32 = 16;
 }
 
 /// The program to run, and the world that it starts in. Names and arguments are bytes.

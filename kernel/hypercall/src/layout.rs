@@ -36,7 +36,9 @@ pub const DEVICES: usize = 4 * FRAME_SIZE;
 /// The kernel's image, relocated to run at `DIRECT_MAP + IMAGE.start`.
 pub const IMAGE: Range<usize> = 0x1_0000..8 * MIB;
 /// The encoded [`BootConfig`](crate::boot::BootConfig). The kernel unbinds it once it is read.
-pub const BOOT_CONFIG: Range<usize> = 8 * MIB..31 * MIB;
+pub const BOOT_CONFIG: Range<usize> = 8 * MIB..27 * MIB;
+/// What only the [`kvm`](crate::kvm) platform has: the kernel's page tables, and each vCPU's pages.
+pub const MACHINE: Range<usize> = 27 * MIB..31 * MIB;
 /// The buffers of requests to the file server. The host binds each frame when it is first touched.
 pub const SHARE_BUFFERS: Range<usize> = 31 * MIB..31 * MIB + BUFFERS * MAX_MESSAGE;
 /// The buffers for frames from the network, which the host binds likewise.

@@ -11,9 +11,11 @@ extern crate alloc;
 pub mod boot;
 pub mod device;
 pub mod flaw;
+pub mod kvm;
 pub mod layout;
 pub mod net;
 pub mod process;
+pub mod runs;
 pub mod share;
 pub mod shared;
 

@@ -200,4 +200,6 @@ pub struct Bells {
     pub doorbells: [Bell; 32],
     /// If a task is asleep on this, the monitor rings it for frames in place of `interrupt`.
     pub lookout: Bell,
+    /// On `kvm`, whom those two wake.
+    pub board: crate::kvm::Board,
 }

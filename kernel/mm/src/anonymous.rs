@@ -134,8 +134,7 @@ impl State {
         }
         let prot = (fault.prot - Prot::WRITE) | Prot::READ;
         self.host
-            .map(pages.clone(), prot, Extent::Zeros, false)
-            .map(|()| pages)
+            .map_around(Some(fault.page), pages, prot, Extent::Zeros, false)
     }
 
     pub fn fault_anonymous(&mut self, fault: &Fault) -> Outcome {

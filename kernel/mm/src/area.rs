@@ -137,6 +137,8 @@ impl Source {
 pub(crate) struct Area {
     pub range: Range<usize>,
     pub prot: Prot,
+    /// Its protection key.
+    pub key: u8,
     pub flags: Flags,
     pub source: Option<Source>,
     pub label: Option<&'static str>,
@@ -156,6 +158,7 @@ impl Area {
         Self {
             range,
             prot,
+            key: 0,
             flags,
             source: None,
             label,
@@ -187,7 +190,8 @@ impl Area {
     pub fn continues_as(&self, next: &Self) -> bool {
         let address = |file: &Arc<dyn MappedFile>| Arc::as_ptr(file).cast::<()>();
         self.range.end == next.range.start
-            && (self.prot, self.flags, self.label) == (next.prot, next.flags, next.label)
+            && (self.prot, self.key, self.flags, self.label)
+                == (next.prot, next.key, next.flags, next.label)
             && match (&self.source, &next.source) {
                 (None, None) => true,
                 (Some(a), Some(b)) => {

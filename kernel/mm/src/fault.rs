@@ -77,7 +77,7 @@ impl State {
         if !allowed {
             return Err(Failure::Denied);
         }
-        area.touched = true;
+        (area.touched, self.host.key) = (true, area.key);
         let (page, wanted) = (
             address / PAGE_SIZE,
             (address % PAGE_SIZE + len).div_ceil(PAGE_SIZE),
@@ -121,8 +121,10 @@ impl State {
         )?;
         let pages = source.own_page(in_file.start)..source.own_page(in_file.end);
         let prot = if prot.is_empty() { Prot::READ } else { prot };
-        self.host
-            .map(pages.clone(), prot, shown.extent(), pages.len() <= POPULATE)?;
+        let populate = pages.len() <= POPULATE;
+        let pages =
+            self.host
+                .map_around(Some(fault.page), pages, prot, shown.extent(), populate)?;
         if area.text().is_some() {
             self.show_patches(pages.clone());
         }

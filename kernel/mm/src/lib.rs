@@ -23,6 +23,7 @@ mod chunk;
 mod fault;
 mod fork;
 mod housekeeping;
+mod keys;
 mod map;
 mod pages;
 mod private;

@@ -283,8 +283,8 @@ impl AddressSpace {
         Ok(())
     }
 
-    /// Changes rights. As in Linux, it gets as far as it can before it fails.
-    pub fn protect(&self, address: usize, len: usize, prot: Prot) -> Result<()> {
+    /// Changes rights, and perhaps the protection key. As in Linux, it gets as far as it can before it fails.
+    pub fn protect(&self, address: usize, len: usize, prot: Prot, key: Option<u8>) -> Result<()> {
         if !address.is_multiple_of(PAGE_SIZE) || prot.contains(Prot::GROWSUP) {
             return Err(Errno::EINVAL);
         }
@@ -293,6 +293,9 @@ impl AddressSpace {
         }
         let mut range = user_range(address, len).ok_or(Errno::ENOMEM)?;
         let state = &mut *self.state.lock();
+        if key.is_some_and(|key| !state.has_key(key)) {
+            return Err(Errno::EINVAL);
+        }
         if prot.contains(Prot::GROWSDOWN) {
             let stack = state
                 .areas
@@ -326,11 +329,13 @@ impl AddressSpace {
             if text_changes {
                 self.withdraw_patches();
             }
+            let is_other = text_changes || key.is_some_and(|key| key != area.key);
+            area.key = key.unwrap_or(area.key);
             // New rights need nothing: a fault grants them.
-            if !area.touched || prot.contains(old) && !text_changes {
+            if !area.touched || prot.contains(old) && !is_other {
                 return;
             }
-            if prot == old - Prot::WRITE && !prot.is_empty() && !text_changes {
+            if prot == old - Prot::WRITE && !prot.is_empty() && !is_other {
                 state.host.restrict(area.range.clone(), prot);
             } else {
                 state.host.unmap(area.range.clone());

@@ -50,6 +50,8 @@ pub enum Event {
     Interrupted,
     /// A page fault found no memory. Running it again retries.
     OutOfMemory,
+    /// The page tables of a fault have taken the cell past its memory limit.
+    Overdrawn,
     /// It made this call through the vsyscall page, and has returned from there already.
     Vsyscall(u32),
 }
@@ -104,7 +106,9 @@ impl AddressSpace {
                 return self.page_fault(trap);
             }
             // The kernel's memory is as good as not there.
-            SIGSEGV if trap.vector == PAGE_FAULT => trap.code = SEGV_MAPERR as i32,
+            SIGSEGV if trap.vector == PAGE_FAULT && !platform::lends_keys() => {
+                trap.code = SEGV_MAPERR as i32
+            }
             // There are no 32-bit syscalls.
             SIGSYS => {
                 context.regs.rip -= SYSCALL_LEN;
@@ -178,13 +182,13 @@ impl AddressSpace {
             error if error & WRITE != 0 => Access::Write,
             _ => Access::Read,
         };
-        let (signal, code, error) =
-            match self.fault(trap.address, 1, access, Charge::Within).err()? {
-                Failure::Unmapped => (SIGSEGV, SEGV_MAPERR, trap.error & !PRESENT),
-                Failure::Denied => (SIGSEGV, SEGV_ACCERR, trap.error),
-                Failure::Unbacked => (SIGBUS, BUS_ADRERR, trap.error),
-                Failure::OutOfMemory => return Some(Event::OutOfMemory),
-            };
+        let (signal, code, error) = match self.fault(trap.address, 1, access, Charge::Within) {
+            Ok(_) => return pager::overdrawn().then_some(Event::Overdrawn),
+            Err(Failure::Unmapped) => (SIGSEGV, SEGV_MAPERR, trap.error & !PRESENT),
+            Err(Failure::Denied) => (SIGSEGV, SEGV_ACCERR, trap.error),
+            Err(Failure::Unbacked) => (SIGBUS, BUS_ADRERR, trap.error),
+            Err(Failure::OutOfMemory) => return Some(Event::OutOfMemory),
+        };
         let (address, code) = (trap.address, code as i32);
         Some(Event::Exception(Exception {
             signal,

@@ -13,7 +13,7 @@ use platform::{Extent, Lock, Once, Space, random};
 
 use crate::area::Region;
 use crate::areas::Areas;
-use crate::fault::Failure;
+use crate::fault::{Failure, Outcome};
 use crate::pages::Pages;
 use crate::text::Images;
 use crate::{addresses_of, registry};
@@ -70,6 +70,8 @@ pub(crate) struct Layout {
     pub limits: Limits,
     /// `MCL_FUTURE`.
     pub lock_future: bool,
+    /// A bit for each protection key that is allocated, once any has been.
+    pub keys: Option<u16>,
 }
 
 pub(crate) struct State {
@@ -85,7 +87,11 @@ pub(crate) struct State {
 
 /// The space that stands for an address space, once a task runs in it.
 #[derive(Default)]
-pub(crate) struct Host(Option<Space>);
+pub(crate) struct Host {
+    space: Option<Space>,
+    /// The protection key of the area whose fault is being handled.
+    pub key: u8,
+}
 
 impl Host {
     /// Makes `pages` show `extent`. From another space, it only drops what they showed.
@@ -96,12 +102,33 @@ impl Host {
         extent: Extent<'_>,
         populate: bool,
     ) -> core::result::Result<(), Failure> {
-        let Some(space) = self.0.as_ref().filter(|space| space.is_current()) else {
+        self.map_around(None, pages, prot, extent, populate)
+            .map(drop)
+    }
+
+    /// The same for a fault on the page `focus`, when those that are far from it needn't be mapped.
+    /// Returns the pages that are.
+    pub fn map_around(
+        &self,
+        focus: Option<usize>,
+        pages: Range<usize>,
+        prot: Prot,
+        extent: Extent<'_>,
+        populate: bool,
+    ) -> Outcome {
+        let Some(space) = self.space.as_ref().filter(|space| space.is_current()) else {
             self.unmap(addresses_of(&pages));
-            return Ok(());
+            return Ok(pages);
         };
         space
-            .map(addresses_of(&pages), prot, extent, populate)
+            .map(
+                addresses_of(&pages),
+                (prot, self.key),
+                extent,
+                populate,
+                focus.map(|page| page * PAGE_SIZE),
+            )
+            .map(|mapped| crate::pages_of(&mapped))
             .map_err(|_| {
                 self.unmap(addresses_of(&pages));
                 Failure::Unbacked
@@ -109,30 +136,32 @@ impl Host {
     }
 
     pub fn exists(&self) -> bool {
-        self.0.is_some()
+        self.space.is_some()
     }
 
     /// Whether the caller runs in it.
     pub fn is_current(&self) -> bool {
-        self.0.as_ref().is_some_and(Space::is_current)
+        self.space.as_ref().is_some_and(Space::is_current)
     }
 
     /// Whether at most one task runs in it.
     pub fn is_alone(&self) -> bool {
-        self.0.as_ref().is_none_or(|space| space.jobs() <= 1)
+        self.space.as_ref().is_none_or(|space| space.jobs() <= 1)
     }
 
     pub fn restrict(&self, range: Range<usize>, prot: Prot) {
-        self.0.as_ref().inspect(|space| space.restrict(range, prot));
+        self.space
+            .as_ref()
+            .inspect(|space| space.restrict(range, prot));
     }
 
     /// The caller doesn't run in it.
     pub fn shed_tables(&self) {
-        self.0.as_ref().inspect(|space| space.shed_tables());
+        self.space.as_ref().inspect(|space| space.shed_tables());
     }
 
     pub fn unmap(&self, range: Range<usize>) {
-        self.0
+        self.space
             .as_ref()
             .filter(|_| !range.is_empty())
             .inspect(|space| space.unmap(range));
@@ -170,6 +199,7 @@ impl Layout {
             heap: 0..0,
             limits,
             lock_future: false,
+            keys: None,
         }
     }
 }
@@ -179,7 +209,7 @@ impl State {
     fn move_in(&mut self) {
         if let Some(keepsake) = self
             .host
-            .0
+            .space
             .as_ref()
             .and_then(|space| space.swap_keepsake(None))
         {
@@ -188,8 +218,8 @@ impl State {
     }
 
     fn move_out(&mut self) -> Option<Space> {
-        let space = self.host.0.take()?;
-        space.swap_keepsake(self.keepsake());
+        let space = self.host.space.take()?;
+        space.swap_keepsake(self.keepsake().filter(|_| self.layout.keys.is_none()));
         Some(space)
     }
 
@@ -233,7 +263,7 @@ impl AddressSpace {
     /// unless nothing does yet.
     pub fn spawn(&self, job: Box<dyn FnOnce() + Send>) -> Result<()> {
         let mut state = self.state.lock();
-        let started = match &state.host.0 {
+        let started = match &state.host.space {
             Some(space) => space.spawn(job),
             None => {
                 let this = self.this.clone();
@@ -242,7 +272,7 @@ impl AddressSpace {
                     drop(this);
                     job();
                 });
-                Space::start(self.this.clone(), first).map(|space| state.host.0 = Some(space))
+                Space::start(self.this.clone(), first).map(|space| state.host.space = Some(space))
             }
         };
         // The job may own this address space, so it is dropped only after the unlock.
@@ -257,7 +287,7 @@ impl AddressSpace {
         space
             .as_ref()
             .inspect(|space| space.hand_over(self.this.clone()));
-        state.host.0 = space;
+        state.host.space = space;
         state.move_in();
     }
 

@@ -4,10 +4,11 @@ use core::arch::x86_64::{_mm_lfence, _rdtsc};
 
 use linux_abi::general::{CLOCK_MONOTONIC, CLOCK_REALTIME};
 
-use crate::process::{boot, call};
+use crate::backend::backend;
+use crate::boot;
 
 #[inline]
-fn read(ordered: bool) -> Option<(u64, u64)> {
+pub(crate) fn read(ordered: bool) -> Option<(u64, u64)> {
     // SAFETY: every x86-64 CPU has both instructions.
     boot::clock()?.read(|| unsafe {
         if ordered {
@@ -20,17 +21,20 @@ fn read(ordered: bool) -> Option<(u64, u64)> {
 /// `CLOCK_MONOTONIC`.
 #[inline]
 pub fn monotonic() -> u64 {
-    read(true).map_or_else(|| call::clock(CLOCK_MONOTONIC), |(monotonic, _)| monotonic)
+    read(true).map_or_else(
+        || backend().clock(CLOCK_MONOTONIC),
+        |(monotonic, _)| monotonic,
+    )
 }
 
 /// `CLOCK_REALTIME`.
 #[inline]
 pub fn realtime() -> u64 {
-    read(true).map_or_else(|| call::clock(CLOCK_REALTIME), |(_, real)| real)
+    read(true).map_or_else(|| backend().clock(CLOCK_REALTIME), |(_, real)| real)
 }
 
 /// `CLOCK_REALTIME`, perhaps a few nanoseconds early. It is cheaper, and does for a file's times.
 #[inline]
 pub fn timestamp() -> u64 {
-    read(false).map_or_else(|| call::clock(CLOCK_REALTIME), |(_, real)| real)
+    read(false).map_or_else(|| backend().clock(CLOCK_REALTIME), |(_, real)| real)
 }

@@ -1,37 +1,46 @@
 //! All that the guest kernel asks of its host: spaces, carriers, memory, clocks and ways to wait.
 //!
-//! The `process` back end does these with a few host calls. Nothing above this crate knows that.
-//! Outside a cell, in the unit tests of higher layers, everything but [`Space`] works too.
+//! Two back ends provide them, [`process`] and [`kvm`], behind the seam in [`backend`]. Nothing above
+//! this crate knows which. Outside a cell, in the unit tests of higher layers, everything but [`Space`]
+//! works too.
 
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
 
+mod backend;
+mod bells;
+mod boot;
+mod carrier;
 pub mod clock;
+mod crew;
+mod file;
+mod kvm;
 mod lock;
 mod lookout;
+pub mod memory;
 mod parker;
 mod process;
 pub mod random;
 mod runtime;
+mod slots;
+mod space;
 mod spin;
 mod wait;
 
-pub use gate::{Exit, FpuState, Registers, Trap, UserContext};
+pub use bells::{raise_interrupt, ring_doorbell, wait_interrupt, yield_to_monitor};
+pub use boot::{boot_info, counters, cpus, die, gauges, status, take_boot_config};
+pub use carrier::{count_gated_syscall, shard, yield_now};
+pub use file::HostFile;
+pub use gate::{Exit, FpuState, Registers, Trap, UserContext, lends_keys};
 pub use lock::{Lock, LockGuard, Once, ReadGuard, RwLock, WriteGuard};
 pub use lookout::set_lookouts_task;
+pub use memory::{direct, physical};
 pub use parker::{
     Parker, WaitError, Wakeups, expect_frames, interrupted, park, park_uninterruptible,
 };
-pub use process::bells::{raise_interrupt, ring_doorbell, wait_interrupt, yield_to_monitor};
-pub use process::boot::{boot_info, counters, cpus, die, gauges, status, take_boot_config};
-pub use process::call::yield_now;
-pub use process::carrier::{count_gated_syscall, shard};
-pub use process::file::HostFile;
-pub use process::memory::{self, direct, physical};
-pub use process::slots::{carriers, has_leavers, publish_counters, sweep_carriers};
-pub use process::space::{Extent, Job, Keepsake, Space};
-pub use process::tables::shed_tables;
+pub use slots::{carriers, has_leavers, publish_counters, sweep_carriers};
+pub use space::{Extent, Job, Keepsake, Space, shed_tables};
 pub use spin::poll_briefly;
 pub use wait::{Listener, WaitQueue};
 
@@ -40,9 +49,12 @@ pub use wait::{Listener, WaitQueue};
 pub mod image {
     pub use gate::copy_routine;
     pub use gate::interrupt::entry as interrupt;
+    pub use hypercall::kvm::ENTRY_OFFSET;
     pub use hypercall::process::{HANDLER_OFFSET, RESTORER_OFFSET};
 
-    pub use crate::process::boot::{BOOT_STACK, Process, panic, start};
+    pub use crate::boot::{BOOT_STACK, panic, start};
+    pub use crate::kvm::enter as enter_kvm;
+    pub use crate::process::Process;
 }
 
 /// `AT_HWCAP2`: applications may use `rdfsbase` and `wrfsbase`.

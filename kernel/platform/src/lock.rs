@@ -7,7 +7,7 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
-use crate::process::call;
+use crate::backend::backend;
 use crate::{clock, spin};
 
 /// A lock around a value.
@@ -95,7 +95,7 @@ impl RawLock {
         if word & 1 != 0 {
             let even = word.wrapping_add(1);
             _ = self.sleepers.compare_exchange(word, even, SeqCst, Relaxed);
-            call::futex_wake(&self.sleepers, count);
+            backend().wake(&self.sleepers, count);
         }
     }
 }

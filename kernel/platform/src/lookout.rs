@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::Once;
-use crate::process::bells;
+use crate::bells;
 
 static HANDLER: Once<fn()> = Once::new();
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);

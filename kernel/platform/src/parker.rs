@@ -6,9 +6,10 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use smallvec::SmallVec;
 
+use crate::backend::backend;
+use crate::boot;
+use crate::carrier::Carrier;
 use crate::lookout::Lookout;
-use crate::process::carrier::Carrier;
-use crate::process::{boot, call};
 use crate::spin::{self, Patience};
 use crate::{Listener, Lock, clock};
 
@@ -93,7 +94,7 @@ impl Parker {
     fn notify_state(&self) -> u32 {
         let state = self.state.swap(NOTIFIED, SeqCst);
         match state {
-            ASLEEP => call::futex_wake(&self.state, 1),
+            ASLEEP => backend().wake(&self.state, 1),
             WATCHING => Lookout::wake(),
             _ => {}
         }
@@ -224,7 +225,7 @@ pub struct Wakeups(SmallVec<[Arc<Parker>; 8]>);
 impl Drop for Wakeups {
     fn drop(&mut self) {
         for parker in &self.0 {
-            call::futex_wake(&parker.state, 1);
+            backend().wake(&parker.state, 1);
         }
     }
 }
@@ -256,7 +257,7 @@ pub fn park(deadline: Option<u64>) -> Result<(), WaitError> {
 /// As [`park`], but an interrupt is only an early return.
 pub fn park_uninterruptible(deadline: Option<u64>) -> Result<(), WaitError> {
     let unparked = with_current(|parker| parker.wait(deadline)).unwrap_or_else(|| {
-        call::yield_now();
+        backend().yield_now();
         deadline.is_none_or(|deadline| clock::monotonic() < deadline)
     });
     if unparked {

@@ -27,6 +27,9 @@ macro_rules! entry {
             ".org {restorer}, 0xcc",
             "mov eax, 15",
             "syscall",
+            ".org {kvm}, 0xcc",
+            "call {enter_kvm}",
+            "jmp _start",
             // The precompiled `alloc` names these, though nothing unwinds.
             ".globl _Unwind_Resume, rust_eh_personality",
             "_Unwind_Resume:",
@@ -37,6 +40,8 @@ macro_rules! entry {
             start = sym paracell_start,
             handler = const $crate::image::HANDLER_OFFSET,
             restorer = const $crate::image::RESTORER_OFFSET,
+            kvm = const $crate::image::ENTRY_OFFSET,
+            enter_kvm = sym $crate::image::enter_kvm,
             interrupt = sym $crate::image::interrupt::<$crate::image::Process>,
         );
 

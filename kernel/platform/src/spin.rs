@@ -5,7 +5,7 @@ use core::hint::spin_loop;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use crate::process::call;
+use crate::backend::backend;
 use crate::{clock, cpus};
 
 /// The bounds of an adaptive spin, in nanoseconds.
@@ -41,7 +41,7 @@ pub(crate) fn poll(nanos: u64, mut ready: impl FnMut() -> bool) -> bool {
             break;
         }
         // The host may have queued the very carrier that we wait for behind us.
-        call::yield_now();
+        backend().yield_now();
     }
     ready()
 }
@@ -65,7 +65,7 @@ pub(crate) fn take_turns(ready: impl Fn() -> bool) -> bool {
     }
     let start = clock::monotonic();
     let is_ready = (0..TURNS).any(|_| {
-        call::yield_now();
+        backend().yield_now();
         ready()
     });
     // A long turn went to other work, which a sleeper would have preempted.
@@ -79,8 +79,7 @@ pub(crate) fn take_turns(ready: impl Fn() -> bool) -> bool {
 /// Sleeps while `word` holds `value`, until `deadline` at most. It may return early.
 pub(crate) fn sleep(word: &AtomicU32, value: u32, deadline: Option<u64>) {
     AWAKE.fetch_sub(1, Relaxed);
-    let timeout = deadline.map(|deadline| deadline.saturating_sub(clock::monotonic()));
-    call::futex_wait(word, value, timeout);
+    backend().wait(word, value, deadline);
     AWAKE.fetch_add(1, Relaxed);
 }
 

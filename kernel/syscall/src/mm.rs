@@ -14,9 +14,9 @@ crate::table::syscalls! {
     mmap => mmap, partial "No `MAP_HUGETLB`. Any right implies reading.";
     munmap => munmap;
     mprotect => mprotect;
-    pkey_mprotect => pkey_mprotect, partial "Only with key -1.";
-    pkey_alloc => refused(ENOSPC) "The protection keys are the kernel's.";
-    pkey_free => refused(EINVAL) "No key can be allocated.";
+    pkey_mprotect => pkey_mprotect, partial "Syscalls can use a page whose key is shut.";
+    pkey_alloc => pkey_alloc, note "`ENOSPC`, unless the keys are [the program's](platforms.md#keys-for-programs).";
+    pkey_free => pkey_free;
     mremap => mremap, partial "The range must lie in one mapping.";
     madvise => madvise, partial "No merging, poisoning, collapsing or guard pages. `MADV_FREE` frees at once.";
     mincore => mincore, note "A page that was only read isn't resident, and one that was mapped ahead is.";
@@ -109,25 +109,38 @@ fn munmap(task: &mut Task, Address(address): Address, len: usize) -> Result<()> 
     task.memory().unmap(address, len)
 }
 
-fn mprotect(task: &mut Task, Address(address): Address, len: usize, prot: Prot) -> Result<()> {
-    if len != 0 && !Prot::all().contains(prot) {
-        return Err(Errno::EINVAL);
-    }
-    task.memory().protect(address, len, prot)
+fn mprotect(task: &mut Task, address: Address, len: usize, prot: Prot) -> Result<()> {
+    pkey_mprotect(task, address, len, prot, -1)
 }
 
 fn pkey_mprotect(
     task: &mut Task,
-    address: Address,
+    Address(address): Address,
     len: usize,
     prot: Prot,
     key: i32,
 ) -> Result<()> {
-    if key == -1 {
-        mprotect(task, address, len, prot)
-    } else {
-        Err(Errno::EINVAL)
+    if len != 0 && !Prot::all().contains(prot) {
+        return Err(Errno::EINVAL);
     }
+    let key = (key != -1).then(|| key.try_into().unwrap_or(u8::MAX));
+    task.memory().protect(address, len, prot, key)
+}
+
+fn pkey_alloc(task: &mut Task, flags: usize, rights: usize) -> Result<usize> {
+    const ALL_RIGHTS: u32 = raw::PKEY_DISABLE_ACCESS | raw::PKEY_DISABLE_WRITE;
+    if flags != 0 || rights > ALL_RIGHTS as usize {
+        return Err(Errno::EINVAL);
+    }
+    let key = task.memory().allocate_key()?;
+    let keys = &mut task.context.keys;
+    *keys = *keys & !(ALL_RIGHTS << (2 * key)) | (rights as u32) << (2 * key);
+    Ok(key.into())
+}
+
+fn pkey_free(task: &mut Task, key: i32) -> Result<()> {
+    task.memory()
+        .free_key(key.try_into().or(Err(Errno::EINVAL))?)
 }
 
 fn mremap(

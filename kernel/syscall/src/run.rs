@@ -28,6 +28,7 @@ fn step(task: &mut Task) -> Option<Departure> {
         Event::Interrupted => return task.attend(None, strace::signal),
         Event::Exception(exception) => task.fault(exception),
         Event::OutOfMemory => task.out_of_memory(),
+        Event::Overdrawn => task.repay_overdraft(),
         Event::Vsyscall(number) => vsyscall(task, number),
     }
     None

@@ -109,11 +109,14 @@ impl Control {
     /// Cuts the tie as the line has gone dead. Only the session's leader is told.
     pub fn hang_up(&self) {
         let tree = TREE.lock();
-        if let Some(leader) = self.session().and_then(|pid| tree.process(pid)) {
-            leader.tie.lock().last_foreground = self.foreground();
+        let leader = self.session().and_then(|pid| tree.process(pid));
+        let foreground = self.foreground();
+        // By the time that the leader hears of it, it has no terminal.
+        tree.release(self);
+        if let Some(leader) = leader {
+            leader.tie.lock().last_foreground = foreground;
             (HANG_UP.iter()).for_each(|&signal| leader.notify(SigInfo::kernel(signal)));
         }
-        tree.release(self);
     }
 }
 

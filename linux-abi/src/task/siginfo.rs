@@ -82,6 +82,11 @@ impl SigInfo {
         )
     }
 
+    /// Sets a fault's `si_pkey`.
+    pub const fn set_key(&mut self, key: u8) {
+        self.fields[2] = key as u64;
+    }
+
     /// A timer's `si_overrun`.
     pub const fn overrun(&self) -> u32 {
         (self.fields[0] >> 32) as u32

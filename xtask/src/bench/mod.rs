@@ -5,6 +5,7 @@
 //! each, and the next round starts with a different runner.
 
 pub mod footprint;
+mod kvm;
 mod report;
 mod rows;
 mod run;
@@ -35,7 +36,7 @@ use self::sample::Sampler;
 use self::stage::Stage;
 use crate::shell;
 
-/// A peer sits out a row's later rounds once it has taken this long for each round of the row,
+/// A peer or a `kvm` runner sits out a row's later rounds once it has taken this long for each round of the row,
 /// beyond the samples' own length. Some take half a minute for one sample.
 const PEER_ALLOWANCE: Duration = Duration::from_millis(500);
 
@@ -146,6 +147,7 @@ pub fn run(mut args: Args) -> Result<()> {
         rounds,
         sample_ms,
         runners: BTreeMap::new(),
+        kvm: BTreeMap::new(),
         host_syscalls: host_syscalls(),
         passes: Vec::new(),
     };
@@ -157,6 +159,12 @@ pub fn run(mut args: Args) -> Result<()> {
     }
     let works = |(&runner, presence)| matches!(presence, &Presence::Works { .. }).then_some(runner);
     let working: Vec<_> = report.runners.iter().filter_map(works).collect();
+    for &runner in working.iter().filter(|runner| runner.is_kvm()) {
+        report.kvm.insert(
+            runner,
+            kvm::VirtualMachine::measure(&sampler.stage, runner)?,
+        );
+    }
     for (runner, trouble) in report.troubles() {
         eprintln!("bench: {} {trouble}", runner.title());
     }
@@ -187,7 +195,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let ours = report
         .troubles()
         .into_iter()
-        .find(|(runner, _)| !runner.is_peer());
+        .find(|(runner, _)| !runner.is_peer() && (!runner.is_kvm() || working.contains(runner)));
     if let Some((runner, trouble)) = ours {
         bail!("{} {trouble}", runner.title());
     }
@@ -274,7 +282,8 @@ fn measure(
             let index = (round + turn) % turns.len();
             let (runner, outcome, spent) = &mut turns[index];
             let Ok(samples) = outcome else { continue };
-            if runner.is_peer() && *runner != row.baseline() && *spent > allowance {
+            let may_sit_out = runner.is_peer() || runner.is_kvm();
+            if may_sit_out && *runner != row.baseline() && *spent > allowance {
                 continue;
             }
             let start = Instant::now();

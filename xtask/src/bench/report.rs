@@ -5,6 +5,7 @@ use std::fs;
 
 use serde::Serialize;
 
+use super::kvm::VirtualMachine;
 use super::rows::Row;
 use super::runner::Runner;
 use super::sample::Sample;
@@ -20,6 +21,7 @@ pub struct Report {
     pub rounds: u32,
     pub sample_ms: u64,
     pub runners: BTreeMap<Runner, Presence>,
+    pub kvm: BTreeMap<Runner, VirtualMachine>,
     pub host_syscalls: HostSyscalls,
     pub passes: Vec<Pass>,
 }

@@ -22,6 +22,11 @@ pub enum Runner {
     Memfd,
     /// A cell with `--gate trap`
     Trap,
+    /// A cell with `--platform kvm`
+    Kvm,
+    /// The same with `--isolation mpk`, whether or not keys are enforced
+    #[serde(rename = "kvm-mpk")]
+    KvmMpk,
     /// Bubblewrap, for start-up, programs and volumes
     #[value(alias = "bubblewrap")]
     Bwrap,
@@ -42,6 +47,8 @@ impl Runner {
             Runner::Cell => "cell",
             Runner::Memfd => "memfd",
             Runner::Trap => "trap",
+            Runner::Kvm => "kvm",
+            Runner::KvmMpk => "kvm-mpk",
             Runner::Bwrap => "bubblewrap",
             Runner::Runc => "runc",
             Runner::Gvisor => "gVisor",
@@ -51,7 +58,22 @@ impl Runner {
 
     /// Whether it is ParaCell.
     pub fn is_cell(self) -> bool {
-        matches!(self, Runner::Cell | Runner::Memfd | Runner::Trap)
+        matches!(self, Runner::Cell | Runner::Memfd | Runner::Trap) || self.is_kvm()
+    }
+
+    pub fn is_kvm(self) -> bool {
+        matches!(self, Runner::Kvm | Runner::KvmMpk)
+    }
+
+    /// What it adds to `paracell run`.
+    pub fn options(self) -> &'static [&'static str] {
+        match self {
+            Runner::Memfd => &["--backing=memfd"],
+            Runner::Trap => &["--gate=trap"],
+            Runner::Kvm => &["--platform=kvm"],
+            Runner::KvmMpk => &["--platform=kvm", "--isolation=mpk"],
+            _ => &[],
+        }
     }
 
     /// Whether it is another sandbox, whose absence or failure is no fault of this project.

@@ -94,11 +94,11 @@ impl Stage {
     pub fn add(&mut self, runner: Runner, program: Option<&Path>) -> Result<Option<String>> {
         let (name, remedy) = match runner {
             Runner::Native => return Ok(None),
-            Runner::Cell | Runner::Memfd | Runner::Trap => ("paracell", "build it"),
             Runner::Bwrap => ("bwrap", "install bubblewrap"),
             Runner::Runc => ("runc", "install it"),
             Runner::Gvisor => ("runsc", "set RUNSC to its path"),
             Runner::Uml => ("linux.uml", "install user-mode-linux"),
+            _ => ("paracell", "build it"),
         };
         // Debian keeps runc off an ordinary user's `PATH`.
         let in_sbin = || Some(Path::new("/usr/sbin").join(name)).filter(|path| path.is_file());
@@ -110,6 +110,12 @@ impl Stage {
         let version = shell::output(Command::new(&program).arg("--version").process_group(0))?;
         if runner == Runner::Uml {
             self.pack_initramfs()?;
+        }
+        if runner.is_kvm() {
+            File::options()
+                .write(true)
+                .open("/dev/kvm")
+                .context("cannot open /dev/kvm")?;
         }
         self.programs.insert(runner, program);
         Ok(version.lines().next().map(str::to_owned))
@@ -131,17 +137,14 @@ impl Stage {
         let mut command = Command::new(self.programs.get(&runner).unwrap_or(&bench));
         match runner {
             Runner::Native => command.env_clear().current_dir(self.volume.path()),
-            Runner::Cell | Runner::Memfd | Runner::Trap => {
+            Runner::Cell | Runner::Memfd | Runner::Trap | Runner::Kvm | Runner::KvmMpk => {
+                for name in ["BACKING", "CGROUP", "ISOLATION", "PLATFORM"] {
+                    command.env_remove(format!("PARACELL_{name}"));
+                }
                 command
-                    .env_remove("PARACELL_BACKING")
-                    .env_remove("PARACELL_CGROUP")
                     .args(["run", "--memory"])
                     .arg(self.limit.map_or(MEMORY.into(), |bytes| bytes.to_string()));
-                match runner {
-                    Runner::Memfd => command.args(["--backing", "memfd"]),
-                    Runner::Trap => command.args(["--gate", "trap"]),
-                    _ => &mut command,
-                };
+                command.args(runner.options());
                 if let Some(volume) = volume {
                     let share = format!("{}:{VOLUME}", volume.display());
                     command.args(["-v", &share, "-w", VOLUME]);
@@ -251,7 +254,7 @@ impl Stage {
         shell::run(cpio.stdout(File::create(self.path("initramfs"))?))
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }
 }

@@ -27,7 +27,7 @@ impl Display for Report {
         )?;
         for pass in &self.passes {
             writeln!(out, "\n### {}\n", count(pass.cpus, "CPU"))?;
-            write_table(out, &cells(pass, self.rounds))?;
+            write_table(out, &cells(pass, self))?;
         }
 
         let calls = &self.host_syscalls;
@@ -46,6 +46,18 @@ impl Display for Report {
                 }
             }
         }
+        for (runner, machine) in &self.kvm {
+            let exits = machine
+                .vm_exits
+                .map_or("uncounted".into(), |it| it.to_string());
+            let (gated, trapped) = (machine.syscalls_gated, machine.syscalls_trapped);
+            writeln!(
+                out,
+                "- {}, with `{}`: a second of `getppid`, from the start, made {gated} gated syscalls, {trapped} trapped ones and {exits} exits",
+                runner.title(),
+                machine.isolation
+            )?;
+        }
         for (runner, trouble) in self.troubles() {
             writeln!(out, "- **{}** {}", runner.title(), literal(&trouble))?;
         }
@@ -54,21 +66,28 @@ impl Display for Report {
 }
 
 /// A pass's table, with its headings first.
-fn cells(pass: &Pass, rounds: u32) -> Vec<Vec<String>> {
+fn cells(pass: &Pass, report: &Report) -> Vec<Vec<String>> {
     let runners: BTreeSet<_> = pass
         .rows
         .iter()
         .flat_map(|row| row.runners.keys().copied())
         .collect();
-    let titles = runners.iter().map(|runner| runner.title());
-    let headings = ["operation"]
+    let titles = runners.iter().map(|runner| match report.kvm.get(runner) {
+        Some(machine) => format!("{} ({})", runner.title(), machine.kind),
+        None => runner.title().into(),
+    });
+    let headings = ["operation".into()]
         .into_iter()
         .chain(titles)
-        .chain(["required", "goal"]);
-    let mut table = vec![headings.map(String::from).collect()];
+        .chain(["required", "goal"].map(String::from));
+    let mut table = vec![headings.collect()];
     for figures in &pass.rows {
         let mut line = vec![figures.row.title.to_owned()];
-        line.extend(runners.iter().map(|&runner| cell(figures, runner, rounds)));
+        line.extend(
+            runners
+                .iter()
+                .map(|&runner| cell(figures, runner, report.rounds)),
+        );
         line.push(target(figures));
         line.push(
             figures

@@ -41,6 +41,7 @@ fn report() -> Report {
         version: report::FORMAT_VERSION,
         machine: Machine::default(),
         rounds: 3,
+        kvm: Default::default(),
         sample_ms: 50,
         runners: [(Gvisor, Presence::Absent { reason })].into(),
         host_syscalls: HostSyscalls {

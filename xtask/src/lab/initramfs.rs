@@ -12,9 +12,14 @@ use crate::shell;
 const PACKAGE: &str = "--package=paracell-tests";
 
 /// Builds everything, and packs it with `job` as `/job.sh`.
-pub fn build(folder: &Path, paracell: &Path, job: &str) -> Result<PathBuf> {
-    shell::run(shell::cargo().args(["run", PACKAGE, "--bin=prebuild"]))?;
-    let (guest, limits) = (build_tests("guest")?, build_tests("limits")?);
+pub fn build(
+    folder: &Path,
+    paracell: &Path,
+    modules: &[PathBuf],
+    python: bool,
+    job: &str,
+) -> Result<PathBuf> {
+    let built = shell::output(shell::cargo().args(["run", PACKAGE, "--bin=prebuild"]))?;
     let root = super::empty_folder(folder.join("root"))?;
     let tree = shell::workspace();
 
@@ -24,20 +29,43 @@ pub fn build(folder: &Path, paracell: &Path, job: &str) -> Result<PathBuf> {
     for applet in applets.lines().filter(|&applet| applet != "busybox") {
         symlink("busybox", root.join("bin").join(applet))?;
     }
-    for (program, name) in [
-        (paracell, "bin/paracell"),
-        (&guest, "bin/guest-tests"),
-        (&limits, "bin/limits-tests"),
-    ] {
-        copy(program, &root.join(name))?;
-        // It fails for a static program, which needs nothing.
-        let libraries = String::from_utf8(Command::new("ldd").arg(program).output()?.stdout)?;
-        for library in libraries
-            .split_whitespace()
-            .filter_map(|word| word.strip_prefix('/'))
-        {
-            copy(&Path::new("/").join(library), &root.join(library))?;
-        }
+    // The cases about the copy-on-write layer expect a /usr like any host's.
+    for name in ["cat", "env", "ls"] {
+        copy(&busybox, &root.join("usr/bin").join(name))?;
+    }
+    fs::create_dir_all(root.join("usr/share/filler"))?;
+    (0..4096).try_for_each(|name| fs::write(root.join(format!("usr/share/filler/{name}")), ""))?;
+    copy_program(paracell, &root, "bin/paracell")?;
+    for suite in ["guest", "kvm", "limits", "memory"] {
+        copy_program(&build_tests(suite)?, &root, &format!("bin/{suite}-tests"))?;
+    }
+    for (name, path) in built.lines().filter_map(|line| line.split_once(' ')) {
+        symlink(
+            Path::new("/tree").join(Path::new(path).strip_prefix(tree)?),
+            root.join("bin").join(name),
+        )?;
+    }
+    for (index, module) in modules.iter().enumerate() {
+        copy(module, &root.join(format!("modules/{index}.ko")))?;
+    }
+    if python {
+        copy_program("/usr/bin/python3".as_ref(), &root, "usr/bin/python3")?;
+        let ask = [
+            "-c",
+            "import os; print(os.path.dirname(os.__file__), end='')",
+        ];
+        let library = shell::output(Command::new("/usr/bin/python3").args(ask))?;
+        let copy = root.join(library.trim_start_matches('/'));
+        fs::create_dir_all(&copy)?;
+        let parts = fs::read_dir(library)?
+            .flatten()
+            .filter(|it| it.file_name() != "test");
+        shell::run(
+            Command::new("cp")
+                .arg("-a")
+                .args(parts.map(|it| it.path()))
+                .arg(copy),
+        )?;
     }
     copy(&tree.join("tests/lab/init.sh"), &root.join("init"))?;
     copy(
@@ -48,7 +76,13 @@ pub fn build(folder: &Path, paracell: &Path, job: &str) -> Result<PathBuf> {
 
     fs::create_dir(root.join("tree"))?;
     let mut cp = Command::new("cp");
-    cp.args(["-R", "--parents", "tests/guest", "target/guest"]);
+    cp.args([
+        "-R",
+        "--parents",
+        "tests/guest",
+        "tests/lab",
+        "target/guest",
+    ]);
     shell::run(cp.arg(root.join("tree")).current_dir(tree))?;
 
     let pack = "find . | cpio --quiet --create --format=newc --owner=0:0 >../initramfs";
@@ -68,6 +102,19 @@ fn build_tests(name: &str) -> Result<PathBuf> {
         .filter(|message| message["target"]["name"] == name)
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .context("cargo didn't name the tests' executable")
+}
+
+/// Copies a program, and the libraries that it needs.
+fn copy_program(program: &Path, root: &Path, name: &str) -> Result<()> {
+    // It fails for a static program, which needs nothing.
+    let libraries = String::from_utf8(Command::new("ldd").arg(program).output()?.stdout)?;
+    for library in libraries
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix('/'))
+    {
+        copy(&Path::new("/").join(library), &root.join(library))?;
+    }
+    copy(program, &root.join(name))
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Gets the lab's kernel out of a Debian package, without installing it.
+//! Gets the lab's kernel, and its modules for KVM, out of a Debian package, without installing it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,36 +8,86 @@ use anyhow::{Context, Result};
 
 use crate::shell;
 
-/// Packages that depend on a current cloud kernel, best first.
-const META_PACKAGES: [&str; 2] = ["linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"];
+/// Where KVM's modules are in a package, in the order in which they are loaded. Not all have each.
+const MODULES: [&str; 4] = [
+    "virt/lib/irqbypass",
+    "drivers/crypto/ccp/ccp",
+    "arch/x86/kvm/kvm",
+    "arch/x86/kvm/kvm-amd",
+];
 
-/// The kernel image in `folder`, which is downloaded the first time.
-pub fn fetch(folder: &Path) -> Result<PathBuf> {
-    let image = folder.join("vmlinuz");
-    if !image.exists() {
-        let package = META_PACKAGES.into_iter().find_map(current_kernel).context(
-            "apt knows no Debian cloud kernel: run `apt-get update`, or name an image with --kernel",
-        )?;
-        let download = super::empty_folder(folder.join("download"))?;
-        shell::run(
-            Command::new("apt-get")
-                .args(["download", &package])
-                .current_dir(&download),
-        )?;
-        let archive = fs::read_dir(&download)?
-            .next()
-            .context("apt-get downloaded nothing")??;
-        shell::run(
-            Command::new("dpkg-deb")
-                .arg("--extract")
-                .args([&archive.path(), &download]),
-        )?;
-        let name = package.replacen("linux-image", "boot/vmlinuz", 1);
-        fs::rename(download.join(&name), &image)
-            .with_context(|| format!("{package} has no {name}"))?;
-        fs::remove_dir_all(download)?;
+/// A kernel for the lab to boot.
+pub struct Linux {
+    pub image: PathBuf,
+    pub modules: Vec<PathBuf>,
+}
+
+/// `choice` is the version of one of Debian's cloud kernels, which is downloaded into `folder` the
+/// first time, or else the path of an image. Without it, 6.12 if apt has that, or the release's own.
+pub fn find(folder: &Path, choice: Option<&str>) -> Result<Linux> {
+    if let Some(path) = choice.filter(|it| it.parse::<f64>().is_err()) {
+        let image = fs::canonicalize(path).with_context(|| format!("no kernel at {path}"))?;
+        return Ok(Linux {
+            image,
+            modules: Vec::new(),
+        });
     }
-    Ok(image)
+    let home = folder.join(format!("linux-{}", choice.unwrap_or("default")));
+    if !home.exists() {
+        let prefix = format!("linux-image-{}.", choice.unwrap_or_default());
+        let metas = [
+            &format!("linux-image-{}-cloud-amd64", choice.unwrap_or("6.12")),
+            "linux-image-cloud-amd64",
+        ];
+        let mut packages = metas.into_iter().filter_map(current_kernel);
+        let package = packages.find(|name| choice.is_none() || name.starts_with(&prefix)).context(
+            "apt knows no such Debian cloud kernel: run `apt-get update`, or name an image with --kernel",
+        )?;
+        fs::rename(unpack(folder, &package)?, &home)?;
+        fs::remove_dir_all(folder.join("download"))?;
+    }
+    let modules = (0..MODULES.len()).map(|index| home.join(format!("{index}.ko")));
+    Ok(Linux {
+        image: home.join("vmlinuz"),
+        modules: modules.filter(|it| it.exists()).collect(),
+    })
+}
+
+/// Returns a folder that has what the lab needs of a package.
+fn unpack(folder: &Path, package: &str) -> Result<PathBuf> {
+    let download = super::empty_folder(folder.join("download"))?;
+    shell::run(
+        Command::new("apt-get")
+            .args(["download", package])
+            .current_dir(&download),
+    )?;
+    let archive = fs::read_dir(&download)?
+        .next()
+        .context("apt-get downloaded nothing")??;
+    shell::run(
+        Command::new("dpkg-deb")
+            .arg("--extract")
+            .args([&archive.path(), &download]),
+    )?;
+    let (kept, release) = (
+        super::empty_folder(download.join("kept"))?,
+        package.trim_start_matches("linux-image-"),
+    );
+    let image = download.join(format!("boot/vmlinuz-{release}"));
+    fs::rename(image, kept.join("vmlinuz")).with_context(|| format!("{package} has no kernel"))?;
+    for (index, name) in MODULES.into_iter().enumerate() {
+        for top in ["lib", "usr/lib"] {
+            let module = download.join(format!("{top}/modules/{release}/kernel/{name}.ko"));
+            let packed = module.with_extension("ko.xz");
+            if packed.exists() {
+                shell::run(Command::new("xz").arg("--decompress").arg(packed))?;
+            }
+            if module.exists() {
+                fs::rename(module, kept.join(format!("{index}.ko")))?;
+            }
+        }
+    }
+    Ok(kept)
 }
 
 fn current_kernel(meta_package: &str) -> Option<String> {

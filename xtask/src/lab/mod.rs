@@ -1,4 +1,4 @@
-//! The lab: an emulated machine that has protection keys, whether or not this one does.
+//! The lab: an emulated Linux host that has protection keys and KVM, whether or not this one does.
 //!
 //! QEMU boots Debian's cloud kernel with an initramfs that holds `paracell` and the guest tests.
 //! It needs neither root nor KVM, and the machine has no disk and no network. Its timings mean
@@ -9,35 +9,34 @@ mod linux;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::shell;
+use crate::test::install;
 
-/// The cases that take another path when there are keys.
-const KEY_TESTS: [&str; 2] = ["c/mm/kernel_memory", "c/gate/"];
-/// The programs that the lab needs, and their Debian packages.
-const TOOLS: [(&str, &str); 3] = [
-    ("qemu-system-x86_64", "qemu-system-x86"),
-    ("cpio", "cpio"),
-    ("busybox", "busybox-static"),
-];
+const DEFAULT_JOB: &str = "sh tests/lab/quick.sh keys";
 const TIMED_OUT: i32 = 124;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run the guest tests whose names contain one of these [default: the gate's and the keys']
-    filters: Vec<String>,
-    /// Run this shell command instead; `paracell` is on its PATH, and programs in target/guest/
-    #[arg(long, short, conflicts_with = "filters")]
-    command: Option<String>,
-    /// Run the tests of limits instead, on cgroup v2
-    #[arg(long, conflicts_with_all = ["filters", "command"])]
-    limits: bool,
-    /// Boot this kernel image instead of downloading Debian's
-    #[arg(long, value_name = "BZIMAGE")]
-    kernel: Option<PathBuf>,
+    /// A program and its arguments, such as `paracell doctor` or `run-tests c/signal/` [default: a
+    /// few tests of `kvm`, and those of the gate and the keys]
+    #[arg(last = true)]
+    command: Vec<String>,
+    /// Whether its KVM has nested paging. Without it, page tables are shadowed, as under PVM
+    #[arg(long, value_name = "0|1", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..2))]
+    npt: u8,
+    /// Give it a CPU without protection keys
+    #[arg(long)]
+    no_keys: bool,
+    /// Its kernel: Debian's 6.1 or 6.12, or an image, which must have KVM built in [default: 6.12]
+    #[arg(long, value_name = "VERSION|BZIMAGE")]
+    kernel: Option<String>,
+    /// Put this machine's /usr/bin/python3 in it
+    #[arg(long)]
+    python: bool,
     /// Test a release build
     #[arg(long)]
     release: bool,
@@ -49,72 +48,60 @@ pub struct Args {
     timeout: u32,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    for (tool, package) in TOOLS {
-        ensure!(
-            shell::which(tool).is_some(),
-            "the lab needs {tool}: install {package}"
-        );
-    }
+/// Returns the command's status.
+pub fn run(args: Args) -> Result<ExitCode> {
+    install::for_lab()?;
     let folder = shell::target_dir().join("lab");
     fs::create_dir_all(&folder)?;
     let lock = fs::File::create(folder.join("lock"))?;
     lock.lock()?;
-
-    let kernel = match &args.kernel {
-        Some(path) => path
-            .canonicalize()
-            .with_context(|| format!("no kernel at {}", path.display()))?,
-        None => linux::fetch(&folder)?,
-    };
+    let linux = linux::find(&folder, args.kernel.as_deref())?;
     let built = || shell::build_paracell(args.release);
     let paracell = args.paracell.clone().map_or_else(built, Ok)?;
-    let initramfs = initramfs::build(&folder, &paracell, &job(&args))?;
-    boot(&folder, &kernel, &initramfs, args.timeout)
+    let own = tempfile::TempDir::with_prefix_in("run-", &folder)?;
+    let initramfs = initramfs::build(
+        own.path(),
+        &paracell,
+        &linux.modules,
+        args.python,
+        &job(&args.command),
+    )?;
+    drop(lock);
+    boot(own.path(), &linux.image, &initramfs, &args)
 }
 
 /// The script that the machine runs.
-fn job(args: &Args) -> String {
-    let tests = |filters: Vec<&str>| {
-        let quoted: Vec<_> = filters
-            .iter()
-            .map(|filter| format!("'{}'", filter.replace('\'', r"'\''")))
-            .collect();
-        format!("run-tests {}", quoted.join(" "))
-    };
-    match &args.command {
-        Some(command) => command.clone(),
-        None if args.limits => "PARACELL_TEST_NO_SKIP=1 limits-tests --color never".into(),
-        None if args.filters.is_empty() => {
-            // Keys are the same to both C libraries, and a cell is slow to start here.
-            let settings = "PARACELL_TEST_NO_SKIP=1 PARACELL_TEST_ON=glibc";
-            format!("{settings} {}", tests(KEY_TESTS.into()))
-        }
-        None => tests(args.filters.iter().map(String::as_str).collect()),
+fn job(command: &[String]) -> String {
+    let quoted = command
+        .iter()
+        .map(|word| format!("'{}' ", word.replace('\'', r"'\''")));
+    if command.is_empty() {
+        DEFAULT_JOB.into()
+    } else {
+        quoted.collect()
     }
 }
 
-fn boot(folder: &Path, kernel: &Path, initramfs: &Path, timeout: u32) -> Result<()> {
+fn boot(folder: &Path, kernel: &Path, initramfs: &Path, args: &Args) -> Result<ExitCode> {
+    let (timeout, keys) = (args.timeout, if args.no_keys { "off" } else { "on" });
     let report = folder.join("status");
     fs::write(&report, "")?;
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", &timeout.to_string(), "qemu-system-x86_64"]);
+    // With a thread for each CPU, QEMU 7.2 now and then crashes a Linux that runs KVM guests.
     // QEMU 7.2 reads the frame of an `iretq` in ring 3 as the supervisor, which SMAP forbids.
     qemu.args([
         "-accel",
-        "tcg",
+        "tcg,thread=single",
         "-cpu",
-        "max,la57=off,smap=off",
-        "-smp",
-        "2",
-        "-m",
-        "3G",
+        &format!("max,la57=off,smap=off,pku={keys}"),
     ]);
+    qemu.args(["-smp", "2", "-m", "4G"]);
     qemu.args(["-nodefaults", "-display", "none", "-no-reboot"]);
     qemu.args(["-serial", "stdio", "-serial", "file:status"]);
     qemu.args([
         "-append",
-        "console=ttyS0 quiet panic=-1 mitigations=off vsyscall=xonly",
+        &format!("console=ttyS0 quiet panic=-1 mitigations=off vsyscall=xonly tsc=reliable kvm_amd.npt={0} npt={0}", args.npt),
     ]);
     qemu.arg("-kernel")
         .arg(kernel)
@@ -130,11 +117,10 @@ fn boot(folder: &Path, kernel: &Path, initramfs: &Path, timeout: u32) -> Result<
         "the lab was still running after {timeout} s"
     );
     ensure!(end.success(), "QEMU failed: {end}");
-    match fs::read_to_string(report)?.trim() {
-        "0" => Ok(()),
-        "" => bail!("the lab stopped before its job had ended"),
-        status => bail!("the lab's job failed with status {}", status.escape_debug()),
-    }
+    let status = fs::read_to_string(report)?.trim().parse::<u8>();
+    Ok(status
+        .context("the lab stopped before its job had ended")?
+        .into())
 }
 
 fn empty_folder(path: PathBuf) -> Result<PathBuf> {

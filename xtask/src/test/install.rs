@@ -20,7 +20,11 @@ const TOOLS: [(&str, &str); 8] = [
     ("/usr/sbin/nft", "nftables"),
     ("openssl", "openssl"),
 ];
-const LAB_TOOLS: [(&str, &str); 2] = [("qemu-system-x86_64", "qemu-system-x86"), ("cpio", "cpio")];
+const LAB_TOOLS: [(&str, &str); 3] = [
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("cpio", "cpio"),
+    ("xz", "xz-utils"),
+];
 
 /// What the tests run from a cell's default root, which is why `PATH` doesn't count.
 const SYSTEM_TOOLS: [(&str, &str); 13] = [
@@ -45,7 +49,7 @@ const RUFF: &str = "ruff==0.17.8";
 pub fn all(for_lab: bool) -> Result<()> {
     let packages = missing(if for_lab { &LAB_TOOLS } else { &[] });
     // The lab's first run downloads a kernel, which takes a fresh list of packages.
-    let lab_is_new = for_lab && !shell::target_dir().join("lab/vmlinuz").exists();
+    let lab_is_new = for_lab && !shell::target_dir().join("lab/linux-default").exists();
     install(&packages, lab_is_new && is_root())?;
 
     if !own_ruff().exists() {
@@ -60,6 +64,10 @@ pub fn all(for_lab: bool) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub fn for_lab() -> Result<()> {
+    install(&missing(&LAB_TOOLS), false)
 }
 
 pub fn for_slow_work() -> Result<()> {

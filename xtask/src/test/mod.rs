@@ -34,11 +34,10 @@ const TESTS: [Step; 2] = [
     ("all tests, debug build", debug_tests),
     ("tests through the command, release kernel", release_tests),
 ];
-const LAB: Step = ("protection keys, in the lab", lab);
+const LAB: Step = ("kvm and protection keys, in the lab", lab);
 
 pub fn run(args: Args) -> Result<()> {
-    let keys_untested = !args.lint && !has_protection_keys();
-    let use_lab = keys_untested && is_debian();
+    let use_lab = !args.lint && is_debian();
     if !args.no_install {
         install::all(use_lab)?;
     }
@@ -60,9 +59,12 @@ pub fn run(args: Args) -> Result<()> {
             Err(error) => println!("FAILED  {seconds:4} s  {name}: {error:#}"),
         }
     }
-    if keys_untested && !use_lab {
-        println!("SKIPPED         protection keys: this CPU has none, and the lab boots Debian's");
-        println!("                kernel; `cargo xtask lab --kernel BZIMAGE` boots another");
+    if !args.lint && !use_lab {
+        println!(
+            "SKIPPED         {}: it boots Debian's kernel, and this",
+            LAB.0
+        );
+        println!("                isn't Debian; `cargo xtask lab --kernel BZIMAGE` boots another");
     }
     let failed = results
         .iter()
@@ -116,7 +118,7 @@ fn debug_tests() -> Result<()> {
 /// guest cases have run natively and with `--gate trap` already.
 fn release_tests() -> Result<()> {
     /// The suites that are mostly about the monitor.
-    const LEFT_OUT: [&str; 5] = ["boundary", "cli", "images", "limits", "network"];
+    const LEFT_OUT: [&str; 6] = ["boundary", "cli", "images", "kvm", "limits", "network"];
     let mut targets = Vec::new();
     for entry in fs::read_dir(workspace().join("tests/tests"))? {
         let path = entry?.path();
@@ -150,7 +152,10 @@ fn tests(settings: &[(&str, &str)], targets: &[String]) -> Result<()> {
 }
 
 fn lab() -> Result<()> {
-    shell::run(cargo().args(["xtask", "lab", "--paracell"]).arg(paracell()))
+    let mut lab = cargo();
+    lab.args(["xtask", "lab", "--paracell"]).arg(paracell());
+    lab.args(["--", "sh", "tests/lab/quick.sh"]);
+    shell::run(lab.args((!has_protection_keys()).then_some("keys")))
 }
 
 fn has_protection_keys() -> bool {

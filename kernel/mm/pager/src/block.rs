@@ -158,15 +158,15 @@ impl Held {
 
     /// Takes and binds `frames`, which are free. Returns those that may not be zero.
     pub fn claim(&mut self, frames: Mask, charge: Charge) -> Option<Mask> {
-        self.claim_by(frames, charge, |range| memory::bind(range).is_ok())
+        self.claim_by(frames, charge, |runs| memory::bind(runs).is_ok())
     }
 
-    /// The same, with `bind` for each run short of a whole block.
+    /// The same, with `bind` for the runs short of a whole block.
     pub fn claim_by(
         &mut self,
         frames: Mask,
         charge: Charge,
-        bind: fn(Range<usize>) -> bool,
+        bind: fn(&mut dyn Iterator<Item = Range<usize>>) -> bool,
     ) -> Option<Mask> {
         let (count, dirty) = (frames.count(), frames & self.state.bound);
         account::charge(count, charge)?;
@@ -176,7 +176,7 @@ impl Held {
         self.state.huge |= whole && memory::has_huge_binds();
         let bound = match whole {
             true => huge::bind(self.block.start()),
-            false => (frames - dirty).runs().all(|run| bind(self.span(run))),
+            false => bind(&mut (frames - dirty).runs().map(|run| self.span(run))),
         };
         account::note_bound(count - dirty.count());
         self.state.bound |= frames;
@@ -212,7 +212,7 @@ impl Held {
 
     /// Binds `run`, which is free, and leaves it spare.
     pub fn bind_ahead(&mut self, run: Range<usize>) {
-        let _ = memory::bind(self.span(run.clone()));
+        let _ = memory::bind([self.span(run.clone())]);
         account::note_bound((Mask::span(run.clone()) - self.state.bound).count());
         self.state.bound |= Mask::span(run);
         self.recount_spares();
@@ -237,9 +237,11 @@ impl Held {
         let start = self.block.start();
         let index = |physical: usize| (physical - start) / FRAME_SIZE;
         let first = frames.next(0).unwrap_or(BLOCK_FRAMES);
-        let runs = memory::bound_runs(self.span(first..BLOCK_FRAMES));
-        let held = runs.map(|run| Mask::span(index(run.start)..index(run.end)));
-        frames & held.fold(Mask::EMPTY, |all, run| all | run)
+        let mut held = Mask::EMPTY;
+        memory::survey(self.span(first..BLOCK_FRAMES), |run| {
+            held |= Mask::span(index(run.start)..index(run.end));
+        });
+        frames & held
     }
 
     /// Makes ordinary frames of open ones that have been touched.
@@ -325,18 +327,16 @@ impl Held {
         self.unbind(self.spare());
     }
 
-    /// Unbinds `frames`, which are free, with one host call for each gap between owned frames.
+    /// Unbinds `frames`, which are free, as one run for each gap between owned frames.
     fn unbind(&mut self, frames: Mask) {
         let owned = self.owned();
         let gaps = (!owned)
             .runs()
             .filter(|gap| frames.next(gap.start).is_some_and(|at| at < gap.end));
         let mut unbound = Mask::EMPTY;
-        for gap in gaps {
-            // SAFETY: nothing owns these frames, and we hold the lock that any claim needs.
-            unsafe { memory::unbind(self.span(gap.clone())) };
-            unbound |= Mask::span(gap);
-        }
+        let gaps = gaps.inspect(|gap| unbound |= Mask::span(gap.clone()));
+        // SAFETY: nothing owns these frames, and we hold the lock that any claim needs.
+        unsafe { memory::unbind_all(gaps.map(|gap| self.span(gap))) };
         if self.state.huge && !unbound.is_empty() {
             unbound -= self.kept_by_host(unbound);
         }

@@ -18,7 +18,7 @@ pub struct FrameSet {
 impl FrameSet {
     /// An empty set with a block of its own.
     pub fn new() -> Option<Self> {
-        let block = table::take()?;
+        let block = table::take_spare()?;
         block.lock().hold();
         Some(Self::empty(block))
     }
@@ -119,8 +119,10 @@ impl FrameSet {
     pub fn claim_to_map(&mut self, wanted: Mask, charge: Charge) -> Option<Mask> {
         let mut held = self.block.lock();
         let claimed = wanted - held.owned();
-        let dirty = held.claim_by(claimed, charge, |_| {
-            platform::counters().bind_calls.fetch_add(1, Relaxed);
+        let dirty = held.claim_by(claimed, charge, |runs| {
+            platform::counters()
+                .bind_calls
+                .fetch_add(runs.count() as u64, Relaxed);
             true
         })?;
         drop(held);

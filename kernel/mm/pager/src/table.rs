@@ -23,6 +23,27 @@ struct Taken {
     /// No word before this one has a single block to give.
     first_free: usize,
     blocks: Blocks,
+    /// The platform has made this many blocks usable, with their entries.
+    reached: usize,
+}
+
+impl Taken {
+    fn reach(&mut self, end: usize) -> Option<()> {
+        if end > self.reached {
+            let span = |start: usize, size: usize, end: usize| {
+                start + self.reached * size..start + end * size
+            };
+            let entries = span(
+                BLOCK_TABLE.start,
+                size_of::<Block>(),
+                end.next_multiple_of(64),
+            );
+            (memory::reach(entries) && memory::reach(span(FRAMES.start, BLOCK_SIZE, end)))
+                .then_some(())?;
+            self.reached = end;
+        }
+        Some(())
+    }
 }
 
 /// How many blocks are taken.
@@ -65,6 +86,7 @@ static TAKEN: Lock<Taken> = Lock::new(Taken {
     stale_end: 0,
     first_free: 0,
     blocks: Blocks { now: 0, peak: 0 },
+    reached: 0,
 });
 /// Taken for writing while entries are unbound.
 static ENTRIES: RwLock<()> = RwLock::new(());
@@ -103,9 +125,22 @@ impl Block {
 
 /// Takes the lowest free block, so that blocks taken in turn tend to be neighbours.
 pub(crate) fn take() -> Option<&'static Block> {
+    take_while_under(BLOCKS)
+}
+
+/// The same for what may be refused. Sparse blocks could leave none for the heap, which may not.
+pub(crate) fn take_spare() -> Option<&'static Block> {
+    take_while_under((memory::end() - FRAMES.start) / BLOCK_SIZE / 8 * 7)
+}
+
+fn take_while_under(most: usize) -> Option<&'static Block> {
     let mut taken = TAKEN.lock();
+    if taken.blocks.now >= most {
+        return None;
+    }
     let word = (taken.first_free..WORDS).find(|&word| !taken.bits[word] & SINGLES != 0)?;
     let bit = taken.bits[word].trailing_ones() as usize;
+    taken.reach(word * 64 + bit + 1)?;
     taken.bits[word] |= 1 << bit;
     taken.first_free = word;
     taken.blocks.add(1);
@@ -124,6 +159,7 @@ pub(crate) fn take_many(count: usize) -> Option<usize> {
         };
         run == count
     })?;
+    taken.reach(last + 1)?;
     (last + 1 - count..=last).for_each(|number| taken.bits[number / 64] |= 1 << (number % 64));
     taken.blocks.add(count);
     Some(last + 1 - count)

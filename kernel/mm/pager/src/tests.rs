@@ -103,7 +103,7 @@ proptest! {
         sets[0].0.release(Mask::FULL);
         drain();
         let start = sets[0].0.physical(0);
-        let held: usize = platform::memory::bound_runs(start..sets[0].0.physical(BLOCK_FRAMES)).map(|run| run.len()).sum();
+        let held = bound_bytes(start..sets[0].0.physical(BLOCK_FRAMES));
         let owned = sets.iter().fold(Mask::EMPTY, |all, (set, _)| all | *set.frames());
         prop_assert_eq!(held, owned.count() * 4096);
     }
@@ -139,13 +139,16 @@ fn a_request_past_the_limit_is_refused() {
     assert!(Run::new(usage().limit as usize / 4096 + 1).is_none());
 }
 
+fn bound_bytes(range: core::ops::Range<usize>) -> usize {
+    let mut bytes = 0;
+    platform::memory::survey(range, |run| bytes += run.len());
+    bytes
+}
+
 #[test]
 fn the_entries_of_freed_blocks_are_unbound() {
     const COUNT: usize = 2000;
-    let table = || {
-        let runs = platform::memory::bound_runs(hypercall::layout::BLOCK_TABLE);
-        runs.map(|run| run.len()).sum::<usize>()
-    };
+    let table = || bound_bytes(hypercall::layout::BLOCK_TABLE);
     let sets: Vec<_> = (0..COUNT).map(|_| FrameSet::new().unwrap()).collect();
     let whole = COUNT * size_of::<block::Block>();
     // The other tests trim too, but only what is free.

@@ -26,7 +26,7 @@ pub(super) unsafe fn raw<const N: usize>(number: usize, args: [usize; N]) -> Res
 }
 
 #[inline]
-pub(super) fn decode(result: usize) -> Result<usize> {
+pub(crate) fn decode(result: usize) -> Result<usize> {
     match result.wrapping_neg() {
         errno @ 1..4096 => Err(Errno::from_number(errno as u16)),
         _ => Ok(result),

@@ -11,9 +11,9 @@ use hypercall::layout::{DIRECT_MAP, FRAME_SIZE, MEMORY_SIZE};
 use hypercall::process::HostCall;
 use linux_abi::general::{MAP_FIXED, MAP_SHARED, PROT_READ, SEEK_HOLE};
 
-use super::carrier::Carrier;
-use super::{boot, call};
-use crate::HostFile;
+use super::call;
+use crate::carrier::Carrier;
+use crate::{HostFile, boot};
 
 const SIZE: usize = 1 << 30;
 /// A carrier whose slot is beyond these has none.
@@ -38,7 +38,7 @@ impl Carrier {
 
     /// Unmaps the calling carrier's window.
     pub(super) fn close_window(&self) {
-        if self.window.file.swap(0, Relaxed) != 0 {
+        if self.process.window.file.swap(0, Relaxed) != 0 {
             // SAFETY: the window is this carrier's, and nothing borrows it between reads.
             let _ = unsafe { call::host(HostCall::Munmap, [self.window_start(), SIZE]) };
         }
@@ -56,35 +56,32 @@ impl Carrier {
         let args = [start, len as usize, prot, flags, file.handle() as usize];
         // SAFETY: as above.
         if unsafe { call::host(HostCall::Mmap, args) }.is_ok() {
-            self.window.len.store(len as usize, Relaxed);
-            self.window.file.store(file.serial, Relaxed);
+            self.process.window.len.store(len as usize, Relaxed);
+            self.process.window.file.store(file.serial, Relaxed);
         }
     }
 }
 
-impl HostFile {
-    /// Counts a short read of this file of `len` bytes, and says where the caller has it mapped, if
-    /// it does. That lasts until its next use of a window, and faults where the host has cut it off.
-    #[inline]
-    pub fn window(&self, len: u64) -> Option<Range<usize>> {
-        let carrier = boot::in_cell().then(Carrier::current)?;
-        if carrier.window.file.load(Relaxed) == self.serial {
-            let start = carrier.window_start();
-            return Some(start..start + carrier.window.len.load(Relaxed));
-        }
-        let reads = self.reads.load(Relaxed) + 1;
-        let is_hot = reads > READS + len / BYTES_FOR_A_READ;
-        self.reads.store(if is_hot { 0 } else { reads }, Relaxed);
-        if is_hot {
-            carrier.open_window(self, len);
-        }
-        None
+#[inline]
+pub fn find(file: &HostFile, len: u64) -> Option<Range<usize>> {
+    let carrier = boot::in_cell().then(Carrier::current)?;
+    if carrier.process.window.file.load(Relaxed) == file.serial {
+        let start = carrier.window_start();
+        return Some(start..start + carrier.process.window.len.load(Relaxed));
     }
+    let reads = file.reads.load(Relaxed) + 1;
+    let is_hot = reads > READS + len / BYTES_FOR_A_READ;
+    file.reads.store(if is_hot { 0 } else { reads }, Relaxed);
+    if is_hot {
+        carrier.open_window(file, len);
+    }
+    None
+}
 
-    /// Unmaps the caller's window, if it shows this file.
-    pub fn close_window(&self) {
-        if boot::in_cell() && Carrier::current().window.file.load(Relaxed) == self.serial {
-            Carrier::current().close_window();
-        }
+pub fn close(file: Option<&HostFile>) {
+    let shows =
+        |file: &HostFile| Carrier::current().process.window.file.load(Relaxed) == file.serial;
+    if boot::in_cell() && file.is_none_or(shows) {
+        Carrier::current().close_window();
     }
 }

@@ -185,10 +185,11 @@ impl Task {
             error: exception.error,
             address,
         };
-        self.force(
-            signal,
-            SigInfo::fault(signal, exception.code, exception.address),
-        );
+        let mut info = SigInfo::fault(signal, exception.code, exception.address);
+        if (signal, exception.code) == (Signal::SIGSEGV, linux_abi::general::SEGV_PKUERR as i32) {
+            info.set_key(self.memory().key_at(exception.address));
+        }
+        self.force(signal, info);
     }
 
     /// Raises a signal that the thread can't run on past: unless it can handle it, it dies.

@@ -14,8 +14,21 @@ TEST(general_registers_survive) {
     }
 }
 
+// PVM drops NT whenever a guest exits to it, as it does for `cpuid`, where no kernel has a say.
+static long kept_by_the_hypervisor(long flag) {
+    long flags;
+    __asm__ volatile("lea -128(%%rsp), %%rsp; pushf; pushf; or %1, (%%rsp); popf;"
+                     "xor %%eax, %%eax; cpuid; pushf; pop %0; popf; lea 128(%%rsp), %%rsp"
+                     : "=S"(flags)
+                     : "D"(flag)
+                     : "rax", "rbx", "rcx", "rdx", "cc");
+    if (!(flags & flag))
+        dprintf(2, "SKIPPED the flag %#lx: this machine doesn't keep it\n", flag);
+    return flags & flag;
+}
+
 TEST(each_flag_survives) {
-    static const long flags[] = {0, 0x1, 0x4, 0x10, 0x40, 0x80, 0x800, DF, NT, AC, ID};
+    const long flags[] = {0, 0x1, 0x4, 0x10, 0x40, 0x80, 0x800, DF, kept_by_the_hypervisor(NT), AC, ID};
     EACH_RUN(site, sites) {
         for (size_t i = 0; i < COUNT(flags); i++) {
             prepare(SYS_getpid);

@@ -15,6 +15,9 @@ static char *const keyed[] = {
 
 static void need_keys(void) {
     unsigned a, b, c, d;
+    const char *isolation = getenv("PARACELL_ISOLATION");
+    if (isolation && !strcmp(isolation, "address-space"))
+        return;
     if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(c & bit_OSPKE))
         SKIP("this CPU has no protection keys; `cargo xtask lab` runs the case on one that has");
 }
@@ -110,4 +113,28 @@ CELL_TEST(the_key_outlasts_the_shedding_of_page_tables, "") {
     sleep_ms(200);
     all_fault();
     IN_CHILD(all_fault());
+}
+
+// Opens every key, as an attacker would, and counts the kernel's pages that it can then read.
+HELPER(open_keys_and_read) {
+    char *const others[] = {DIRECT(CELL_GATE_AREAS), (char *)(253L << 39)};
+    int readable = 0;
+    for (size_t i = 0; i < COUNT(keyed) + COUNT(others); i++) {
+        char *page = i < COUNT(keyed) ? keyed[i] : others[i - COUNT(keyed)];
+        int status;
+        pid_t child = CHILD({
+            // A CPU that has no such register needs nothing opened.
+            if (!sigsetjmp(probe_return, 1)) {
+                struct sigaction action = {.sa_sigaction = probe_handler, .sa_flags = SA_SIGINFO};
+                OK(sigaction(SIGILL, &action, NULL));
+                __asm__ volatile("wrpkru" ::"a"(0), "c"(0), "d"(0) : "memory");
+            }
+            peek(page);
+        });
+        OK(waitpid(child, &status, 0));
+        CHECK(status == 0 || WTERMSIG(status) == SIGSEGV);
+        readable += status == 0;
+    }
+    dprintf(1, "%d readable\n", readable);
+    return 0;
 }

@@ -134,3 +134,17 @@ CELL_TEST(a_move_that_must_copy_shared_pages_obeys_the_limit, "--memory 64m") {
         STAMPED(start, len, 3);
     });
 }
+
+// Each takes two page tables, and no frame.
+CELL_TEST(page_tables_cannot_end_the_cell, "--memory 16m") {
+    int status;
+    pid_t child = CHILD({
+        char *start = map_file(3000 * GIB, PROT_NONE, ANON | MAP_NORESERVE, -1, 0);
+        for (long i = 0; i < 3000; i++)
+            OK(mprotect(start + i * GIB, PAGE, PROT_READ));
+        for (long i = 0; i < 3000; i++)
+            CHECK_EQ(peek(start + i * GIB), 0);
+    });
+    OK(waitpid(child, &status, 0));
+    CHECK(status == 0 || status == SIGKILL);
+}

@@ -1,31 +1,31 @@
 //! Doorbells and interrupts: how the kernel and the monitor's devices wake each other.
 
 use hypercall::layout::BELLS;
-use hypercall::process::{HostCall, TO_MONITOR};
 use hypercall::shared::{Bell, Bells};
 
-use super::{boot, call};
-use crate::spin;
+use crate::backend::backend;
+use crate::{boot, spin};
 
-fn bells() -> &'static Bells {
+pub(crate) fn bells() -> &'static Bells {
     boot::shared(BELLS)
 }
 
 fn ring(bell: &Bell) {
     if bell.ring() {
-        call::futex_wake(&bell.0, 1);
+        backend().wake(&bell.0, 1);
     }
 }
 
 /// Tells the monitor that a queue has new buffers.
 pub fn ring_doorbell(index: usize) {
-    ring(&bells().doorbells[index]);
+    if bells().doorbells[index].ring() {
+        backend().ring(index);
+    }
 }
 
 /// Lends this CPU to the monitor's file server, until it has served or set aside every request.
 pub fn yield_to_monitor() {
-    // SAFETY: it touches no memory.
-    _ = unsafe { call::host(HostCall::SchedYield, [TO_MONITOR as usize]) };
+    backend().yield_to_monitor();
 }
 
 /// Wakes the service task from inside the cell.

@@ -10,8 +10,9 @@ use hypercall::layout::{
     STACKS,
 };
 
-use super::carrier::Carrier;
-use super::memory;
+use crate::backend::backend;
+use crate::carrier::Carrier;
+use crate::memory;
 use crate::{Lock, gauges};
 
 /// What a slot usually has bound.
@@ -66,7 +67,14 @@ pub fn allocate() -> Option<&'static Carrier> {
         .or_else(|| slots.free.pop())
         .unwrap_or(unused);
     if slot == unused {
-        (slot < MAX_CARRIERS).then(|| slots.carriers.resize(slot + 1, None))?;
+        let (area, stack) = (
+            GATE_AREAS.start + slot * GATE_AREA_SIZE,
+            STACKS.start + slot * STACK_SIZE,
+        );
+        let is_usable = || {
+            memory::reach(area..area + GATE_AREA_SIZE) && memory::reach(stack..stack + STACK_SIZE)
+        };
+        (slot < MAX_CARRIERS && is_usable()).then(|| slots.carriers.resize(slot + 1, None))?;
     }
     // SAFETY: the slot's last carrier has gone, and nothing refers to it any more.
     let carrier = unsafe { Carrier::create(slot) };
@@ -91,6 +99,7 @@ pub fn vacate(carrier: &'static Carrier) {
 pub fn sweep_carriers() {
     let mut departed: Vec<_> = core::iter::from_fn(|| SLOTS.lock().take_departed()).collect();
     departed.sort_unstable();
+    backend().sweep();
     for run in departed.chunk_by(|a, b| a + 1 == *b) {
         for (start, size) in [
             (GATE_AREAS.start, GATE_AREA_SIZE),

@@ -6,14 +6,13 @@ use core::panic::PanicInfo;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use gate::interrupt::Host;
 use hypercall::boot::{BootConfig, BootInfo};
 use hypercall::layout::{BOOT_CONFIG, BOOT_INFO, CLOCK, DEVICES, DIRECT_MAP, FRAME_SIZE, STATUS};
-use hypercall::process::{HostCall, KICK_SIGNAL};
 use hypercall::shared::{Clock, Counters, Gauges, Status};
 
-use super::carrier::Carrier;
-use super::{call, memory, slots};
+use crate::backend::backend;
+use crate::carrier::Carrier;
+use crate::{memory, slots};
 
 /// The first carrier's stack pointer.
 pub const BOOT_STACK: usize = slots::stack_top(0);
@@ -22,30 +21,20 @@ const PANICKED: u8 = 101;
 
 static IN_CELL: AtomicBool = AtomicBool::new(false);
 
-/// The interrupt gate's view of this platform.
-pub struct Process;
-
-impl Host for Process {
-    const KICK: u32 = KICK_SIGNAL;
-
-    #[inline]
-    fn text() -> Range<usize> {
-        unsafe extern "C" {
-            static __executable_start: u8;
-            static _etext: u8;
-        }
-        &raw const __executable_start as usize..&raw const _etext as usize
+/// The kernel's text, and the constants before it.
+#[inline]
+pub(crate) fn text() -> Range<usize> {
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static _etext: u8;
     }
-
-    fn kicked() {
-        Carrier::current().answer();
-    }
+    &raw const __executable_start as usize..&raw const _etext as usize
 }
 
 /// Makes the caller the cell's first carrier.
 ///
 /// # Safety
-/// The loader has just entered the kernel, and the stack is [`BOOT_STACK`].
+/// The kernel has just been entered, and the stack is [`BOOT_STACK`].
 pub unsafe fn start() {
     IN_CELL.store(true, Relaxed);
     memory::adopt_cell();
@@ -55,11 +44,11 @@ pub unsafe fn start() {
         "the monitor has contract version {version}"
     );
     // SAFETY: the caller's promise.
-    unsafe { Carrier::start_first() };
+    backend().adopt(unsafe { Carrier::create(0) });
     unsafe extern "C" {
         static _edata: u8;
     }
-    let data = (&raw const _edata as usize - Process::text().end) / FRAME_SIZE;
+    let data = (&raw const _edata as usize - text().end) / FRAME_SIZE;
     gauges().add_fixed(DEVICES / FRAME_SIZE + 1 + data + slots::USUAL_FRAMES);
 }
 
@@ -70,14 +59,14 @@ pub fn in_cell() -> bool {
 }
 
 /// The types of the shared pages: any bytes are a value, and the kernel writes only atomics.
-pub(super) trait SharedPage: Sync {}
+pub(crate) trait SharedPage: Sync {}
 impl SharedPage for BootInfo {}
 impl SharedPage for Clock {}
 impl SharedPage for Status {}
 impl SharedPage for hypercall::shared::Bells {}
 
 #[inline]
-pub(super) fn shared<T: SharedPage>(page: usize) -> &'static T {
+pub(crate) fn shared<T: SharedPage>(page: usize) -> &'static T {
     // SAFETY: the page is always mapped, and holds a valid `T` by the trait's promise.
     unsafe { &*memory::direct(page).cast() }
 }
@@ -136,10 +125,7 @@ pub fn take_boot_config() -> Option<BootConfig> {
 
 /// Ends the whole cell at once. The monitor sees `status`, or 1 for 0.
 pub fn die(status: u8) -> ! {
-    loop {
-        // SAFETY: it doesn't return.
-        let _ = unsafe { call::host(HostCall::Exit, [status.max(1).into()]) };
-    }
+    backend().die(status.max(1))
 }
 
 /// Leaves the first panic's message for the monitor, and ends the cell.

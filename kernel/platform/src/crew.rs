@@ -1,6 +1,6 @@
 //! The carriers of a space, and what they do between jobs.
 //!
-//! Cloning is dear, so a carrier that has finished its job waits a while for another, and a space
+//! Starting a carrier is dear, so a carrier that has finished its job waits a while for another, and a space
 //! that is no longer wanted waits in a pool, warm.
 
 use alloc::boxed::Box;
@@ -9,13 +9,10 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hypercall::layout::DIRECT_MAP;
-use hypercall::process::CLONE_SPACE;
-
-use super::carrier::Carrier;
-use super::space::{Job, Keepsake, Owner, empty, unmap_here};
-use super::window::WINDOWS;
-use crate::{Lock, Parker, clock};
+use crate::backend::backend;
+use crate::carrier::Carrier;
+use crate::space::{Job, Keepsake, Owner, empty};
+use crate::{Lock, LockGuard, Parker, clock, kvm};
 
 /// How long a carrier waits for a job, in nanoseconds.
 const LINGER: u64 = 500_000_000;
@@ -27,8 +24,25 @@ pub enum Order {
     Recycle,
 }
 
-/// The carriers of one space.
-pub type Crew = Lock<Roster>;
+/// One space, and its carriers.
+#[derive(Default)]
+pub struct Crew {
+    roster: Lock<Roster>,
+    /// On `process`, the host has these.
+    pub tables: kvm::OwnedTables,
+}
+
+impl Crew {
+    pub fn lock(&self) -> LockGuard<'_, Roster> {
+        self.roster.lock()
+    }
+
+    /// Whether the caller is one of them.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        Carrier::current().space.load(Relaxed) == core::ptr::from_ref(self) as usize
+    }
+}
 
 #[derive(Default)]
 pub struct Roster {
@@ -60,18 +74,18 @@ impl Roster {
     }
 }
 
-/// Runs `job` on an idle carrier of `crew`, or on one that it clones with `flags`.
-pub fn dispatch(crew: &Arc<Crew>, job: Job, flags: usize) -> Result<(), Job> {
+/// Runs `job` on an idle carrier of `crew`, or on a new one. That is its first if it `founds` the space.
+pub fn dispatch(crew: &Arc<Crew>, job: Job, founds: bool) -> Result<(), Job> {
     let Some(order) = crew.lock().assign(Order::Run(job)) else {
         return Ok(());
     };
     let recruit = Recruit {
         crew: crew.clone(),
         order,
-        founder: flags == CLONE_SPACE,
+        founder: founds,
     };
     let recruit = Box::into_raw(Box::new(recruit));
-    Carrier::start(flags, carrier_main, recruit as usize).or_else(|_| {
+    Carrier::start(founds, carrier_main, recruit as usize).or_else(|_| {
         crew.lock().busy -= 1;
         // SAFETY: no carrier has started, so the box is still ours.
         match unsafe { Box::from_raw(recruit) }.order {
@@ -85,23 +99,19 @@ pub fn dispatch(crew: &Arc<Crew>, job: Job, flags: usize) -> Result<(), Job> {
 struct Recruit {
     crew: Arc<Crew>,
     order: Order,
-    /// Its space is new, and still has copies of its parent's mappings.
+    /// Its space is new.
     founder: bool,
 }
 
 extern "C" fn carrier_main(carrier: &'static Carrier, recruit: usize) -> ! {
-    carrier.arm();
+    backend().arm(carrier);
     // SAFETY: `dispatch` has given the box to this carrier.
     let Recruit {
         crew,
         order,
         founder,
     } = *unsafe { Box::from_raw(recruit as *mut Recruit) };
-    if founder {
-        unmap_here(0..DIRECT_MAP);
-        unmap_here(WINDOWS);
-        super::tables::protect();
-    }
+    backend().join(&crew, founder);
     carrier.space.store(Arc::as_ptr(&crew) as usize, Relaxed);
     crew.lock().all.push(carrier);
 
@@ -110,11 +120,12 @@ extern "C" fn carrier_main(carrier: &'static Carrier, recruit: usize) -> ! {
         if let Order::Run(job) = order {
             job();
             Parker::uninstall();
-            carrier.close_window();
+            backend().close_window(None);
         }
         stand_down(carrier, &crew);
         next = await_order(carrier, &crew);
     }
+    backend().part();
     drop(crew);
     carrier.exit()
 }
@@ -128,7 +139,7 @@ fn stand_down(carrier: &'static Carrier, crew: &Arc<Crew>) {
     roster.idle.push(carrier);
     IDLE.fetch_add(1, Relaxed);
     if recycle {
-        empty(roster.keepsake.as_ref());
+        empty(crew, roster.keepsake.as_ref());
         drop(roster);
         POOL.lock().push(crew.clone());
     }

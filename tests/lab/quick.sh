@@ -1,0 +1,12 @@
+#!/bin/sh
+# The lab's part of `cargo xtask test`: a little of the guest suite on `kvm`, in both modes. With the
+# argument `keys`, also the cases that take another path on `process` where there are protection keys.
+set -e
+export PARACELL_TEST_NO_SKIP=1 PARACELL_TEST_ON=rewrite,glibc
+kvm-tests --color never -- wrpkru
+for mode in mpk address-space; do
+    PARACELL_PLATFORM=kvm PARACELL_ISOLATION=$mode run-tests \
+        c/mm/kernel_memory::every_way_back c/thread/life::cancellation sh/pipelines
+done
+PARACELL_PLATFORM=kvm PARACELL_ISOLATION=address-space run-tests c/mm/keys::a_handler
+[ "${1:-}" != keys ] || PARACELL_TEST_ON=glibc run-tests c/mm/kernel_memory c/gate/
