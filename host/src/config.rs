@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use paracell_image::Pull;
 
+use linux_abi::Capabilities;
+
 use crate::error::{Error, Result};
 use crate::net::Network;
 
@@ -36,6 +38,8 @@ pub struct Config {
     pub workdir: Option<PathBuf>,
     /// `USER[:GROUP]`, each a number or a name in the cell's `/etc`. Without it, the image's, or root.
     pub user: Option<String>,
+    /// What root may do in the cell. They mean nothing to the host.
+    pub capabilities: Capabilities,
     /// What it may reach, and what may reach it.
     pub network: Network,
     /// The most memory that the cell may use, in bytes. Without it, as much as the host has.
@@ -202,6 +206,7 @@ impl Config {
             env: Vec::new(),
             workdir: None,
             user: None,
+            capabilities: Capabilities::USUAL,
             network: Network::default(),
             memory: None,
             cpus: None,

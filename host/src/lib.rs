@@ -50,6 +50,7 @@ pub use config::{Backing, Cgroup, Config, Gate, Isolation, Platform, Root, Termi
 pub use devices::stdio::Stdio;
 pub use error::{Error, describe, printable};
 pub use ipnet::IpNet;
+pub use linux_abi::Capabilities;
 pub use monitor::Cell;
 pub use net::{Mode, Network, Publish, Rule};
 pub use outcome::{End, Outcome, Stats};

@@ -1,5 +1,6 @@
 //! How a cell ended, and what it counted.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -123,6 +124,8 @@ fn panic_text(cell: &Booted) -> Option<String> {
 pub struct Stats {
     /// The guest kernel's counters, by name. A hostile one can make them up.
     pub counters: Vec<(&'static str, u64)>,
+    /// How often each syscall that isn't implemented was made. Numbers that have no name are `unknown`.
+    pub unimplemented: BTreeMap<&'static str, u64>,
     /// The time from start to end.
     pub wall_time: Duration,
     /// What held guest memory.
@@ -139,7 +142,19 @@ pub struct Stats {
 
 impl Stats {
     pub(crate) fn new(cell: &Booted, wall_time: Duration) -> Self {
+        let mut unimplemented = BTreeMap::new();
+        let counts = cell
+            .memory
+            .status()
+            .unimplemented
+            .iter()
+            .map(|count| count.load(Relaxed));
+        for (number, count) in counts.enumerate().filter(|it| it.1 != 0) {
+            let name = linux_abi::Syscall::from_number(number).map_or("unknown", |it| it.1);
+            *unimplemented.entry(name).or_default() += u64::from(count);
+        }
         Self {
+            unimplemented,
             counters: cell.memory.status().counters.snapshot().collect(),
             wall_time,
             backing: cell.backing,

@@ -16,7 +16,6 @@ use crate::{service, vdso};
 pub fn start_first_process() -> core::result::Result<(), Report> {
     let config = platform::take_boot_config().ok_or(failed(Errno::EINVAL))?;
     syscall::set_vdso(&vdso::IMAGE);
-    syscall::set_hostname(&config.hostname).map_err(failed)?;
     if config.strace {
         syscall::strace::enable(match config.merge_output {
             true if config.console.is_some() => tty::console::log,
@@ -36,7 +35,11 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
     let context = FsContext::new(root);
     context.set_cwd(workdir);
 
-    let mut credentials = Credentials::new(config.uid, config.gid);
+    let mut credentials = Credentials::bounded(
+        config.uid,
+        config.gid,
+        linux_abi::Capabilities::from_bits_truncate(config.capabilities),
+    );
     credentials.groups = Arc::new(config.groups.clone());
     let files = open_stdio(&privileged, &credentials, &config).map_err(failed)?;
     let caller = Impersonation {
@@ -52,6 +55,7 @@ pub fn start_first_process() -> core::result::Result<(), Report> {
         config.pids_limit,
         service::first_process_ended,
     );
+    syscall::set_hostname(&task, &config.hostname).map_err(failed)?;
     tty::console::attach(task.process()).map_err(failed)?;
     task.spawn(syscall::run).map_err(failed)
 }

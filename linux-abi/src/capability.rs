@@ -50,3 +50,35 @@ bitflags! {
         const CHECKPOINT_RESTORE = 1 << raw::CAP_CHECKPOINT_RESTORE;
     }
 }
+
+impl Capabilities {
+    /// What root may do in a cell unless its user says otherwise: the same as in a container, and mounting, which means nothing to
+    /// the host.
+    pub const USUAL: Self = Self::CHOWN
+        .union(Self::DAC_OVERRIDE)
+        .union(Self::FOWNER)
+        .union(Self::FSETID)
+        .union(Self::KILL)
+        .union(Self::SETGID)
+        .union(Self::SETUID)
+        .union(Self::SETPCAP)
+        .union(Self::NET_BIND_SERVICE)
+        .union(Self::NET_RAW)
+        .union(Self::SYS_CHROOT)
+        .union(Self::SYS_ADMIN)
+        .union(Self::MKNOD)
+        .union(Self::AUDIT_WRITE)
+        .union(Self::SETFCAP);
+}
+
+bitflags! {
+    /// `SECBIT_*`. The bit above each one locks it.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SecureBits: u8 {
+        const NOROOT = 1;
+        const NO_SETUID_FIXUP = 4;
+        const KEEP_CAPS = 16;
+        const NO_CAP_AMBIENT_RAISE = 64;
+        const LOCKS = 0xaa;
+    }
+}

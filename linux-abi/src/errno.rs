@@ -45,6 +45,11 @@ errnos! {
 /// The four restart codes never reach an application: signal delivery turns each into a restart
 /// or into `EINTR`.
 impl Errno {
+    /// What a syscall returns for it.
+    pub const fn negated(self) -> u64 {
+        (self.0 as u64).wrapping_neg()
+    }
+
     /// Restart, unless a handler without `SA_RESTART` runs.
     pub const ERESTARTSYS: Self = Self(512);
     /// Always restart.

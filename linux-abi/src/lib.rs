@@ -6,6 +6,8 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+#[allow(missing_docs, reason = "io_submit(2) describes them")]
+pub mod aio;
 #[allow(missing_docs, reason = "capabilities(7) describes them")]
 mod capability;
 #[allow(missing_docs, reason = "elf(5) describes them")]
@@ -24,7 +26,7 @@ pub mod task;
 pub mod terminal;
 pub mod time;
 
-pub use capability::Capabilities;
+pub use capability::{Capabilities, SecureBits};
 pub use errno::{Errno, Result};
-pub use linux_raw_sys::{auxvec, general, if_arp, ioctl, net, netlink, prctl};
+pub use linux_raw_sys::{auxvec, general, if_arp, ioctl, net, netlink, prctl, ptrace};
 pub use syscall::Syscall;

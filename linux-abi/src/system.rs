@@ -48,3 +48,26 @@ bitflags! {
         const INSECURE = raw::GRND_INSECURE;
     }
 }
+
+/// `struct timex`.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Timex {
+    pub modes: u32,
+    pub pad0: u32,
+    pub offset: i64,
+    pub freq: i64,
+    pub maxerror: i64,
+    pub esterror: i64,
+    pub status: u32,
+    pub pad1: u32,
+    pub constant: i64,
+    pub precision: i64,
+    pub tolerance: i64,
+    pub time: crate::time::Timeval,
+    pub tick: i64,
+    /// What concerns a pulse-per-second signal and TAI.
+    pub rest: [i64; 14],
+}
+
+const _: () = assert!(size_of::<Timex>() == 208);

@@ -397,7 +397,8 @@ pub struct Outcome {
     pub stdout_bytes: Vec<u8>,
     /// The errors.
     pub stderr: String,
-    stats: serde_json::Value,
+    /// What `--stats` wrote.
+    pub stats: serde_json::Value,
     line: String,
 }
 

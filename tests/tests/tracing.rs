@@ -67,3 +67,11 @@ fn c_libraries_tell_the_time_without_a_syscall() {
         assert!(!out.stderr.contains("time"), "{out}");
     }
 }
+
+#[test]
+fn what_is_not_implemented_is_marked_and_counted() {
+    let out = trace("swapoff /a; swapoff /b; true");
+    assert_line(&out, "[", "swapoff(...) = -1 ENOSYS (unimplemented)");
+    assert_eq!(out.stats["unimplemented"]["swapoff"], 2, "{}", out.stats);
+    assert!(out.stats["unimplemented"]["write"].is_null());
+}

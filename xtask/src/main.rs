@@ -1,6 +1,7 @@
 //! Development commands, run as `cargo xtask COMMAND`. Each has a module with its `Args` and `run`.
 
 mod bench;
+mod conformance;
 mod lab;
 mod shell;
 mod soak;
@@ -17,6 +18,8 @@ use clap::Parser;
 enum Task {
     /// Measure cells against native execution and other sandboxes
     Bench(bench::Args),
+    /// Run LTP, CPython's tests and stress-ng in cells, and compare with what is expected
+    Conformance(conformance::Args),
     /// Measure the memory that the host holds for cells, and try them at scale
     Footprint(bench::footprint::Args),
     /// Run a command in an emulated Linux host that has protection keys and KVM
@@ -32,6 +35,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Bench(args) => bench::run(args),
+        Task::Conformance(args) => conformance::run(args),
         Task::Footprint(args) => bench::footprint::run(args),
         Task::Lab(args) => return lab::run(args).unwrap_or_else(fail),
         Task::Soak(args) => soak::run(args),

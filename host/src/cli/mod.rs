@@ -1,5 +1,6 @@
 //! The command line. Each subcommand has a file, and whatever goes wrong is said in one line.
 
+mod capabilities;
 mod doctor;
 mod image;
 mod network;

@@ -12,12 +12,12 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::FalseyValueParser;
 use paracell::{Backing, Cell, Cgroup, Config, End, Error, Gate, Outcome, Pull, Root, Stdio};
-use paracell::{Isolation, Platform, Terminal, printable};
+use paracell::{Capabilities, Isolation, Platform, Terminal, printable};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 
 use super::output::{Output, identity};
 use super::trace::Trace;
-use super::{network, say_last, units, volume};
+use super::{capabilities, network, say_last, units, volume};
 
 /// The version of the format of `--stats`.
 const STATS_VERSION: u32 = 1;
@@ -65,6 +65,12 @@ pub struct Args {
     /// The user in the cell, by name or number [default: the image's, or root]
     #[arg(short, long, value_name = "USER[:GROUP]")]
     user: Option<String>,
+    /// Let root in the cell have a capability, or ALL. None reaches the host
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = capabilities::parse)]
+    cap_add: Vec<Capabilities>,
+    /// Take one away, or ALL
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = capabilities::parse)]
+    cap_drop: Vec<Capabilities>,
     /// Run the program on a terminal
     #[arg(short, long)]
     tty: bool,
@@ -186,6 +192,8 @@ impl Args {
         }
         config.workdir = self.workdir.clone();
         config.user = self.user.clone();
+        config.capabilities =
+            capabilities::apply(config.capabilities, &self.cap_add, &self.cap_drop);
         config.network = self.network.config();
         config.memory = self.memory.filter(|&bytes| bytes > 0);
         config.cpus = self.cpus.filter(|&count| count > 0.0);
@@ -316,6 +324,7 @@ fn stats_json(Outcome { end, stats }: &Outcome) -> serde_json::Value {
         "platform": name_of(&stats.platform),
         "isolation": name_of(&stats.isolation),
         "vm_exits": stats.vm_exits,
+        "unimplemented": stats.unimplemented,
         "protection_keys": stats.keys,
     });
     for &(name, value) in &stats.counters {

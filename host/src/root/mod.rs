@@ -103,6 +103,7 @@ impl World {
             uid: user.uid,
             gid: user.gid,
             groups: user.groups,
+            capabilities: config.capabilities.bits(),
             hostname: HOSTNAME.trim().into(),
             strace: config.strace,
             root: tree.root,

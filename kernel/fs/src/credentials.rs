@@ -3,25 +3,10 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use linux_abi::Capabilities;
+use linux_abi::socket::Ucred;
+use linux_abi::{Capabilities, SecureBits};
 
-/// What root may do in a cell: the same as in a container, and mounting, which means nothing to
-/// the host.
-const ROOT: Capabilities = Capabilities::CHOWN
-    .union(Capabilities::DAC_OVERRIDE)
-    .union(Capabilities::FOWNER)
-    .union(Capabilities::FSETID)
-    .union(Capabilities::KILL)
-    .union(Capabilities::SETGID)
-    .union(Capabilities::SETUID)
-    .union(Capabilities::SETPCAP)
-    .union(Capabilities::NET_BIND_SERVICE)
-    .union(Capabilities::NET_RAW)
-    .union(Capabilities::SYS_CHROOT)
-    .union(Capabilities::SYS_ADMIN)
-    .union(Capabilities::MKNOD)
-    .union(Capabilities::AUDIT_WRITE)
-    .union(Capabilities::SETFCAP);
+use crate::{IdKind, Pids, Users};
 
 /// A task's four user ids, or its four group ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,15 +52,24 @@ pub struct Credentials {
     pub bounding: Capabilities,
     /// Those that survive an ordinary `execve`.
     pub ambient: Capabilities,
-    /// `PR_SET_KEEPCAPS`: ceasing to be root leaves the permitted set alone.
-    pub keep_capabilities: bool,
+    /// What being root, or ceasing to be, does to them.
+    pub secure_bits: SecureBits,
+    /// The user namespace in which it has them, and by whose names it knows users and groups.
+    pub users: Users,
+    /// The PID namespace by whose ids it knows tasks.
+    pub pids: Pids,
 }
 
 impl Credentials {
     /// The credentials that a cell's first task starts with.
     pub fn new(uid: u32, gid: u32) -> Self {
+        Self::bounded(uid, gid, Capabilities::USUAL)
+    }
+
+    /// The same, with another bounding set than the usual.
+    pub fn bounded(uid: u32, gid: u32, bounding: Capabilities) -> Self {
         let held = if uid == 0 {
-            ROOT
+            bounding
         } else {
             Capabilities::empty()
         };
@@ -86,16 +80,57 @@ impl Credentials {
             effective: held,
             permitted: held,
             inheritable: Capabilities::empty(),
-            bounding: ROOT,
+            bounding,
             ambient: Capabilities::empty(),
-            keep_capabilities: false,
+            secure_bits: SecureBits::empty(),
+            users: Users::default(),
+            pids: Pids::default(),
         }
     }
 
-    /// Whether a capability is in force.
+    /// Whether a capability is in force in the whole cell.
     #[inline]
     pub fn can(&self, capability: Capabilities) -> bool {
+        self.can_here(capability) && self.users.is_first()
+    }
+
+    /// Whether it is in the task's own user namespace.
+    #[inline]
+    pub fn can_here(&self, capability: Capabilities) -> bool {
         self.effective.contains(capability)
+    }
+
+    /// Whether it is over what has this owner and group.
+    pub fn can_on(&self, uid: u32, gid: u32, capability: Capabilities) -> bool {
+        self.can_here(capability) && self.users.maps(uid, gid)
+    }
+
+    /// Whether it is in a user namespace. Whoever has made one has every capability there.
+    pub fn can_in(&self, users: &Users, capability: Capabilities) -> bool {
+        let is_own = |it: &Users| it.number() == self.users.number();
+        let has_made =
+            |it: &Users| it.parent().is_some_and(is_own) && it.maker() == self.user.effective;
+        users
+            .lineage()
+            .any(|it| has_made(it) || is_own(it) && self.can_here(capability))
+    }
+
+    /// A process, user and group, by the ids that it knows them by.
+    pub fn show(&self, Ucred { pid, uid, gid }: Ucred) -> Ucred {
+        let (uid, gid) = (
+            self.users.show(IdKind::User, uid),
+            self.users.show(IdKind::Group, gid),
+        );
+        Ucred {
+            pid: self.pids.show(pid),
+            uid,
+            gid,
+        }
+    }
+
+    /// Whether it acts as another user or group than the one that started it.
+    pub fn is_set_id(&self) -> bool {
+        self.user.real != self.user.effective || self.group.real != self.group.effective
     }
 
     /// Whether files of this group count as the task's group's.
@@ -108,10 +143,13 @@ impl Credentials {
         let mut real = self.clone();
         real.user.fs = self.user.real;
         real.group.fs = self.group.real;
-        real.effective = match self.user.real {
-            0 => self.permitted,
-            _ => Capabilities::empty(),
-        };
+        if !self.secure_bits.contains(SecureBits::NO_SETUID_FIXUP) {
+            real.effective = if self.users.is_root(self.user.real) {
+                self.permitted
+            } else {
+                Capabilities::empty()
+            };
+        }
         real
     }
 }

@@ -3,14 +3,18 @@
 use alloc::boxed::Box;
 
 use linux_abi::fs::{OpenFlags, device_number};
+use linux_abi::ioctl::RNDGETENTCNT;
 use linux_abi::{Errno, Result};
-use mm::{Backing, Sink, Source};
+use mm::{Backing, Sink, Source, UserPtr};
 use platform::{Once, random};
 
 use crate::{Addressing, Caller, File, FileOps, Io, Node, Seek};
 
 /// A long read or write looks for signals after this many bytes.
 const STRETCH: usize = 1 << 20;
+
+/// The size of the generator's key, which is seeded before any program runs.
+pub const ENTROPY_BITS: u32 = 256;
 
 /// The caller's controlling terminal.
 pub const TTY: u64 = device_number(5, 0);
@@ -98,6 +102,14 @@ impl FileOps for Memory {
 
     fn seek(&self, _: &File, _: u64, _: Seek) -> Result<u64> {
         Ok(0)
+    }
+
+    fn ioctl(&self, _: &dyn Caller, command: u32, argument: usize) -> Result<usize> {
+        match (self, command) {
+            (Self::Random, RNDGETENTCNT) => UserPtr::new(argument).write(&ENTROPY_BITS).and(Ok(0)),
+            (Self::Random, _) => Err(Errno::EINVAL),
+            _ => Err(Errno::ENOTTY),
+        }
     }
 
     fn backing(&self) -> Result<Backing> {

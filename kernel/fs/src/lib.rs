@@ -17,6 +17,7 @@ mod credentials;
 pub mod devices;
 mod file;
 mod locks;
+mod namespace;
 pub mod notify;
 mod pipe;
 mod ready;
@@ -33,7 +34,8 @@ pub use caller::{Caller, Impersonation, Privileged};
 pub use credentials::{Credentials, Ids};
 pub use file::{Addressing, Contents, File, FileOps, Hidden, Io, Listed, Seek, text_file};
 pub use file::{SignalOwner, SignalSetup, take_due_signals};
-pub use locks::{FileLock, LockClass, Owner};
+pub use locks::{FileLock, LEASE_BREAK_TIME, LockClass, Owner, Tenure};
+pub use namespace::{IdKind, Namespace, OVERFLOW_ID, Pids, Users};
 pub use pipe::{MAX_CAPACITY as MAX_PIPE_CAPACITY, PipeEnd, pipe};
 pub use ready::{Epoll, EventFd, Poller, TimerFd, TimerSetting, run_timers};
 pub use root::RootBuilder;
@@ -42,8 +44,8 @@ pub use table::FdTable;
 pub use tmpfs::{Options as TmpfsOptions, memfd, tmpfs};
 pub use vfs::{
     Attributes, Batch, Change, Confined, DirEntry, Entry, FOREVER, FileId, Follow, FsContext,
-    Inode, Item, Link, Location, Lookup, Mirror, MountInfo, NameIn, NewFile, NewTime, Node, Path,
-    Status, Store, Stored, Volume, bind, check_mount, create, link, mount, mounts, move_mount,
-    open, open_executable, pivot_root, remount, remove_directory, rename, resolve, sync_all,
-    unlink, unmount,
+    Inode, Item, Link, Location, Lookup, Mirror, MountInfo, MountTree, NameIn, NewFile, NewTime,
+    Node, Path, Status, Store, Stored, Volume, bind, check_mount, check_own_volume, create, link,
+    mount, mounts, move_mount, open, open_executable, pivot_root, remount, remove_directory,
+    rename, resolve, sync_all, unlink, unmount,
 };

@@ -163,6 +163,9 @@ impl FdTable {
         let mut slots = self.0.lock();
         let index = slots.lowest_free(lowest, limit)?;
         slots.reach(index)?;
+        if lowest <= slots.floor {
+            slots.floor = index;
+        }
         slots.put(
             index,
             Entry {

@@ -133,6 +133,22 @@ impl UserContext {
         }
     }
 
+    /// The FPU state of a context that no carrier has loaded. What the CPU would refuse is reset.
+    pub fn stored_fpu(&mut self) -> Option<&mut FpuState> {
+        Some(
+            self.unloaded
+                .as_mut()?
+                .fpu
+                .get_or_insert_with(FpuState::initial),
+        )
+    }
+
+    /// The six arguments of a syscall.
+    pub fn arguments(&self) -> [u64; 6] {
+        let regs = &self.regs;
+        [regs.rdi, regs.rsi, regs.rdx, regs.r10, regs.r8, regs.r9]
+    }
+
     /// Copies the FPU state out, as a signal frame holds it.
     #[inline]
     pub fn save_fpu(&mut self, state: &mut FpuState) {
@@ -216,8 +232,9 @@ impl UserContext {
             return;
         };
         self.set_fs_base(unloaded.fs_base);
-        if unloaded.fpu.as_mut().and_then(FpuState::restore).is_none() {
-            fpu::reset();
+        match unloaded.fpu.as_mut().and_then(FpuState::restore) {
+            Some(xmm) => self.xmm = xmm,
+            None => fpu::reset(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The FPU state, in the `xsave` format of Linux's signal frames.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::arch::asm;
 use core::arch::x86_64::__cpuid_count;
 use core::ops::Range;
@@ -148,6 +149,41 @@ impl FpuState {
     /// An empty buffer.
     pub fn new() -> Self {
         Self(Box::new(Image([0; CAPACITY])))
+    }
+
+    /// The state in which a program starts.
+    pub(crate) fn initial() -> Self {
+        let mut state = Self::new();
+        state.save(&Xmm::default());
+        let image = &mut *state.0;
+        image.0[..SOFTWARE].fill(0);
+        image.0[HEADER.end..Self::frame_len() - 4].fill(0);
+        image.set(0, 0x37fu16);
+        image.set(MXCSR, [0x1f80, Format::get().mxcsr_mask]);
+        image.set(HEADER.start, X87_AND_SSE);
+        state
+    }
+
+    /// The state as `ptrace` shows it: what `xsave` writes, with the enabled features in its unused part.
+    pub fn for_debugger(&self) -> Vec<u8> {
+        let mut image = self.0.clone();
+        image.0[SOFTWARE..HEADER.start].fill(0);
+        image.set(SOFTWARE, u64::from(Format::get().features));
+        image.0[..Self::frame_len() - 4].into()
+    }
+
+    /// Takes the start of such a state, and returns whether the CPU would accept it.
+    pub fn set_from_debugger(&mut self, bytes: &[u8]) -> bool {
+        let (mut image, format) = (self.0.clone(), Format::get());
+        let len = bytes.len().min(format.len.into());
+        image.0[..len].copy_from_slice(&bytes[..len]);
+        image.0[SOFTWARE..HEADER.start].copy_from_slice(&self.0.0[SOFTWARE..HEADER.start]);
+        let is_valid = image.get::<u32>(MXCSR) & !format.mxcsr_mask == 0
+            && image.get::<u64>(HEADER.start) & !(u64::from(format.features) | PKRU) == 0;
+        if is_valid {
+            self.0 = image;
+        }
+        is_valid
     }
 
     /// The length of the state in a signal frame.

@@ -62,6 +62,8 @@ pub struct BootConfig {
     pub gid: u32,
     /// Its supplementary groups, sorted.
     pub groups: Vec<u32>,
+    /// Its bounding set of capabilities, all of which it has if it is root.
+    pub capabilities: u64,
     /// The cell's host name.
     pub hostname: Vec<u8>,
     /// The most tasks that may exist at once.

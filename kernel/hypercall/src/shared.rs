@@ -60,7 +60,11 @@ pub struct Status {
     pub panic_len: AtomicU32,
     /// The panic's location and message.
     pub panic_text: [AtomicU8; 1024],
+    /// How often each syscall that isn't implemented was made. The last stands for all higher numbers.
+    pub unimplemented: [AtomicU32; 512],
 }
+
+const _: () = assert!(size_of::<Status>() <= crate::layout::FRAME_SIZE);
 
 /// What the cell has now. These are the kernel's own accounts, so they never lag.
 #[derive(Debug, Default)]

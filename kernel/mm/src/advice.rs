@@ -52,7 +52,19 @@ impl Advice {
 
     fn check(self, area: &Area) -> Result<()> {
         let (locked, has_file) = (area.flags.contains(Flags::LOCKED), area.source.is_some());
+        // What a seal protects is private memory that can't be written.
+        let is_kept =
+            area.flags.contains(Flags::SEALED) && !has_file && !area.prot.contains(Prot::WRITE);
         match self {
+            Self::Discard
+            | Self::DiscardLocked
+            | Self::Free
+            | Self::DontFork(true)
+            | Self::WipeOnFork(true)
+                if is_kept =>
+            {
+                Err(Errno::EPERM)
+            }
             Self::Discard | Self::Free | Self::Remove if locked => Err(Errno::EINVAL),
             Self::Free | Self::WipeOnFork(true) if has_file => Err(Errno::EINVAL),
             Self::Remove if !has_file => Err(Errno::EINVAL),
@@ -127,6 +139,29 @@ impl AddressSpace {
                 .areas
                 .change(USER, |area| area.flags.set(Flags::LOCKED, on))
         })
+    }
+
+    /// How many bytes would count as locked, if all that is mapped in `range` did too.
+    pub fn locked_with(&self, range: Range<usize>) -> usize {
+        let areas = &self.state.lock().areas;
+        areas.locked + areas.bytes_in(&range, |area| !area.flags.contains(Flags::LOCKED))
+    }
+
+    /// `mseal`.
+    pub fn seal(&self, address: usize, len: usize) -> Result<()> {
+        let end = len
+            .checked_next_multiple_of(PAGE_SIZE)
+            .and_then(|len| address.checked_add(len));
+        let range = address
+            ..end
+                .filter(|_| address.is_multiple_of(PAGE_SIZE))
+                .ok_or(Errno::EINVAL)?;
+        let areas = &mut self.state.lock().areas;
+        if areas.mapped_until(range.clone()) < range.end {
+            return Err(Errno::ENOMEM);
+        }
+        areas.has_seals = true;
+        areas.change(range, |area| area.flags |= Flags::SEALED)
     }
 
     /// Makes durable what was written through the shared mappings in `range`.

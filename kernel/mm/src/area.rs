@@ -2,6 +2,7 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::any::Any;
 use core::ops::Range;
 
 use linux_abi::mm::{PAGE_SIZE, Prot};
@@ -20,9 +21,14 @@ pub struct MappedName {
 }
 
 /// An open file that an area keeps open.
-pub trait MappedFile: Send + Sync {
+pub trait MappedFile: Any + Send + Sync {
     /// Its name now.
     fn describe(&self) -> MappedName;
+
+    /// Whether it could be mapped again once an area of it has gone.
+    fn outlives_its_area(&self) -> bool {
+        true
+    }
 
     /// Makes what was written through the mapping durable.
     fn sync(&self) -> linux_abi::Result<()> {
@@ -90,6 +96,8 @@ pub struct Region {
     pub prot: Prot,
     /// Whether writes reach the backing.
     pub shared: bool,
+    /// Whether it counts as locked.
+    pub locked: bool,
     /// Where it starts in its file.
     pub offset: u64,
     /// Its name, if it has no file.
@@ -109,6 +117,8 @@ bitflags::bitflags! {
         const WIPE_ON_FORK = 16;
         const NO_HUGE = 32;
         const LOCKED = 64;
+        /// It can never be removed, moved or given other rights.
+        const SEALED = 128;
     }
 }
 
@@ -175,6 +185,10 @@ impl Area {
         self.flags.contains(Flags::SHARED)
     }
 
+    pub fn locked_bytes(&self) -> usize {
+        self.range.len() * usize::from(self.flags.contains(Flags::LOCKED))
+    }
+
     /// Whether it counts against `RLIMIT_DATA`.
     pub fn is_data(&self) -> bool {
         self.prot.contains(Prot::WRITE) && !self.flags.intersects(Flags::SHARED | Flags::GROWS_DOWN)
@@ -209,6 +223,7 @@ impl Area {
             range: self.range.clone(),
             prot: self.prot,
             shared: self.is_shared(),
+            locked: self.flags.contains(Flags::LOCKED),
             offset: source.map_or(0, |source| {
                 self.range.start.wrapping_sub(source.bias) as u64
             }),

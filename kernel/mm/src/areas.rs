@@ -5,12 +5,13 @@ use alloc::sync::Arc;
 use core::ops::{Bound, Range};
 
 use linux_abi::{Errno, Result};
+use platform::Tunable;
 
-use crate::area::{Area, MappedFile};
+use crate::area::{Area, Flags, MappedFile};
 use crate::overlap;
 
 /// The most areas, as Linux's `vm.max_map_count` has it.
-pub const MAX_AREAS: usize = 65530;
+pub static MAX_AREAS: Tunable = Tunable::new(65530, 0..=i32::MAX as u64);
 
 /// The files of areas that have gone. Dropping one may close it, so unlock the address space first.
 pub type Removed = LinkedList<Arc<dyn MappedFile>>;
@@ -19,9 +20,12 @@ pub type Removed = LinkedList<Arc<dyn MappedFile>>;
 pub struct Areas {
     /// By their ends, so that the first after an address is the one that may hold it.
     by_end: BTreeMap<usize, Area>,
-    /// The bytes in all areas, and in those that count as data.
+    /// The bytes in all areas, in those that count as data, and in those that are locked.
     pub total: usize,
     pub data: usize,
+    pub locked: usize,
+    /// Some area may be sealed.
+    pub has_seals: bool,
 }
 
 impl Areas {
@@ -87,21 +91,32 @@ impl Areas {
 
     /// `ENOMEM` unless there is room for the areas that cutting `range` out and `more` would add.
     pub fn check_room(&self, range: &Range<usize>, more: usize) -> Result<()> {
-        if self.by_end.len() + 2 < MAX_AREAS {
+        let most = MAX_AREAS.get() as usize;
+        if self.by_end.len() + 2 < most {
             return Ok(());
         }
         let cuts = |at: usize| usize::from(self.find(at).is_some_and(|area| area.range.start < at));
         let after = self.by_end.len() + cuts(range.start) + cuts(range.end) + more;
-        if after - self.within(range.clone()).count() > MAX_AREAS {
+        if after - self.within(range.clone()).count() > most {
             Err(Errno::ENOMEM)
         } else {
             Ok(())
         }
     }
 
+    /// `EPERM` if any of `range` is sealed.
+    pub fn check_unsealed(&self, range: &Range<usize>) -> Result<()> {
+        let is_sealed = |area: &Area| area.flags.contains(Flags::SEALED);
+        match self.has_seals && self.within(range.clone()).any(is_sealed) {
+            true => Err(Errno::EPERM),
+            false => Ok(()),
+        }
+    }
+
     fn put(&mut self, area: Area) {
         self.total += area.range.len();
         self.data += if area.is_data() { area.range.len() } else { 0 };
+        self.locked += area.locked_bytes();
         self.by_end.insert(area.range.end, area);
     }
 
@@ -109,6 +124,7 @@ impl Areas {
         let area = self.by_end.remove(&end)?;
         self.total -= area.range.len();
         self.data -= if area.is_data() { area.range.len() } else { 0 };
+        self.locked -= area.locked_bytes();
         Some(area)
     }
 

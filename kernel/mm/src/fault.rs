@@ -30,6 +30,8 @@ pub enum Access {
     Read,
     Write,
     Execute,
+    /// A debugger's write, which needs no right if it is private.
+    Force,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +74,9 @@ impl State {
         let allowed = match access {
             Access::Read => !area.prot.is_empty(),
             Access::Write => area.prot.contains(Prot::WRITE),
+            Access::Force => {
+                area.prot.contains(Prot::WRITE) || !area.is_shared() && !area.prot.is_empty()
+            }
             Access::Execute => area.prot.contains(Prot::EXEC),
         };
         if !allowed {
@@ -82,7 +87,7 @@ impl State {
             address / PAGE_SIZE,
             (address % PAGE_SIZE + len).div_ceil(PAGE_SIZE),
         );
-        let write = access == Access::Write;
+        let write = matches!(access, Access::Write | Access::Force);
         let fault = Fault {
             page,
             wanted,

@@ -44,7 +44,7 @@ pub use cache::PageCache;
 pub use census::{Footprint, file_bytes};
 pub use housekeeping::{housekeep, on_reclaim, publish_counters, reclaim, shed};
 pub use run::{Event, Exception};
-pub use space::{AddressSpace, FutexKey, Limits, random_address};
+pub use space::{AddressSpace, FutexKey, Limits};
 pub use survey::start_survey;
 pub use user::{IoVec, Sink, Source, UserPtr, UserStr};
 

@@ -247,6 +247,7 @@ impl AddressSpace {
         let start = state.place(placement, len, offset, room)?;
         let mut area = Area::anonymous(start..start + len, prot & RIGHTS, flags, label);
         state.areas.check_room(&area.range, 1)?;
+        state.areas.check_unsealed(&area.range)?;
         state.check_limits(
             len - state.areas.bytes_in(&area.range, |_| true),
             area.is_data(),
@@ -277,6 +278,7 @@ impl AddressSpace {
         let range = range.ok_or(Errno::EINVAL)?;
         let mut state = self.state.lock();
         state.areas.check_room(&range, 0)?;
+        state.areas.check_unsealed(&range)?;
         let removed = self.vacate(&mut state, range);
         drop(state);
         drop(removed);
@@ -308,6 +310,7 @@ impl AddressSpace {
                 .then_some(stack.range.start)
                 .ok_or(Errno::EINVAL)?;
         }
+        state.areas.check_unsealed(&range)?;
         let (prot, writes) = (prot & RIGHTS, prot.contains(Prot::WRITE));
         let mapped = range.start..state.areas.mapped_until(range.clone());
         let refused = state
@@ -374,6 +377,9 @@ impl AddressSpace {
                 Some("[heap]"),
             ));
         } else if new < old {
+            if state.areas.check_unsealed(&(new..old)).is_err() {
+                return heap.end;
+            }
             removed = self.vacate(&mut state, new..old);
         }
         state.layout.heap.end = wanted;

@@ -225,12 +225,23 @@ fn pieces(address: usize, len: usize) -> impl Iterator<Item = (usize, Range<usiz
 impl AddressSpace {
     /// Writes to its memory, from any task.
     pub fn write_bytes(&self, address: usize, bytes: &[u8]) -> Result<()> {
+        self.write_as(Access::Write, address, bytes)
+    }
+
+    /// The same for a debugger, which may write to private pages that are read-only.
+    pub fn force_bytes(&self, address: usize, bytes: &[u8]) -> Result<()> {
+        // A page that is written shows no patches.
+        self.withdraw_patches();
+        self.write_as(Access::Force, address, bytes)
+    }
+
+    fn write_as(&self, access: Access, address: usize, bytes: &[u8]) -> Result<()> {
         for (at, piece) in pieces(address, bytes.len()) {
             let (mut state, page) = (self.state.lock(), at / PAGE_SIZE);
             if state.host.exists() || !state.owns_writable(page) {
                 let len = bytes.len() - piece.start;
                 state
-                    .resolve(at, len, Access::Write, Charge::Within)
+                    .resolve(at, len, access, Charge::Within)
                     .map_err(errno)?;
             }
             let (number, index) = chunk_of(page);

@@ -8,7 +8,7 @@ use linux_abi::mm::{PAGE_SIZE, RemapFlags};
 use linux_abi::{Errno, Result};
 use pager::{BLOCK_FRAMES, Charge, Mask};
 
-use crate::area::Area;
+use crate::area::{Area, Backing, Flags, Mapping, Placement};
 use crate::areas::Removed;
 use crate::map::user_range;
 use crate::pages::Pages;
@@ -99,6 +99,48 @@ impl State {
 }
 
 impl AddressSpace {
+    /// `remap_file_pages`: makes a range of a shared mapping show its file from `offset` on.
+    pub fn rearrange(&self, range: Range<usize>, offset: u64) -> Result<()> {
+        let state = self.state.lock();
+        let area = state
+            .areas
+            .find(range.start)
+            .filter(|area| area.is_shared());
+        let (area, source) = area
+            .and_then(|it| Some((it, it.source.as_ref()?)))
+            .ok_or(Errno::EINVAL)?;
+        let is_alike = |other: &Area| {
+            let same_file = other
+                .source
+                .as_ref()
+                .is_some_and(|it| it.cache.is(&source.cache));
+            same_file && (other.prot, other.flags) == (area.prot, area.flags)
+        };
+        if state.areas.bytes_in(&range, is_alike) < range.len() {
+            return Err(Errno::EINVAL);
+        }
+        let mapping = Mapping {
+            placement: Placement::Fixed(range.start),
+            len: range.len(),
+            prot: area.prot,
+            shared: true,
+            grows_down: false,
+            backing: Backing::File {
+                cache: source.cache.shared(),
+                offset,
+                may_write: !area.flags.contains(Flags::READ_ONLY),
+                file: source.file.clone(),
+            },
+            label: area.label,
+        };
+        let replaced = source.file.clone().filter(|_| area.range == range);
+        drop(state);
+        if replaced.is_some_and(|file| !file.outlives_its_area()) {
+            return self.unmap(range.start, range.len()).and(Err(Errno::EINVAL));
+        }
+        self.map(mapping).map(drop)
+    }
+
     /// Resizes or moves part of an area, and returns where it is now.
     pub fn remap(
         &self,
@@ -152,6 +194,9 @@ impl AddressSpace {
         let growth = if keep { new_len } else { new_len - old.len() };
         state.check_limits(growth, is_data)?;
         state.areas.check_room(&whole, 3)?;
+        state
+            .areas
+            .check_unsealed(&(address..whole.end.max(address + 1)))?;
         if is_data && growth > MEMORY_SIZE {
             return Err(Errno::ENOMEM);
         }
@@ -187,6 +232,7 @@ impl AddressSpace {
             return Ok(address);
         }
 
+        state.areas.check_unsealed(&new)?;
         let area = state.moved_area(&old, new.clone())?;
         if !start.abs_diff(address).is_multiple_of(BLOCK_SIZE) {
             state.host.unmap(old.clone());

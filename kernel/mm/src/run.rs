@@ -7,6 +7,7 @@ use linux_abi::general::{
     BUS_ADRERR, SEGV_ACCERR, SEGV_MAPERR, SEGV_PKUERR, SI_KERNEL, SIGBUS, SIGILL, SIGSEGV, SIGSYS,
     SIGTRAP, TRAP_TRACE,
 };
+use linux_abi::task::AUDIT_ARCH_X86_64;
 use pager::Charge;
 use platform::{Exit, Trap, UserContext};
 use rewriter::Step;
@@ -15,7 +16,6 @@ use crate::AddressSpace;
 use crate::fault::{Access, Failure};
 
 const SYSCALL_LEN: u64 = 2;
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const VSYSCALL_PAGE: usize = 0xffff_ffff_ff60_0000;
 const GENERAL_PROTECTION: u64 = 13;
 const PAGE_FAULT: u64 = 14;

@@ -72,6 +72,7 @@ pub(crate) struct Layout {
     pub lock_future: bool,
     /// A bit for each protection key that is allocated, once any has been.
     pub keys: Option<u16>,
+    pub is_random: bool,
 }
 
 pub(crate) struct State {
@@ -168,22 +169,25 @@ impl Host {
     }
 }
 
-/// A random page boundary from `start` on, within about `spread` bytes.
+/// A page boundary from `start` on, within about `spread` bytes: a random one, or else a fixed one.
 ///
 /// Each draw has its own chunk, but the offset within the chunk is the cell's. So the frames that
 /// one process leaves bound are where the next one wants them.
-pub fn random_address(start: usize, spread: usize) -> usize {
+fn choose_address(start: usize, spread: usize, is_random: bool) -> usize {
     static OFFSET: Once<usize> = Once::new();
     // It stays clear of a chunk's edges, so that a small stack or heap needs only one.
+    if !is_random {
+        return start.next_multiple_of(BLOCK_SIZE) + BLOCK_SIZE / 2;
+    }
     let offset = OFFSET.get_or_init(|| (128 + random::u64() as usize % 256) * PAGE_SIZE);
     let chunks = random::u64() as usize % spread.div_ceil(BLOCK_SIZE);
     start.next_multiple_of(BLOCK_SIZE) + chunks * BLOCK_SIZE + offset
 }
 
 impl Layout {
-    fn random() -> Self {
-        let stack_top = random_address(USER.end - STACK_SPREAD, STACK_SPREAD);
-        let map_top = random_address(stack_top - STACK_ROOM - MAP_SPREAD, MAP_SPREAD);
+    fn new(is_random: bool) -> Self {
+        let stack_top = choose_address(USER.end - STACK_SPREAD, STACK_SPREAD, is_random);
+        let map_top = choose_address(stack_top - STACK_ROOM - MAP_SPREAD, MAP_SPREAD, is_random);
         let limits = Limits {
             address_space: u64::MAX,
             data: u64::MAX,
@@ -200,6 +204,7 @@ impl Layout {
             limits,
             lock_future: false,
             keys: None,
+            is_random,
         }
     }
 }
@@ -238,9 +243,19 @@ impl State {
 }
 
 impl AddressSpace {
-    /// An empty address space, with a random layout.
-    pub fn new() -> Result<Arc<Self>> {
-        Ok(Self::with(State::empty(Layout::random()), 0))
+    /// An empty address space, whose layout is random or is the same each time.
+    pub fn new(is_random: bool) -> Result<Arc<Self>> {
+        Ok(Self::with(State::empty(Layout::new(is_random)), 0))
+    }
+
+    /// A page boundary from `start` on, within about `spread` bytes.
+    pub fn choose_address(&self, start: usize, spread: usize) -> usize {
+        choose_address(start, spread, self.is_random())
+    }
+
+    /// Whether its layout is random.
+    pub fn is_random(&self) -> bool {
+        self.state.lock().layout.is_random
     }
 
     pub(crate) fn with(state: State, text_version: u64) -> Arc<Self> {
@@ -338,14 +353,30 @@ impl AddressSpace {
             .find(address)
             .filter(|area| !area.prot.is_empty())
             .ok_or(Errno::EFAULT)?;
-        Ok(area
-            .source
-            .as_ref()
-            .filter(|_| area.is_shared())
-            .map_or(own, |source| FutexKey {
+        match area.source.as_ref().filter(|_| area.is_shared()) {
+            None => Ok(own),
+            Some(source)
+                if source
+                    .cache
+                    .pages_from(source.file_page(address / PAGE_SIZE))
+                    == 0 =>
+            {
+                Err(Errno::EFAULT)
+            }
+            Some(source) => Ok(FutexKey {
                 object: core::ptr::from_ref(&*source.cache) as usize,
                 offset: address.wrapping_sub(source.bias),
-            }))
+            }),
+        }
+    }
+
+    /// The area that holds an address.
+    pub fn region_at(&self, address: usize) -> Option<Region> {
+        self.state
+            .lock()
+            .areas
+            .find(address)
+            .map(crate::area::Area::region)
     }
 
     /// Its areas, in order; none if there is no memory for the list.

@@ -112,7 +112,9 @@ impl FileOps for SocketFile {
             // `SIOCOUTQ` is another name for it.
             TIOCOUTQ => UserPtr::new(argument).write(&(self.unsent() as i32))?,
             // No urgent byte is ever set aside.
-            SIOCATMARK => UserPtr::new(argument).write(&0i32)?,
+            SIOCATMARK if self.identity().kind == linux_abi::net::SOCK_STREAM => {
+                UserPtr::new(argument).write(&0i32)?
+            }
             _ => interface_ioctl(command, argument)?,
         }
         Ok(0)

@@ -232,7 +232,7 @@ impl SocketFile {
             raw::SO_RCVTIMEO_OLD | raw::SO_RCVTIMEO_NEW => {
                 options.receive_timeout.set(take(value)?)?;
             }
-            // These need `CAP_NET_ADMIN`, which no task has.
+            // These are refused even with `CAP_NET_ADMIN`.
             raw::SO_SNDBUFFORCE | raw::SO_RCVBUFFORCE | raw::SO_MARK => return Err(Errno::EPERM),
             raw::SO_DEBUG if take::<i32>(value)? != 0 => return Err(Errno::EACCES),
             raw::SO_DEBUG => {}

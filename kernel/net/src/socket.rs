@@ -132,6 +132,9 @@ pub trait Socket: Any + Send + Sync {
     /// Sets such an option.
     fn set_option(&self, level: u32, name: u32, value: &mut Source) -> Result<()>;
 
+    /// Gives it a datagram from the kernel, if it is of a kind that takes those.
+    fn post(&self, _datagram: Vec<u8>) {}
+
     /// Some option has been set.
     fn note_options(&self) {}
 

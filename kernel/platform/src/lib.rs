@@ -26,6 +26,7 @@ mod runtime;
 mod slots;
 mod space;
 mod spin;
+mod tunable;
 mod wait;
 
 pub use bells::{raise_interrupt, ring_doorbell, wait_interrupt, yield_to_monitor};
@@ -42,6 +43,7 @@ pub use parker::{
 pub use slots::{carriers, has_leavers, publish_counters, sweep_carriers};
 pub use space::{Extent, Job, Keepsake, Space, shed_tables};
 pub use spin::poll_briefly;
+pub use tunable::Tunable;
 pub use wait::{Listener, WaitQueue};
 
 /// What [`entry!`] expands to needs these.

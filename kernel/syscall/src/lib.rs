@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod aio;
 mod args;
 mod exec;
 mod fs;

@@ -1,4 +1,4 @@
-//! Makes `docs/syscalls.md` from the table, and checks that the page is current.
+//! Makes the second part of `docs/compatibility.md` from the table, and checks that the page is current.
 
 use std::fmt::Write;
 use std::{env, fs};
@@ -7,7 +7,8 @@ use linux_abi::Syscall;
 
 use crate::table::{self, FAMILIES, Row, Support};
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/syscalls.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md");
+const HEADING: &str = "\n## Syscalls\n";
 const COMMAND: &str = "UPDATE_DOCS=1 cargo test -p paracell-syscall manual";
 
 fn page() -> String {
@@ -20,11 +21,11 @@ fn page() -> String {
     let missing = Vec::from_iter(missing.map(|call| call.1));
 
     let mut page = format!(
-        "# Syscalls\n\n\
+        "{HEADING}\n\
         The guest kernel implements these calls itself; none passes through to the host. Of Linux's\n\
         {} x86-64 calls, {full} are supported, {partial} are partly supported, {} are refused and {} are\n\
         missing. Calls with the same caveat share a row.\n\n\
-        This page is made from the syscall table, by `{COMMAND}`.\n",
+        This part of the page is made from the syscall table, by `{COMMAND}`.\n",
         Syscall::ALL.len(),
         rows().count() - full - partial,
         missing.len(),
@@ -35,7 +36,7 @@ fn page() -> String {
     let missing = wrapped(&list(missing));
     write!(
         page,
-        "\n## Missing\n\nThese fail with `ENOSYS`, as does any unknown number.\n\n{missing}"
+        "\n### Missing\n\nThese fail with `ENOSYS`, as does any unknown number.\n\n{missing}"
     )
     .unwrap();
     page
@@ -62,7 +63,7 @@ fn write_family(title: &str, rows: &[Row], page: &mut String) {
     });
     write!(
         page,
-        "\n## {title}\n\n| calls | support | caveat |\n|---|---|---|\n"
+        "\n### {title}\n\n| calls | support | caveat |\n|---|---|---|\n"
     )
     .unwrap();
     for (support, caveat, names) in groups {
@@ -100,10 +101,14 @@ fn wrapped(text: &str) -> String {
 
 #[test]
 fn the_page_is_current() {
-    let page = page();
+    let stored = fs::read_to_string(PAGE).unwrap();
+    let page = stored.split_once(HEADING).unwrap().0.to_owned() + &page();
     if env::var_os("UPDATE_DOCS").is_some() {
         fs::write(PAGE, &page).unwrap();
     }
     let current = fs::read_to_string(PAGE).is_ok_and(|stored| stored == page);
-    assert!(current, "docs/syscalls.md is out of date: run `{COMMAND}`");
+    assert!(
+        current,
+        "docs/compatibility.md is out of date: run `{COMMAND}`"
+    );
 }

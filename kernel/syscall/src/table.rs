@@ -2,9 +2,10 @@
 //!
 //! Each family lists its rows with [`syscalls!`]. They are gathered at compile time into an array
 //! of functions, each of which has one handler and the decoding of its arguments inlined, so that
-//! dispatch is a bounds check and an indirect call. `docs/syscalls.md` is made from the same rows.
+//! dispatch is a bounds check and an indirect call. `docs/compatibility.md` is made from the same rows.
 
 use alloc::string::String;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_abi::{Errno, Result, Syscall};
 use task::Task;
@@ -13,8 +14,9 @@ use crate::args::{Arg, Return};
 use crate::strace;
 
 /// Each family's title and rows.
-pub(crate) const FAMILIES: [(&str, &[Row]); 7] = [
+pub(crate) const FAMILIES: [(&str, &[Row]); 8] = [
     ("Files", crate::fs::ROWS),
+    ("Asynchronous I/O", crate::aio::ROWS),
     ("Sockets", crate::socket::ROWS),
     ("Tasks, signals and time", crate::task::ROWS),
     ("Programs", crate::exec::ROWS),
@@ -49,7 +51,6 @@ pub(crate) struct Row {
     pub run: Run,
     /// How to show each of its arguments.
     pub shows: &'static [Show],
-    #[cfg_attr(not(test), expect(dead_code, reason = "it is for the manual"))]
     pub support: Support,
     #[cfg_attr(not(test), expect(dead_code, reason = "it is for the manual"))]
     pub caveat: &'static str,
@@ -73,7 +74,7 @@ macro_rules! syscalls {
     (@row $name:ident [refused] $errno:ident $why:literal) => {
         $crate::table::Row {
             call: ::linux_abi::Syscall::$name,
-            run: |_| Err(::linux_abi::Errno::$errno),
+            run: |task| $crate::table::refuse(task, ::linux_abi::Errno::$errno),
             shows: &[|_, out| out.push_str("...")],
             support: $crate::table::Support::Refused(::linux_abi::Errno::$errno),
             caveat: $why,
@@ -152,7 +153,7 @@ const ROWS: [Option<&Row>; LEN] = {
 };
 
 static RUN: [Run; LEN] = {
-    let mut table: [Run; LEN] = [|_| Err(Errno::ENOSYS); LEN];
+    let mut table: [Run; LEN] = [|task| refuse(task, Errno::ENOSYS); LEN];
     let mut number = 0;
     while number < LEN {
         if let Some(row) = ROWS[number] {
@@ -182,5 +183,22 @@ pub(crate) fn dispatch(task: &mut Task, number: usize) -> Result<usize> {
 
 #[inline(always)]
 fn run(task: &mut Task, number: usize) -> Result<usize> {
-    RUN.get(number).ok_or(Errno::ENOSYS)?(task)
+    match RUN.get(number) {
+        Some(run) => run(task),
+        None => refuse(task, Errno::ENOSYS),
+    }
+}
+
+/// Whether the call with this number can ever succeed.
+pub(crate) fn is_implemented(number: usize) -> bool {
+    row(number).is_some_and(|row| !matches!(row.support, Support::Refused(_)))
+}
+
+/// Fails a call that isn't implemented, and counts it.
+#[cold]
+pub(crate) fn refuse(task: &mut Task, errno: Errno) -> Result<usize> {
+    let counts = &platform::status().unimplemented;
+    let number = (task.context.regs.rax as u32 as usize).min(counts.len() - 1);
+    counts[number].fetch_add(1, Relaxed);
+    Err(errno)
 }

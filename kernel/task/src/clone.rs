@@ -10,6 +10,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use fs::{FdTable, FsContext};
 use linux_abi::fs::{Fd, OpenFlags};
+use linux_abi::ptrace::{
+    PTRACE_EVENT_CLONE, PTRACE_EVENT_FORK, PTRACE_EVENT_VFORK, PTRACE_EVENT_VFORK_DONE,
+};
 use linux_abi::task::{CloneFlags, Pid, Resource, SigSet, Signal, WaitStatus};
 use linux_abi::{Capabilities, Errno, Result};
 use mm::UserPtr;
@@ -20,7 +23,7 @@ use crate::signal::{self, Actions};
 use crate::task::{Settings, Tenancy};
 use crate::thread::Attributes;
 use crate::tree::{FIRST_PID, Node, TREE, Tree};
-use crate::{Image, Loop, Process, Scheduling, Task, Thread, exit, pidfd};
+use crate::{Image, Loop, Namespaces, Process, Scheduling, Task, Thread, exit, pidfd};
 
 /// The arguments of `clone`.
 #[derive(Clone, Copy)]
@@ -46,19 +49,28 @@ impl CloneRequest {
         self.flags.intersects(flags)
     }
 
+    /// What a tracer hears of it as.
+    fn event(&self) -> u32 {
+        match self.exit_signal {
+            _ if self.has(CloneFlags::VFORK) => PTRACE_EVENT_VFORK,
+            Some(Signal::SIGCHLD) => PTRACE_EVENT_FORK,
+            _ => PTRACE_EVENT_CLONE,
+        }
+    }
+
     fn check(&self, parent: &Task) -> Result<()> {
         use CloneFlags as F;
         let invalid = self.has(F::THREAD) && !self.has(F::SIGHAND)
             || self.has(F::SIGHAND) && (!self.has(F::VM) || self.has(F::CLEAR_SIGHAND))
             || self.has(F::FS) && self.has(F::NEWNS | F::NEWUSER)
-            || self.has(F::THREAD) && self.has(F::NEWUSER | F::NEWPID)
+            || self.has(F::THREAD) && (self.has(F::NEWUSER | F::NEWPID) || parent.changes_pids())
+            || self.has(F::NEWIPC) && self.has(F::SYSVSEM)
             || self.has(F::PIDFD) && self.has(F::DETACHED | F::THREAD)
-            || self.has(F::PARENT) && parent.pid() == FIRST_PID;
+            || self.has(F::PARENT) && parent.show_pid(parent.pid()) == FIRST_PID;
         if invalid {
             return Err(Errno::EINVAL);
         }
-        if self.has(F::NAMESPACES) || self.has(F::SETTLS) && self.tls >= hypercall::layout::USER.end
-        {
+        if self.has(F::SETTLS) && self.tls >= hypercall::layout::USER.end {
             return Err(Errno::EPERM);
         }
         Ok(())
@@ -90,15 +102,24 @@ impl Task {
         exit::END_CELL.get_or_init(|| on_exit);
         let loaded = Some((image.memory.clone(), Arc::new(image.program)));
         let actions = Arc::new(Lock::new(Actions::default()));
-        let process = Arc::new(Process::new(FIRST_PID, actions, Limits::initial(), loaded));
+        let process = Arc::new(Process::new(
+            (FIRST_PID, Default::default()),
+            actions,
+            Limits::initial(),
+            loaded,
+        ));
         let credentials = Arc::new(image.credentials);
+        let namespaces = Arc::new(Namespaces::first(&fs));
         let attributes = Attributes {
+            namespaces: Arc::downgrade(&namespaces),
             name: image.name,
             credentials: credentials.clone(),
             scheduling: Scheduling::default(),
             files: Arc::downgrade(&files),
             fs: Arc::downgrade(&fs),
             robust_list: 0,
+            seccomp: Default::default(),
+            no_new_privileges: false,
         };
         let thread = Arc::new(Thread::new(
             FIRST_PID,
@@ -125,24 +146,31 @@ impl Task {
             memory: Arc::new(Tenancy(image.memory)),
             files,
             credentials,
+            namespaces,
             signals: signal::Private::default(),
             vfork_parent: None,
             has_forked: false,
+            is_stepping: false,
             oom_kills_seen: 0,
             departure: None,
         })
     }
 
-    /// Makes a task that runs `run`, and gives its id.
+    /// Makes a task that runs `run`, and gives the id by which this one knows it.
     pub fn clone_task(&mut self, request: &CloneRequest, run: Loop) -> Result<Pid> {
         request.check(self)?;
         let mut child = self.make_child(request)?;
-        let tid = child.tid();
+        let (tid, shown) = (child.tid(), self.show_pid(child.tid()));
         self.has_forked |= !request.has(CloneFlags::THREAD);
         let pidfd = match self.publish_ids(&child, request) {
             Ok(pidfd) => pidfd,
             Err(errno) => return Err(child.retract(errno)),
         };
+        let (event, mut syscall) = (request.event(), self.context.regs.rax);
+        let is_reported = self.is_traced_for(event) && !request.has(CloneFlags::UNTRACED);
+        if is_reported || request.has(CloneFlags::PTRACE) {
+            TREE.lock().trace_child(&self.thread, &child.thread);
+        }
         let released = request
             .has(CloneFlags::VFORK)
             .then(Arc::<AtomicBool>::default);
@@ -154,10 +182,19 @@ impl Task {
             pidfd.map(|fd| self.files.close(fd));
             return Err(child.retract(errno));
         }
+        if is_reported {
+            self.report_event(event, tid.into(), &mut syscall);
+        }
         if let Some(released) = released {
             self.wait_killable(|| released.load(Acquire));
+            self.report_event(PTRACE_EVENT_VFORK_DONE, tid.into(), &mut syscall);
         }
-        Ok(tid)
+        Ok(shown)
+    }
+
+    /// Whether its children are in another PID namespace.
+    fn changes_pids(&self) -> bool {
+        self.namespaces.child_pids.number() != self.credentials.pids.number()
     }
 
     fn make_child(&mut self, request: &CloneRequest) -> Result<Box<Self>> {
@@ -173,7 +210,15 @@ impl Task {
             true => self.fs.clone(),
             false => self.fs.fork(),
         };
-        let mut context = self.context.duplicate();
+        let (mut credentials, mut namespaces) = (self.credentials.clone(), self.namespaces.clone());
+        if request.has(CloneFlags::NAMESPACES) {
+            let new = self.with_new(request.flags, &fs)?;
+            (credentials, namespaces) = (new.0.into(), new.1.into());
+        }
+        if request.has(CloneFlags::NEWPID) || self.changes_pids() {
+            Arc::make_mut(&mut credentials).pids = namespaces.child_pids.clone();
+        }
+        let mut context = self.context_for_child();
         context.regs.rax = 0;
         if request.stack != 0 {
             context.regs.rsp = request.stack as u64;
@@ -184,6 +229,8 @@ impl Task {
         let mut attributes = Attributes {
             files: Arc::downgrade(&files),
             fs: Arc::downgrade(&fs),
+            credentials: credentials.clone(),
+            namespaces: Arc::downgrade(&namespaces),
             robust_list: 0,
             ..self.thread.attributes.lock().clone()
         };
@@ -199,13 +246,18 @@ impl Task {
                 true => request.child_tid,
                 false => UserPtr::new(0),
             },
-            settings: self.settings,
+            settings: Settings {
+                inherited_slack: self.settings.timer_slack,
+                ..self.settings
+            },
             memory,
             files,
-            credentials: self.credentials.clone(),
+            credentials,
+            namespaces,
             signals: self.signals.inherit(!runs_beside),
             vfork_parent: None,
             has_forked: false,
+            is_stepping: false,
             oom_kills_seen: 0,
             departure: None,
         }))
@@ -215,21 +267,32 @@ impl Task {
     fn enrol(
         &self,
         request: &CloneRequest,
-        attributes: Attributes,
+        mut attributes: Attributes,
         memory: &Tenancy,
     ) -> Result<Arc<Thread>> {
         let mut tree = TREE.lock();
         let parent = self.process();
         let mut state = parent.state.lock();
         // A signal that has killed or stopped the parent's group must not miss the child.
-        if self.thread.is_killed() || state.stop.is_some() {
+        if self.thread.is_killed() || state.stop.is_some() && !self.thread.is_traced() {
             return Err(Errno::ERESTARTNOINTR);
         }
+        // Another thread may have given all of them a filter meanwhile.
+        if self.thread.is_watched() {
+            let own = self.thread.attributes.lock();
+            (attributes.seccomp, attributes.no_new_privileges) =
+                (own.seccomp.clone(), own.no_new_privileges);
+        }
         let allowed = self.may_have_more_tasks(&tree);
+        let pids = attributes.credentials.pids.clone();
+        if pids.is_closed() {
+            return Err(Errno::ENOMEM);
+        }
         let tid = allowed
             .then(|| tree.allocate())
             .flatten()
             .ok_or(Errno::EAGAIN)?;
+        tree.give_aliases(tid, &pids);
         let thread_of =
             |process| Arc::new(Thread::new(tid, process, attributes, self.thread.blocked()));
         if request.has(CloneFlags::THREAD) {
@@ -252,7 +315,7 @@ impl Task {
             .map(|(_, program)| (memory.0.clone(), program.clone()));
         drop(state);
         let process = Arc::new(Process::new(
-            tid,
+            (tid, pids),
             actions,
             parent.limits.duplicate(),
             loaded,
@@ -314,12 +377,13 @@ impl Task {
             descriptor = Some(fd);
         }
         if request.has(CloneFlags::PARENT_SETTID) {
-            let _ = request.parent_tid.write(&child.tid());
+            let _ = request.parent_tid.write(&self.show_pid(child.tid()));
         }
         if request.has(CloneFlags::CHILD_SETTID) {
-            let _ = child
-                .memory()
-                .write_bytes(request.child_tid.addr(), &child.tid().to_ne_bytes());
+            let _ = child.memory().write_bytes(
+                request.child_tid.addr(),
+                &child.show_pid(child.tid()).to_ne_bytes(),
+            );
         }
         Ok(descriptor)
     }

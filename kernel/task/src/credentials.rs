@@ -4,8 +4,8 @@
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
-use fs::Ids;
-use linux_abi::{Capabilities, Errno, Result};
+use fs::{IdKind, Ids};
+use linux_abi::{Capabilities, Errno, Result, SecureBits};
 
 use crate::{Credentials, Task};
 
@@ -73,18 +73,29 @@ impl IdChange {
 /// Changes the user ids, and the capabilities that go with being root.
 pub fn change_user(credentials: &mut Credentials, change: IdChange) -> Result<()> {
     let old = credentials.user;
-    let new = change.apply(old, credentials.can(Capabilities::SETUID))?;
+    let new = change.apply(old, credentials.can_here(Capabilities::SETUID))?;
     credentials.user = new;
-    let has_root = |ids: Ids| [ids.real, ids.effective, ids.saved].contains(&0);
+    if credentials
+        .secure_bits
+        .contains(SecureBits::NO_SETUID_FIXUP)
+    {
+        return Ok(());
+    }
+    let root = credentials.users.find(IdKind::User, 0).unwrap_or(u32::MAX);
+    let has_root = |ids: Ids| [ids.real, ids.effective, ids.saved].contains(&root);
     if has_root(old) && !has_root(new) {
         credentials.ambient = Capabilities::empty();
-        if !credentials.keep_capabilities {
+        if !credentials.secure_bits.contains(SecureBits::KEEP_CAPS) {
             (credentials.permitted, credentials.effective) = Default::default();
         }
     }
     let (was_root, is_root, powers) = match change {
-        IdChange::FileSystem(_) => (old.fs == 0, new.fs == 0, FILE_POWERS),
-        _ => (old.effective == 0, new.effective == 0, Capabilities::all()),
+        IdChange::FileSystem(_) => (old.fs == root, new.fs == root, FILE_POWERS),
+        _ => (
+            old.effective == root,
+            new.effective == root,
+            Capabilities::all(),
+        ),
     };
     if was_root != is_root {
         credentials
@@ -96,7 +107,10 @@ pub fn change_user(credentials: &mut Credentials, change: IdChange) -> Result<()
 
 /// Changes the group ids.
 pub fn change_group(credentials: &mut Credentials, change: IdChange) -> Result<()> {
-    credentials.group = change.apply(credentials.group, credentials.can(Capabilities::SETGID))?;
+    credentials.group = change.apply(
+        credentials.group,
+        credentials.can_here(Capabilities::SETGID),
+    )?;
     Ok(())
 }
 
@@ -107,7 +121,7 @@ pub fn change_capabilities(
     permitted: Capabilities,
     inheritable: Capabilities,
 ) -> Result<()> {
-    let may_add = if old.can(Capabilities::SETPCAP) {
+    let may_add = if old.can_here(Capabilities::SETPCAP) {
         old.bounding
     } else {
         old.bounding & old.permitted
@@ -120,6 +134,16 @@ pub fn change_capabilities(
     }
     (old.effective, old.permitted, old.inheritable) = (effective, permitted, inheritable);
     old.ambient &= permitted & inheritable;
+    Ok(())
+}
+
+/// Sets the secure bits. One that is locked can't change, nor can its lock.
+pub fn change_secure_bits(credentials: &mut Credentials, new: SecureBits) -> Result<()> {
+    let locks = (credentials.secure_bits & SecureBits::LOCKS).bits();
+    if (credentials.secure_bits ^ new).bits() & (locks | locks >> 1) != 0 {
+        return Err(Errno::EPERM);
+    }
+    credentials.secure_bits = new;
     Ok(())
 }
 
@@ -136,11 +160,12 @@ pub fn after_exec(old: &Credentials, set_uid: Option<u32>, set_gid: Option<u32>)
     } else {
         Capabilities::empty()
     };
-    let permitted = match user.real == 0 || user.effective == 0 {
+    let is_root = |uid| old.users.is_root(uid) && !old.secure_bits.contains(SecureBits::NOROOT);
+    let permitted = match is_root(user.real) || is_root(user.effective) {
         true => old.bounding | old.inheritable,
         false => ambient,
     };
-    let effective = if user.effective == 0 {
+    let effective = if is_root(user.effective) {
         permitted
     } else {
         ambient
@@ -151,7 +176,7 @@ pub fn after_exec(old: &Credentials, set_uid: Option<u32>, set_gid: Option<u32>)
         effective,
         permitted,
         ambient,
-        keep_capabilities: false,
+        secure_bits: old.secure_bits - SecureBits::KEEP_CAPS,
         ..old.clone()
     }
 }

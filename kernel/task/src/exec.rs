@@ -31,6 +31,7 @@ impl Task {
     /// Replaces the process's program. After a failure the task is killed.
     pub fn exec(&mut self, image: Image) -> Result<()> {
         let memory = Arc::new(Tenancy(image.memory));
+        let old_tid = self.tid();
         self.become_only_thread()?;
         self.unshare_files()
             .inspect_err(|_| self.process().kill(Signal::SIGSEGV))?;
@@ -71,6 +72,8 @@ impl Task {
             false => self.leave(Departure::Move),
         }
         self.vfork_parent = None;
+        drop(old);
+        self.report_exec(old_tid);
         Ok(())
     }
 
@@ -88,6 +91,7 @@ impl Task {
         }
         let mut tree = TREE.lock();
         if tid != pid {
+            tree.renumber_tracee(&self.thread, pid);
             let mut state = process.state.lock();
             self.thread.tid.store(pid, Relaxed);
             if let Some(member) = state.members.remove(&tid) {

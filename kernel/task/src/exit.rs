@@ -37,18 +37,19 @@ impl Task {
 
     /// Ends the task, on its own carrier.
     pub(crate) fn finish(mut self: Box<Self>, status: WaitStatus) {
+        self.report_exit(status);
         self.release_futexes();
-        self.dissolve(|process| process.conclude(status));
+        self.dissolve(Some(status), |process| process.conclude(status));
     }
 
     /// Ends a task that could get no carrier.
     pub(crate) fn finish_unstarted(self: Box<Self>) {
-        self.dissolve(|process| process.conclude(KILLED));
+        self.dissolve(Some(KILLED), |process| process.conclude(KILLED));
     }
 
     /// Takes back a child that has never run, and passes on the reason.
     pub(crate) fn retract(self: Box<Self>, errno: Errno) -> Errno {
-        self.dissolve(|process| {
+        self.dissolve(None, |process| {
             let mut tree = TREE.lock();
             let parent = tree.process(process.parent_pid()).cloned();
             process.zombie.store(true, SeqCst);
@@ -59,7 +60,8 @@ impl Task {
     }
 
     /// Frees the task and takes it out of its process. If it was the last, calls `end_process`.
-    fn dissolve(self: Box<Self>, end_process: impl FnOnce(&Process)) {
+    /// Its tracer hears of `status`.
+    fn dissolve(self: Box<Self>, status: Option<WaitStatus>, end_process: impl FnOnce(&Process)) {
         let (thread, has_forked) = (self.thread.clone(), self.has_forked);
         let process = &thread.process;
         let mut used = match Arc::strong_count(&self.memory) {
@@ -73,6 +75,11 @@ impl Task {
 
         let mut tree = TREE.lock();
         let is_last = tree.remove_thread(&thread, used);
+        match status {
+            None => tree.untrace(&thread, 0),
+            Some(status) if thread.tid() != process.pid => _ = thread.tell_tracer(status),
+            Some(_) => {}
+        }
         if has_forked && !is_last {
             tree.for_each_child(process.pid, |child, node| {
                 if node
@@ -90,7 +97,7 @@ impl Task {
             // The executable is closed outside the lock.
             drop(tree);
             drop(loaded);
-            process.at_end.get().inspect(|undo| undo(process.pid));
+            process.undo_semaphores();
             end_process(process);
         }
     }
@@ -152,26 +159,59 @@ impl Tree {
     /// Makes a zombie of a process.
     fn bury(&mut self, process: &Process, status: WaitStatus) {
         process.zombie.store(true, SeqCst);
-        self.zombies.insert(process.parent_pid(), process.pid);
+        self.abandon_tracees(process.pid);
+        if process.is_nested_init() {
+            process.pids.close();
+            let inside = self
+                .nodes
+                .values()
+                .filter(|it| it.process.pids.is_within(&process.pids));
+            inside.for_each(|it| it.process.notify(SigInfo::kernel(Signal::SIGKILL)));
+        }
         self.bury_tie(process);
         self.reparent_children(process);
         if let Some(parent) = self.process(process.parent_pid()) {
             self.hang_up_if_orphaned(parent, process);
         }
-        self.announce(process, status);
+        // A tracer that isn't the parent waits for it first.
+        match self
+            .threads
+            .get(&process.pid)
+            .filter(|leader| leader.is_traced())
+            .cloned()
+        {
+            Some(leader) if leader.tracer() == Some(process.parent_pid()) => {
+                self.untrace(&leader, 0)
+            }
+            Some(leader) => _ = leader.tell_tracer(status),
+            None => self.show_zombie(process),
+        }
         process.ended.notify(PollEvents::IN.bits());
     }
 
-    /// Gives the children to the nearest subreaper, or else to the first process.
+    /// Lets a zombie's parent wait for it.
+    pub(crate) fn show_zombie(&mut self, process: &Process) {
+        self.zombies.insert(process.parent_pid(), process.pid);
+        let status = process.state.lock().exit;
+        self.announce(process, status.unwrap_or(KILLED));
+        if process.parent_pid() == 0 {
+            self.reap(process.pid);
+        }
+    }
+
+    /// Gives the children to the nearest subreaper, or else to the first process of the PID namespace. If
+    /// that has ended they have no parent, and are ending too.
     fn reparent_children(&mut self, process: &Process) {
         if self.children.first(process.pid).is_none() {
             return;
         }
         let parent_of = |child: &Process| self.process(child.parent_pid());
-        let mut ancestors = core::iter::successors(parent_of(process), |child| parent_of(child));
+        let ancestors = core::iter::successors(parent_of(process), |child| parent_of(child));
         let heir = ancestors
+            .take_while(|ancestor| ancestor.pids.number() == process.pids.number())
             .find(|ancestor| ancestor.subreaper.load(Relaxed))
-            .map_or(FIRST_PID, |heir| heir.pid);
+            .map_or(process.pids.find(FIRST_PID), |heir| heir.pid);
+        let heir = if process.pids.is_closed() { 0 } else { heir };
         while let Some(pid) = self.children.first(process.pid) {
             self.children.remove(process.pid, pid);
             self.children.insert(heir, pid);
@@ -183,9 +223,7 @@ impl Tree {
             child.parent.store(heir, Relaxed);
             child.mourn(process.pid);
             if self.zombies.remove(process.pid, pid) {
-                self.zombies.insert(heir, pid);
-                let status = child.state.lock().exit;
-                self.announce(&child, status.unwrap_or(KILLED));
+                self.show_zombie(&child);
             } else {
                 self.hang_up_if_orphaned(process, &child);
             }

@@ -6,7 +6,7 @@
 //! [`Task::attend`].
 //!
 //! Locks are taken in this order: the tree of processes, a process's timers, its state, its signal
-//! actions. A thread's attributes, a process's tie to its terminal and the queue of timers come
+//! actions. A thread's attributes and tracer, a process's tie to its terminal and the queue of timers come
 //! last. Futex shards nest only with each other, by index, and with a waiter's place.
 
 #![cfg_attr(not(test), no_std)]
@@ -22,14 +22,17 @@ mod exit;
 pub mod futex;
 mod jobs;
 mod limits;
+mod namespaces;
 mod oom;
 pub mod pidfd;
 mod process;
+mod seccomp;
 pub mod signal;
 mod task;
 mod terminal;
 mod thread;
 pub mod time;
+pub mod trace;
 mod tree;
 mod wait;
 
@@ -38,6 +41,7 @@ pub use clone::CloneRequest;
 pub use exec::Image;
 pub use fs::Credentials;
 pub use limits::{MOST_OPEN_FILES, default_memory_limits};
+pub use namespaces::{AnyNamespace, Namespaces};
 pub use oom::{oom_kills, oom_victim};
 pub use process::{Process, Program, Usage};
 pub use signal::{forward_signal, forward_signal_to_group};

@@ -1,6 +1,7 @@
 //! What the threads of a process share. One lock, [`Process::state`], covers its list of threads,
 //! all their pending signals, and whether it is stopping or ending.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::ops::Range;
@@ -145,8 +146,10 @@ pub struct Process {
     pub dumpable: AtomicBool,
     /// `PR_SET_PDEATHSIG`, or 0.
     pub parent_death_signal: AtomicU32,
-    /// Called with its id as it ends, before its parent can know. It undoes semaphores.
-    pub at_end: platform::Once<fn(Pid)>,
+    /// What undoes its semaphores. It is called before the parent can know that it has ended.
+    pub undo: Lock<Option<Box<dyn FnOnce() + Send>>>,
+    /// Its PID namespace.
+    pub pids: fs::Pids,
     /// `oom_score_adj`.
     pub oom_adjustment: AtomicI32,
     /// The `membarrier` commands by which it has registered.
@@ -156,7 +159,7 @@ pub struct Process {
 impl Process {
     /// A process with no threads, which leads its own session.
     pub(crate) fn new(
-        pid: Pid,
+        (pid, pids): (Pid, fs::Pids),
         actions: Arc<Lock<Actions>>,
         limits: Limits,
         loaded: Option<(Arc<AddressSpace>, Arc<Program>)>,
@@ -190,7 +193,8 @@ impl Process {
             subreaper: AtomicBool::new(false),
             dumpable: AtomicBool::new(true),
             parent_death_signal: AtomicU32::new(0),
-            at_end: platform::Once::new(),
+            undo: Lock::new(None),
+            pids,
             oom_adjustment: AtomicI32::new(0),
             barriers: AtomicU32::new(0),
         }
@@ -206,6 +210,17 @@ impl Process {
     #[inline]
     pub fn parent_pid(&self) -> Pid {
         self.parent.load(Relaxed)
+    }
+
+    /// Whether it is the first of a PID namespace within the cell's.
+    #[inline]
+    pub(crate) fn is_nested_init(&self) -> bool {
+        !self.pids.is_first() && self.pids.show(self.pid) == crate::FIRST_PID
+    }
+
+    pub(crate) fn undo_semaphores(&self) {
+        let undo = self.undo.lock().take();
+        undo.into_iter().for_each(|undo| undo());
     }
 
     /// Its process group.
@@ -226,6 +241,11 @@ impl Process {
     /// Its program, unless it has ended.
     pub fn program(&self) -> Option<Arc<Program>> {
         Some(self.state.lock().loaded.as_ref()?.1.clone())
+    }
+
+    /// A number that is the same for processes that share their signal handlers.
+    pub fn handlers_address(&self) -> usize {
+        Arc::as_ptr(&self.state.lock().actions).addr()
     }
 
     /// How many threads it has. A zombie has none.

@@ -47,9 +47,12 @@ pub struct Task {
     pub(crate) fs: Arc<FsContext>,
     pub(crate) files: Arc<FdTable>,
     pub(crate) credentials: Arc<Credentials>,
+    pub(crate) namespaces: Arc<crate::Namespaces>,
     pub(crate) signals: signal::Private,
     pub(crate) vfork_parent: Option<VforkParent>,
     pub(crate) has_forked: bool,
+    /// The trap flag in its registers is a tracer's.
+    pub(crate) is_stepping: bool,
     pub(crate) oom_kills_seen: u64,
     pub(crate) departure: Option<Departure>,
 }
@@ -57,17 +60,20 @@ pub struct Task {
 /// Settings of `prctl` that children inherit.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
-    /// `execve` ignores set-user-ID and set-group-ID bits.
-    pub no_new_privileges: bool,
+    /// What `personality` has set.
+    pub persona: u32,
     /// How late a timer may be, in nanoseconds.
     pub timer_slack: u64,
+    /// What that was when the task began.
+    pub inherited_slack: u64,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            no_new_privileges: false,
+            persona: 0,
             timer_slack: 50_000,
+            inherited_slack: 50_000,
         }
     }
 }
@@ -97,6 +103,23 @@ impl Task {
         self.process().pid
     }
 
+    /// What it calls one of the kernel's ids of tasks, groups and sessions, or 0 if it can't see that.
+    #[inline]
+    pub fn show_pid(&self, pid: Pid) -> Pid {
+        self.credentials.pids.show(pid)
+    }
+
+    /// The kernel's id for one that it has named.
+    #[inline]
+    pub fn find_pid(&self, pid: Pid) -> Pid {
+        self.credentials.pids.find(pid)
+    }
+
+    /// The thread that it has named, which may be a zombie.
+    pub fn find_thread(&self, tid: Pid) -> Option<Arc<Thread>> {
+        crate::find_thread(self.find_pid(tid))
+    }
+
     /// Its address space.
     #[inline]
     pub fn memory(&self) -> &Arc<AddressSpace> {
@@ -120,7 +143,11 @@ impl Task {
 
     /// Gives it a root, working directory and umask of its own.
     pub fn unshare_context(&mut self) {
-        self.fs = self.fs.fork();
+        self.set_context(self.fs.fork());
+    }
+
+    pub(crate) fn set_context(&mut self, context: Arc<FsContext>) {
+        self.fs = context;
         self.thread.attributes.lock().fs = Arc::downgrade(&self.fs);
     }
 
@@ -143,7 +170,7 @@ impl Task {
         &self.credentials
     }
 
-    /// Whether it has these capabilities in effect.
+    /// Whether it has these capabilities in the whole cell.
     #[inline]
     pub fn capable(&self, capabilities: Capabilities) -> bool {
         self.credentials.can(capabilities)

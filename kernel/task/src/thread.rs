@@ -1,14 +1,19 @@
 //! What other tasks can see of a task. It outlives the task while it is a zombie.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
 use linux_abi::task::{Pid, SigSet};
 use platform::{Lock, Parker, clock};
 
-use crate::{Credentials, Process, futex};
+use crate::trace::{Stop, Tracee};
+use crate::{Credentials, Process, futex, seccomp};
+
+pub(crate) const TRACED: u8 = 1;
+pub(crate) const FILTERED: u8 = 2;
 
 /// The threads that are on carriers, by the address of their parker.
 static RUNNING: Lock<BTreeMap<usize, Arc<Thread>>> = Lock::new(BTreeMap::new());
@@ -63,7 +68,10 @@ pub(crate) struct Attributes {
     pub scheduling: Scheduling,
     pub files: Weak<fs::FdTable>,
     pub fs: Weak<fs::FsContext>,
+    pub namespaces: Weak<crate::Namespaces>,
     pub robust_list: usize,
+    pub seccomp: seccomp::Mode,
+    pub no_new_privileges: bool,
 }
 
 /// The shared side of a task.
@@ -75,7 +83,12 @@ pub struct Thread {
     pub(crate) attributes: Lock<Attributes>,
     /// The futex that it is queued on.
     pub(crate) futex: Lock<Option<futex::Place>>,
-    /// Written only by the task itself, under the process's lock.
+    /// Who wants to see its syscalls: [`TRACED`] and [`FILTERED`].
+    pub(crate) watchers: AtomicU8,
+    pub(crate) tracee: Lock<Option<Box<Tracee>>>,
+    /// The stop that it was in when its tracer let go, until it has woken.
+    pub(crate) last_stop: Lock<Option<Box<Stop>>>,
+    /// Written under the process's lock: by the task itself, or by its tracer while it is stopped.
     blocked: AtomicU64,
     killed: AtomicBool,
     started: u64,
@@ -92,6 +105,13 @@ impl Thread {
             tid: AtomicU32::new(tid),
             process,
             parker: Parker::new(),
+            watchers: AtomicU8::new(if matches!(attributes.seccomp, seccomp::Mode::Off) {
+                0
+            } else {
+                FILTERED
+            }),
+            tracee: Lock::new(None),
+            last_stop: Lock::new(None),
             attributes: Lock::new(attributes),
             futex: Lock::new(None),
             blocked: AtomicU64::new(blocked.0),
@@ -165,6 +185,22 @@ impl Thread {
         self.attributes.lock().fs.upgrade()
     }
 
+    /// Whether a tracer or a filter may want to see its syscalls.
+    #[inline(always)]
+    pub fn is_watched(&self) -> bool {
+        self.watchers.load(Relaxed) != 0
+    }
+
+    /// Whether `execve` ignores set-user-ID and set-group-ID bits.
+    pub fn has_no_new_privileges(&self) -> bool {
+        self.attributes.lock().no_new_privileges
+    }
+
+    /// Makes that so, for good.
+    pub fn renounce_new_privileges(&self) {
+        self.attributes.lock().no_new_privileges = true;
+    }
+
     /// Its scheduling settings.
     pub fn scheduling(&self) -> Scheduling {
         self.attributes.lock().scheduling
@@ -219,7 +255,7 @@ impl Thread {
 
     /// Whether it must exit rather than run the application again.
     #[inline]
-    pub(crate) fn is_killed(&self) -> bool {
+    pub fn is_killed(&self) -> bool {
         self.killed.load(Acquire)
     }
 

@@ -9,14 +9,16 @@ use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_abi::task::{Pid, Signal};
-use platform::Lock;
+use platform::{Lock, Tunable};
 
 use crate::{Process, Thread};
 
 /// The id of the first process.
 pub const FIRST_PID: Pid = 1;
 /// Linux's `kernel.pid_max`.
-pub const PID_MAX: Pid = 1 << 22;
+const PID_END: Pid = 1 << 22;
+/// A lower end for the ids of the first PID namespace: `kernel.pid_max`.
+pub static PID_MAX: Tunable = Tunable::new(PID_END as u64, 301..=PID_END as u64);
 
 pub(crate) static TREE: Lock<Tree> = Lock::new(Tree::new());
 
@@ -35,6 +37,10 @@ impl Relation {
     /// Returns whether it was there.
     pub fn remove(&mut self, owner: Pid, pid: Pid) -> bool {
         self.0.remove(&(owner, pid))
+    }
+
+    pub fn has(&self, owner: Pid, pid: Pid) -> bool {
+        self.0.contains(&(owner, pid))
     }
 
     pub fn of(&self, owner: Pid) -> impl Iterator<Item = Pid> {
@@ -71,6 +77,10 @@ pub(crate) struct Tree {
     pub zombies: Relation,
     pub groups: Relation,
     pub sessions: Relation,
+    /// By their tracer's id and their own. One that has ended stays until its tracer has waited for it.
+    pub tracees: BTreeMap<(Pid, Pid), Arc<Thread>>,
+    /// The PID namespace of each id that is in a nested one. An id stays there for a while after its use.
+    aliases: BTreeMap<Pid, fs::Pids>,
     pub last_pid: Pid,
     /// How many tasks there have been.
     pub started: u64,
@@ -89,6 +99,8 @@ impl Tree {
             zombies: Relation::new(),
             groups: Relation::new(),
             sessions: Relation::new(),
+            tracees: BTreeMap::new(),
+            aliases: BTreeMap::new(),
             last_pid: FIRST_PID,
             started: 1,
             spent_time: 0,
@@ -101,17 +113,37 @@ impl Tree {
         if self.threads.len() >= self.task_limit {
             return None;
         }
-        let mut candidates = (self.last_pid + 1..PID_MAX).chain(FIRST_PID..=self.last_pid);
-        self.last_pid = candidates.find(|&pid| {
-            !self.threads.contains_key(&pid)
-                && self
-                    .groups
-                    .first(pid)
-                    .or(self.sessions.first(pid))
-                    .is_none()
-        })?;
+        let end = PID_MAX.get() as Pid;
+        let mut candidates = (self.last_pid + 1..end).chain(FIRST_PID..end.min(self.last_pid + 1));
+        self.last_pid = candidates.find(|&pid| !self.is_in_use(pid))?;
         self.started += 1;
         Some(self.last_pid)
+    }
+
+    fn is_in_use(&self, pid: Pid) -> bool {
+        self.threads.contains_key(&pid)
+            || self
+                .groups
+                .first(pid)
+                .or(self.sessions.first(pid))
+                .is_some()
+    }
+
+    /// Gives a new id its place in a PID namespace, and frees the places of old ones.
+    pub fn give_aliases(&mut self, pid: Pid, pids: &fs::Pids) {
+        self.aliases.remove(&pid).inspect(|old| old.forget(pid));
+        if self.aliases.len() > 64 + 4 * self.threads.len() + self.tracees.len() {
+            let traced: BTreeSet<_> = self.tracees.keys().map(|key| key.1).collect();
+            let mut aliases = core::mem::take(&mut self.aliases);
+            let unused =
+                aliases.extract_if(.., |pid, _| !self.is_in_use(*pid) && !traced.contains(pid));
+            unused.for_each(|(pid, pids)| pids.forget(pid));
+            self.aliases = aliases;
+        }
+        if !pids.is_first() {
+            pids.admit(pid, PID_END);
+            self.aliases.insert(pid, pids.clone());
+        }
     }
 
     pub fn enrol(&mut self, tid: Pid, thread: Arc<Thread>) {
@@ -199,7 +231,7 @@ mod tests {
     #[test]
     fn ids_wrap_around_those_of_groups_and_sessions() {
         let mut tree = Tree {
-            last_pid: PID_MAX - 2,
+            last_pid: PID_END - 2,
             task_limit: 1,
             ..Tree::new()
         };
@@ -207,6 +239,6 @@ mod tests {
         tree.groups.insert(2, 9);
         tree.groups.insert(4, 9);
         let ids = [(); 3].map(|()| tree.allocate());
-        assert_eq!(ids, [PID_MAX - 1, 3, 5].map(Some));
+        assert_eq!(ids, [PID_END - 1, 3, 5].map(Some));
     }
 }

@@ -3,6 +3,7 @@
 use linux_abi::task::{Pid, Signal, WaitOptions, WaitStatus};
 use linux_abi::{Errno, Result};
 
+use crate::trace::Tracee;
 use crate::tree::{Node, TREE, Tree};
 use crate::{Task, Usage};
 
@@ -17,7 +18,7 @@ pub enum Children {
     Group(Pid),
 }
 
-/// What a wait found.
+/// What a wait found, by the ids that the waiter knows.
 #[derive(Clone, Copy, Debug)]
 pub struct Report {
     /// The child.
@@ -33,7 +34,16 @@ pub struct Report {
 impl Task {
     /// Waits for a child. Gives `None` only under `WNOHANG`.
     pub fn wait(&self, children: Children, options: WaitOptions) -> Result<Option<Report>> {
-        let look = || self.look(&mut TREE.lock(), children, options);
+        let look = || {
+            let (mut tree, who) = (TREE.lock(), self.credentials());
+            let shown = |it: Report| Report {
+                pid: who.pids.show(it.pid),
+                uid: who.users.show(fs::IdKind::User, it.uid),
+                ..it
+            };
+            self.look(&mut tree, children, options)
+                .map(|found| found.map(shown))
+        };
         if options.contains(WaitOptions::NOHANG) {
             return look();
         }
@@ -58,6 +68,34 @@ impl Task {
             Children::One(pid) => pid..=pid,
             _ => 0..=Pid::MAX,
         };
+        let mut has_tracees = false;
+        let traced = tree.tracees_of(self.pid(), ids.clone()).find_map(|thread| {
+            (!matches!(children, Children::Group(group) if group != thread.process.group()))
+                .then_some(())?;
+            has_tracees = true;
+            let take = |tracee: &mut Tracee| {
+                let is_wanted = |status: &_| {
+                    matches!(status, WaitStatus::Trapped(_))
+                        || options.contains(WaitOptions::EXITED)
+                };
+                let status = tracee.report.filter(is_wanted)?;
+                tracee.report.take_if(|_| consume);
+                Some(status)
+            };
+            Some((thread.clone(), thread.with_tracee(take)??))
+        });
+        if let Some((thread, status)) = traced {
+            if consume && !matches!(status, WaitStatus::Trapped(_)) {
+                tree.untrace(&thread, 0);
+            }
+            let (pid, uid) = (thread.tid(), thread.credentials().user.real);
+            return Ok(Some(Report {
+                pid,
+                uid,
+                status,
+                usage: thread.process.usage(),
+            }));
+        }
         let eligible = |pid| {
             tree.nodes
                 .get(&pid)
@@ -83,17 +121,21 @@ impl Task {
 
         let candidates = tree.children.among(self.pid(), ids).filter_map(eligible);
         let mut living = candidates
-            .filter(|node| !node.process.is_zombie())
+            .filter(|node| !tree.zombies.has(self.pid(), node.process.pid))
             .peekable();
-        living.peek().ok_or(Errno::ECHILD)?;
+        if living.peek().is_none() && !has_tracees {
+            return Err(Errno::ECHILD);
+        }
         if !options.intersects(WaitOptions::STOPPED | WaitOptions::CONTINUED) {
             return Ok(None);
         }
         Ok(living.find_map(|node| {
+            // A tracer has heard of the stop already.
+            let is_tracee = tree.tracees.contains_key(&(self.pid(), node.process.pid));
             let mut state = node.process.state.lock();
             let status = state.report.filter(|status| match status {
                 WaitStatus::Continued => options.contains(WaitOptions::CONTINUED),
-                _ => options.contains(WaitOptions::STOPPED),
+                _ => options.contains(WaitOptions::STOPPED) && !is_tracee,
             })?;
             state.report.take_if(|_| consume);
             drop(state);

@@ -8,7 +8,7 @@ use linux_abi::terminal::{Key, Termio, Termios};
 use linux_abi::{Capabilities, Errno, Result, general as raw};
 use mm::UserPtr;
 use task::{Terminal, Thread};
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 use crate::devpts;
 use crate::end::End;
@@ -40,6 +40,20 @@ impl End {
             TCGETS | TCGETS2 | TCGETA => self.get_settings(command, argument),
             TCSETS | TCSETSW | TCSETSF | TCSETS2 | TCSETSW2 | TCSETSF2 | TCSETA | TCSETAW
             | TCSETAF => self.set_settings(command, argument),
+            TIOCGLCKTRMIOS => {
+                let fixed = pty.state.lock().fixed.unwrap_or_else(Termios::new_zeroed);
+                UserPtr::new(argument).write_slice(&fixed.as_bytes()[..Termios::SHORT_SIZE])
+            }
+            TIOCSLCKTRMIOS if !caller.credentials().can(Capabilities::SYS_ADMIN) => {
+                Err(Errno::EPERM)
+            }
+            TIOCSLCKTRMIOS => {
+                let mut fixed = Termios::new_zeroed();
+                UserPtr::new(argument)
+                    .read_slice(&mut fixed.as_mut_bytes()[..Termios::SHORT_SIZE])?;
+                pty.state.lock().fixed = Some(fixed);
+                Ok(())
+            }
             TIOCGWINSZ => UserPtr::new(argument).write(&pty.state.lock().size),
             TIOCSWINSZ => UserPtr::new(argument).read().map(|size| pty.resize(size)),
             TIOCSCTTY | TIOCNOTTY | TIOCGPGRP | TIOCSPGRP | TIOCGSID => {
@@ -123,6 +137,9 @@ impl End {
                 }
                 _ => overlay(&mut termios, &bytes.cast().read()?),
             }
+            if let Some(fixed) = state.fixed {
+                restore(&mut termios, *state.discipline.termios(), fixed);
+            }
             if matches!(command, TCSETSF | TCSETSF2 | TCSETAF) {
                 state.discipline.flush_input();
             }
@@ -135,17 +152,18 @@ impl End {
         let thread = Thread::current().ok_or(Errno::ENOTTY)?;
         let (process, control) = (thread.process(), &self.pty.control);
         let (id, is_master) = (UserPtr::<u32>::new(argument), self.side == Side::Master);
+        let pids = &process.pids;
         let may_ask = is_master || control.controls(process);
         match command {
-            TIOCGPGRP if may_ask => id.write(&control.foreground().unwrap_or(0)),
-            TIOCGSID if may_ask => id.write(&control.session().ok_or(Errno::ENOTTY)?),
+            TIOCGPGRP if may_ask => id.write(&pids.show(control.foreground().unwrap_or(0))),
+            TIOCGSID if may_ask => id.write(&pids.show(control.session().ok_or(Errno::ENOTTY)?)),
             TIOCSPGRP => {
                 self.admit(Signal::SIGTTOU).map_err(|error| match error {
                     Errno::EIO => Errno::ENOTTY,
                     _ => error,
                 })?;
                 let group = id.cast::<i32>().read()?.try_into();
-                control.set_foreground(process, group.or(Err(Errno::EINVAL))?)
+                control.set_foreground(process, pids.find(group.or(Err(Errno::EINVAL))?))
             }
             TIOCNOTTY if may_ask && !is_master => {
                 process.renounce_terminal();
@@ -222,6 +240,23 @@ fn modes(termios: &mut Termios) -> [&mut u32; 4] {
         ..
     } = termios;
     [&mut input.0, &mut output.0, control, &mut local.0]
+}
+
+/// Gives the modes and keys that are marked in `fixed` their old values.
+fn restore(new: &mut Termios, mut old: Termios, mut fixed: Termios) {
+    for ((new, old), fixed) in modes(new)
+        .into_iter()
+        .zip(modes(&mut old))
+        .zip(modes(&mut fixed))
+    {
+        *new = *new & !*fixed | *old & *fixed;
+    }
+    for index in (0..fixed.keys.len()).filter(|&index| fixed.keys[index] != 0) {
+        new.keys[index] = old.keys[index];
+    }
+    if fixed.line != 0 {
+        new.line = old.line;
+    }
 }
 
 fn shorten(&(mut termios): &Termios) -> Termio {

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use discipline::{Discipline, News};
 use linux_abi::fs::{PollEvents, device_number};
 use linux_abi::task::Signal;
-use linux_abi::terminal::WindowSize;
+use linux_abi::terminal::{Termios, WindowSize};
 use platform::{Lock, WaitQueue};
 use task::{Control, Terminal};
 
@@ -51,6 +51,8 @@ pub(crate) struct State {
     pub unlocked: bool,
     /// `TIOCEXCL`, for each side.
     pub exclusive: [bool; 2],
+    /// `TIOCSLCKTRMIOS`: marks the settings that stay as they are.
+    pub fixed: Option<Termios>,
     pub writers: [Writers; 2],
     /// How many files have the slave open, if any ever has.
     pub slaves: Option<usize>,

@@ -26,6 +26,8 @@ bitflags! {
         const RDNORM = raw::EPOLLRDNORM;
         /// There is priority data.
         const RDBAND = raw::EPOLLRDBAND;
+        /// A lease is wanted. Only signals report it.
+        const MSG = raw::EPOLLMSG;
         /// Goes with `OUT`.
         const WRNORM = raw::EPOLLWRNORM;
         /// There is room for priority data.

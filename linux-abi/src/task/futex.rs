@@ -13,3 +13,17 @@ pub struct RobustListHead {
     /// An entry that is being added or removed, or 0.
     pub pending: usize,
 }
+
+/// `struct futex_waitv`.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct FutexWaiter {
+    /// What the word is expected to be.
+    pub value: u64,
+    /// Where it is.
+    pub address: usize,
+    /// `FUTEX2_*`.
+    pub flags: u32,
+    /// It must be 0.
+    pub reserved: u32,
+}

@@ -9,6 +9,14 @@ use super::Signal;
 /// The id of a thread, a process, a process group or a session.
 pub type Pid = u32;
 
+/// `personality`: programs are laid out the same way each time.
+pub const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
+/// `personality`: `uname` gives a release of the form 2.6.
+pub const UNAME26: u32 = 0x2_0000;
+/// `personality`: `select` and its kin leave their timeouts as they are.
+pub const STICKY_TIMEOUTS: u32 = 0x400_0000;
+/// `personality`, in the low byte: `uname` gives a 32-bit machine.
+pub const PER_LINUX32: u32 = 8;
 /// `arch_prctl`: sets the FS base.
 pub const ARCH_SET_FS: u32 = 0x1002;
 /// `arch_prctl`: reads the FS base.
@@ -17,6 +25,8 @@ pub const ARCH_GET_FS: u32 = 0x1003;
 pub const ARCH_GET_GS: u32 = 0x1004;
 /// `arch_prctl`: asks whether `cpuid` is allowed.
 pub const ARCH_GET_CPUID: u32 = 0x1011;
+/// `arch_prctl`: allows or forbids it.
+pub const ARCH_SET_CPUID: u32 = 0x1012;
 
 bitflags! {
     /// `CLONE_*`.
@@ -112,6 +122,8 @@ pub enum WaitStatus {
     Killed(Signal),
     /// This signal stopped it.
     Stopped(Signal),
+    /// It has stopped for its tracer, with a signal's number and perhaps an event's above that.
+    Trapped(u32),
     /// It runs again.
     Continued,
 }
@@ -139,6 +151,7 @@ impl WaitStatus {
             Self::Exited(code) => (code as u32) << 8,
             Self::Killed(signal) => signal.number(),
             Self::Stopped(signal) => signal.number() << 8 | 0x7f,
+            Self::Trapped(code) => code << 8 | 0x7f,
             Self::Continued => 0xffff,
         }
     }
@@ -149,6 +162,7 @@ impl WaitStatus {
             Self::Exited(code) => (raw::CLD_EXITED, code as u32),
             Self::Killed(signal) => (raw::CLD_KILLED, signal.number()),
             Self::Stopped(signal) => (raw::CLD_STOPPED, signal.number()),
+            Self::Trapped(code) => (raw::CLD_TRAPPED, code),
             Self::Continued => (raw::CLD_CONTINUED, raw::SIGCONT),
         }
     }

@@ -82,6 +82,30 @@ impl SigInfo {
         )
     }
 
+    /// From a seccomp filter, which has returned `data` for the call with this number.
+    pub const fn filtered(ip: u64, number: u32, data: u16) -> Self {
+        let fields = [ip, pair(number, super::AUDIT_ARCH_X86_64), 0, 0];
+        Self {
+            errno: data as i32,
+            ..Self::new(Signal::SIGSYS, raw::SYS_SECCOMP as i32, fields)
+        }
+    }
+
+    /// `si_pid` and `si_uid`, if it is of a kind in which the kernel puts those.
+    pub const fn sender(&self) -> Option<(Pid, u32)> {
+        let is_of_child =
+            self.signo == raw::SIGCHLD && self.code > 0 && self.code < raw::SI_KERNEL as i32;
+        match is_of_child || matches!(self.code, 0 | raw::SI_TKILL | raw::SI_MESGQ) {
+            true => Some((self.fields[0] as u32, (self.fields[0] >> 32) as u32)),
+            false => None,
+        }
+    }
+
+    /// Changes them.
+    pub const fn set_sender(&mut self, pid: Pid, uid: u32) {
+        self.fields[0] = pair(pid, uid);
+    }
+
     /// Sets a fault's `si_pkey`.
     pub const fn set_key(&mut self, key: u8) {
         self.fields[2] = key as u64;

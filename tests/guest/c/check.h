@@ -92,6 +92,11 @@ check_fail(const char *file, int line, const char *format, ...) {
 #define FAIL(...) check_fail(__FILE__, __LINE__, __VA_ARGS__)
 #define SKIP(why) (dprintf(2, "%s\n", why), _exit(77))
 #define NEED_ROOT() (geteuid() == 0 ? (void)0 : SKIP("needs root"))
+// For a call that is newer than the oldest host. Its arguments must do no harm as zeros.
+#define NEED_CALL(number)                                                                          \
+    (in_cell() || syscall(number, 0, 0, 0, 0, 0, 0) != -1 || errno != ENOSYS                       \
+         ? (void)0                                                                                 \
+         : SKIP("this Linux lacks " #number))
 #define CHECK(...) ((__VA_ARGS__) ? (void)0 : FAIL("%s (errno %d)", #__VA_ARGS__, errno))
 
 #define CHECK_EQ(got, want)                                                                        \

@@ -1,5 +1,6 @@
 //! Packs the lab's only file system: busybox, `paracell`, and the guest tests, ready built.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -7,6 +8,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::Args;
+use super::linux::Linux;
 use crate::shell;
 
 const PACKAGE: &str = "--package=paracell-tests";
@@ -15,8 +18,8 @@ const PACKAGE: &str = "--package=paracell-tests";
 pub fn build(
     folder: &Path,
     paracell: &Path,
-    modules: &[PathBuf],
-    python: bool,
+    linux: &Linux,
+    args: &Args,
     job: &str,
 ) -> Result<PathBuf> {
     let built = shell::output(shell::cargo().args(["run", PACKAGE, "--bin=prebuild"]))?;
@@ -45,10 +48,27 @@ pub fn build(
             root.join("bin").join(name),
         )?;
     }
-    for (index, module) in modules.iter().enumerate() {
+    for (index, module) in linux.modules.iter().enumerate() {
         copy(module, &root.join(format!("modules/{index}.ko")))?;
     }
-    if python {
+    if let Some(config) = &linux.config {
+        copy(config, &root.join("boot/config"))?;
+    }
+    if let Some(share) = &args.share {
+        shell::run(
+            Command::new("cp")
+                .arg("-aT")
+                .arg(share)
+                .arg(root.join("share")),
+        )?;
+        let mut find = Command::new("find");
+        copy_libraries(
+            find.arg(share)
+                .args(["-type", "f", "-executable", "-exec", "ldd", "{}", "+"]),
+            &root,
+        )?;
+    }
+    if args.python {
         copy_program("/usr/bin/python3".as_ref(), &root, "usr/bin/python3")?;
         let ask = [
             "-c",
@@ -106,15 +126,20 @@ fn build_tests(name: &str) -> Result<PathBuf> {
 
 /// Copies a program, and the libraries that it needs.
 fn copy_program(program: &Path, root: &Path, name: &str) -> Result<()> {
-    // It fails for a static program, which needs nothing.
-    let libraries = String::from_utf8(Command::new("ldd").arg(program).output()?.stdout)?;
-    for library in libraries
+    copy_libraries(Command::new("ldd").arg(program), root)?;
+    copy(program, &root.join(name))
+}
+
+/// Copies what `ldd` lists. It fails for a static program, which needs nothing.
+fn copy_libraries(ldd: &mut Command, root: &Path) -> Result<()> {
+    let listing = String::from_utf8(ldd.output()?.stdout)?;
+    let paths = listing
         .split_whitespace()
-        .filter_map(|word| word.strip_prefix('/'))
-    {
+        .filter(|word| !word.ends_with(':'));
+    for library in BTreeSet::from_iter(paths.filter_map(|word| word.strip_prefix('/'))) {
         copy(&Path::new("/").join(library), &root.join(library))?;
     }
-    copy(program, &root.join(name))
+    Ok(())
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {

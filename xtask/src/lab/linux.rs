@@ -20,6 +20,7 @@ const MODULES: [&str; 4] = [
 pub struct Linux {
     pub image: PathBuf,
     pub modules: Vec<PathBuf>,
+    pub config: Option<PathBuf>,
 }
 
 /// `choice` is the version of one of Debian's cloud kernels, which is downloaded into `folder` the
@@ -30,6 +31,7 @@ pub fn find(folder: &Path, choice: Option<&str>) -> Result<Linux> {
         return Ok(Linux {
             image,
             modules: Vec::new(),
+            config: None,
         });
     }
     let home = folder.join(format!("linux-{}", choice.unwrap_or("default")));
@@ -49,6 +51,7 @@ pub fn find(folder: &Path, choice: Option<&str>) -> Result<Linux> {
     let modules = (0..MODULES.len()).map(|index| home.join(format!("{index}.ko")));
     Ok(Linux {
         image: home.join("vmlinuz"),
+        config: Some(home.join("config")).filter(|it| it.exists()),
         modules: modules.filter(|it| it.exists()).collect(),
     })
 }
@@ -75,6 +78,10 @@ fn unpack(folder: &Path, package: &str) -> Result<PathBuf> {
     );
     let image = download.join(format!("boot/vmlinuz-{release}"));
     fs::rename(image, kept.join("vmlinuz")).with_context(|| format!("{package} has no kernel"))?;
+    fs::rename(
+        download.join(format!("boot/config-{release}")),
+        kept.join("config"),
+    )?;
     for (index, name) in MODULES.into_iter().enumerate() {
         for top in ["lib", "usr/lib"] {
             let module = download.join(format!("{top}/modules/{release}/kernel/{name}.ko"));

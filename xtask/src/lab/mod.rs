@@ -37,6 +37,9 @@ pub struct Args {
     /// Put this machine's /usr/bin/python3 in it
     #[arg(long)]
     python: bool,
+    /// Put a copy of this folder at /share in it, with the libraries that its programs need
+    #[arg(long, value_name = "DIR")]
+    share: Option<PathBuf>,
     /// Test a release build
     #[arg(long)]
     release: bool,
@@ -59,13 +62,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let built = || shell::build_paracell(args.release);
     let paracell = args.paracell.clone().map_or_else(built, Ok)?;
     let own = tempfile::TempDir::with_prefix_in("run-", &folder)?;
-    let initramfs = initramfs::build(
-        own.path(),
-        &paracell,
-        &linux.modules,
-        args.python,
-        &job(&args.command),
-    )?;
+    let initramfs = initramfs::build(own.path(), &paracell, &linux, &args, &job(&args.command))?;
     drop(lock);
     boot(own.path(), &linux.image, &initramfs, &args)
 }

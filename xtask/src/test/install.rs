@@ -27,7 +27,7 @@ const LAB_TOOLS: [(&str, &str); 3] = [
 ];
 
 /// What the tests run from a cell's default root, which is why `PATH` doesn't count.
-const SYSTEM_TOOLS: [(&str, &str); 13] = [
+const SYSTEM_TOOLS: [(&str, &str); 16] = [
     ("/bin/ip", "iproute2"),
     ("/bin/ping", "iputils-ping"),
     ("/usr/bin/curl", "curl"),
@@ -39,6 +39,9 @@ const SYSTEM_TOOLS: [(&str, &str); 13] = [
     ("/usr/bin/npm", "npm"),
     ("/usr/bin/perl", "perl"),
     ("/usr/bin/ps", "procps"),
+    ("/usr/bin/strace", "strace"),
+    ("/usr/bin/gdb", "gdb"),
+    ("/usr/bin/bwrap", "bubblewrap"),
     ("/usr/bin/tmux", "tmux"),
     ("/usr/bin/vim", "vim"),
 ];

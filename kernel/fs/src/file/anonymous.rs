@@ -50,6 +50,18 @@ impl Hidden {
         })
     }
 
+    /// A file here that everyone may read, and that is the same as any other with its number.
+    pub fn numbered(&self, number: u64, node: impl Node) -> Arc<Inode> {
+        let attributes = Attributes {
+            number,
+            kind: FileType::Regular,
+            mode: 0o444,
+            uid: 0,
+            gid: 0,
+        };
+        Inode::new(self.mount().root.inode.volume(), attributes, node)
+    }
+
     /// A new file here that belongs to `who`.
     pub fn inode(
         &self,

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use linux_abi::fs::{MountFlags, OpenFlags};
 use linux_abi::mm::Prot;
 use linux_abi::{Errno, Result};
-use mm::{Backing, MappedFile, MappedName};
+use mm::{Backing, MappedFile, MappedName, PageCache};
 
 use crate::File;
 
@@ -23,7 +23,20 @@ impl File {
             return Err(Errno::EPERM);
         }
         let Some(contents) = self.contents() else {
-            return self.ops.backing();
+            return match self.ops.backing()? {
+                // Zeros that can never be written.
+                Backing::Anonymous if shared && !flags.writes() => {
+                    let cache = PageCache::new();
+                    cache.set_len(hypercall::layout::USER.end as u64)?;
+                    Ok(Backing::File {
+                        cache,
+                        offset: 0,
+                        may_write: false,
+                        file: Some(self.clone()),
+                    })
+                }
+                backing => Ok(backing),
+            };
         };
         self.location.revalidate()?;
         if shared && flags.writes() {

@@ -13,7 +13,10 @@ mod signals;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::any::Any;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicU32, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 
 pub use anonymous::Hidden;
 pub(crate) use attachment::Attachment;
@@ -27,6 +30,7 @@ pub use ops::{Addressing, FileOps, Io, Listed, Seek};
 use platform::Once;
 pub(crate) use regular::Regular;
 pub use regular::text_file;
+pub(crate) use signals::Signaller;
 pub use signals::{SignalOwner, SignalSetup, take_due_signals};
 
 use crate::locks::Owner;
@@ -83,7 +87,7 @@ pub struct File {
     /// Held for an operation that moves the position.
     positioning: Turn,
     pub(crate) watchers: Watchers,
-    signaller: Once<Arc<signals::Signaller>>,
+    signaller: Once<Arc<Signaller>>,
 }
 
 impl File {
@@ -106,14 +110,17 @@ impl File {
         if claim == Claim::Write {
             location.mount.writers.fetch_add(1, Relaxed);
         }
+        location.inode().openers.fetch_add(1, SeqCst);
         notify::happened(&location, Events::OPEN);
-        Ok(Self::assemble(
-            location,
-            flags,
-            ops,
-            claim,
-            Some(attachment),
-        ))
+        let file = Self::assemble(location, flags, ops, claim, Some(attachment));
+        file.inode()
+            .break_leases(claim == Claim::Write, flags.contains(OpenFlags::NONBLOCK))?;
+        Ok(file)
+    }
+
+    /// Its own part of its inode's `openers`.
+    pub(crate) fn opens(&self) -> u32 {
+        self.is_announced.into()
     }
 
     #[inline]
@@ -222,6 +229,7 @@ impl Drop for File {
             self.location.mount.writers.fetch_sub(1, Relaxed);
         }
         if self.is_announced {
+            self.inode().openers.fetch_sub(1, Relaxed);
             let events = match self.flags().writes() {
                 true => Events::CLOSE_WRITE,
                 false => Events::CLOSE_NOWRITE,

@@ -41,7 +41,7 @@ pub struct SignalSetup {
     pub fd: Option<Fd>,
 }
 
-pub(super) struct Signaller {
+pub(crate) struct Signaller {
     setup: Lock<SignalSetup>,
     /// Held to turn it on or off.
     switching: Lock<()>,
@@ -58,8 +58,23 @@ impl Listener for Signaller {
             events => events & self.wanted,
         };
         let setup = *self.setup.lock();
+        self.post(setup, events);
+    }
+}
+
+impl Signaller {
+    /// Says that the lease that was taken through `fd` is wanted.
+    pub(crate) fn announce_break(&self, fd: Fd) {
+        let setup = SignalSetup {
+            fd: Some(fd),
+            ..*self.setup.lock()
+        };
+        self.post(setup, PollEvents::MSG);
+    }
+
+    fn post(&self, setup: SignalSetup, events: PollEvents) {
         if !events.is_empty() && setup.owner.is_some() {
-            let key = Arc::as_ptr(&self).addr();
+            let key = core::ptr::from_ref(self).addr();
             let mut due = DUE.lock();
             let earlier = due.get(&key).map_or(PollEvents::empty(), |it| it.1);
             due.insert(key, (setup, earlier | events));
@@ -69,13 +84,13 @@ impl Listener for Signaller {
     }
 }
 
-/// Takes the signals that are due. The events are some of `IN`, `OUT` and `HUP`.
+/// Takes the signals that are due. The events are some of `IN`, `OUT`, `HUP` and `MSG`.
 pub fn take_due_signals() -> impl Iterator<Item = (SignalSetup, PollEvents)> {
     core::mem::take(&mut *DUE.lock()).into_values()
 }
 
 impl File {
-    fn signaller(&self) -> &Arc<Signaller> {
+    pub(crate) fn signaller(&self) -> &Arc<Signaller> {
         self.signaller.get_or_init(|| {
             let mut wanted = PollEvents::empty();
             wanted.set(PollEvents::IN, self.flags().reads());

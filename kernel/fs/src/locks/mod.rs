@@ -2,6 +2,7 @@
 //!
 //! A file that has ever been locked has a list of the locks on it. One owner's never overlap.
 
+mod lease;
 mod outside;
 
 use alloc::boxed::Box;
@@ -13,6 +14,7 @@ use linux_abi::fs::FileType;
 use linux_abi::{Errno, Result};
 use platform::{Lock, WaitError, WaitQueue, clock};
 
+pub use self::lease::{LEASE_BREAK_TIME, Tenure};
 use crate::turn::Turn;
 use crate::{FdTable, File, Inode, Stored};
 
@@ -105,6 +107,7 @@ pub(crate) struct Locks {
 #[derive(Default)]
 struct Held {
     list: Vec<FileLock>,
+    leases: Vec<lease::Lease>,
     /// What the store is being asked for.
     asked: Option<FileLock>,
 }
@@ -146,6 +149,16 @@ impl Held {
 }
 
 impl Inode {
+    fn locks(&self) -> &Locks {
+        self.locks.get_or_init(|| {
+            Box::new(Locks {
+                held: Lock::default(),
+                queue: WaitQueue::new(),
+                asking: Turn::new(),
+            })
+        })
+    }
+
     fn blocker(&self, request: &FileLock) -> Option<FileLock> {
         self.locks.get()?.held.lock().blocker(request)
     }
@@ -175,14 +188,7 @@ impl Inode {
 
     /// Takes a lock. If another is in the way, waits, or fails with `EAGAIN`.
     pub fn lock(self: &Arc<Self>, request: FileLock, wait: bool) -> Result<()> {
-        let new = || {
-            Box::new(Locks {
-                held: Lock::default(),
-                queue: WaitQueue::new(),
-                asking: Turn::new(),
-            })
-        };
-        let locks = self.locks.get_or_init(new);
+        let locks = self.locks();
         let mut result = self.try_lock(locks, request);
         // `flock` gives up the lock that it converts, so two readers can both ask to write.
         if result == Err(Errno::EAGAIN) && request.class == LockClass::Whole {
@@ -253,6 +259,7 @@ impl Inode {
             held.list.iter().filter(is_owned).copied().reduce(hull)
         });
         held.list.retain(|lock| lock.owner != owner);
+        held.leases.retain(|lease| lease.owner != owner);
         if let Some(stored) = self.shares_locks() {
             for range in owned.iter().flatten() {
                 held.unlock_outside(stored, range);

@@ -11,13 +11,13 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use linux_abi::fs::Events;
 use linux_abi::{Errno, Result};
-use platform::{Lock, Wakeups};
+use platform::{Lock, Tunable, Wakeups};
 
 use super::file::Inbox;
 use crate::{Inode, Volume};
 
 /// The most inotify files that one user may have.
-pub const MAX_USER_INSTANCES: u32 = 128;
+pub static MAX_USER_INSTANCES: Tunable = Tunable::new(128, 0..=i32::MAX as u64);
 /// What a watch remembers of the mask that it was given.
 const KEPT: Events = Events::OPTIONAL
     .union(Events::ONESHOT)
@@ -142,7 +142,7 @@ fn locked<R>(action: impl FnOnce(&mut Table, &mut Wakeups) -> R) -> R {
 pub(super) fn admit(inbox: &Inbox) -> Result<()> {
     let mut table = TABLE.lock();
     let usage = table.usage(inbox);
-    if usage.instances >= MAX_USER_INSTANCES {
+    if u64::from(usage.instances) >= MAX_USER_INSTANCES.get() {
         return Err(Errno::EMFILE);
     }
     usage.instances += 1;

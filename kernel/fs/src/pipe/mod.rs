@@ -13,13 +13,13 @@ use linux_abi::general::PIPEFS_MAGIC;
 use linux_abi::task::Signal;
 use linux_abi::{Capabilities, Errno, Result};
 use mm::{Sink, Source};
-use platform::{Lock, WaitQueue};
+use platform::{Lock, Tunable, WaitQueue};
 
 use crate::file::Hidden;
 use crate::{Caller, Credentials, File, FileOps, Io, Location, Node, Volume};
 
-/// The greatest capacity without `CAP_SYS_RESOURCE`: Linux's default `fs.pipe-max-size`.
-pub const MAX_CAPACITY: usize = 1 << 20;
+/// The greatest capacity without `CAP_SYS_RESOURCE`: `fs.pipe-max-size`.
+pub static MAX_CAPACITY: Tunable = Tunable::new(1 << 20, FRAME as u64..=1 << 31);
 
 struct Pipe {
     state: Lock<State>,
@@ -173,7 +173,9 @@ impl PipeEnd {
     pub fn set_capacity(&self, who: &Credentials, bytes: u32) -> Result<usize> {
         let bytes = bytes.checked_next_power_of_two().ok_or(Errno::EINVAL)?;
         let bytes = FRAME.max(bytes as usize);
-        if bytes > MAX_CAPACITY.max(self.capacity()) && !who.can(Capabilities::SYS_RESOURCE) {
+        if bytes > self.capacity().max(MAX_CAPACITY.get() as usize)
+            && !who.can(Capabilities::SYS_RESOURCE)
+        {
             return Err(Errno::EPERM);
         }
         self.pipe.state.lock().buffer.set_capacity(bytes)?;

@@ -64,6 +64,12 @@ impl Epoll {
             .ok_or(Errno::ENOENT)
     }
 
+    /// The address of one of the files that were added under this descriptor, for `kcmp`.
+    pub fn watched_as(&self, fd: Fd, nth: usize) -> Option<usize> {
+        let interests = self.core.interests.lock();
+        Some(interests.keys().filter(|key| key.1 == fd).nth(nth)?.0)
+    }
+
     /// `EPOLL_CTL_ADD`.
     pub fn add(&self, fd: Fd, file: &Arc<File>, event: EpollEvent) -> Result<()> {
         let queue = file.ops().queue().ok_or(Errno::EPERM)?;

@@ -29,6 +29,14 @@ impl EventFd {
         };
         File::anonymous("[eventfd]", ops, flags | OpenFlags::RDWR)
     }
+
+    /// Adds one without waiting, even if that overflows it.
+    pub fn signal(&self) {
+        let mut count = self.count.lock();
+        *count = count.saturating_add(1);
+        drop(count);
+        self.queue.notify(PollEvents::READABLE.bits());
+    }
 }
 
 /// Reads as a counter does: waits until `take` gives a number, and copies that out.
@@ -96,6 +104,7 @@ impl FileOps for EventFd {
         let count = *self.count.lock();
         let mut events = PollEvents::empty();
         events.set(PollEvents::IN, count > 0);
+        events.set(PollEvents::ERR, count > MAX_COUNT);
         events.set(PollEvents::OUT, count < MAX_COUNT);
         events
     }

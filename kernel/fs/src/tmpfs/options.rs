@@ -64,6 +64,20 @@ impl Options {
         Some(())
     }
 
+    /// The same for a tmpfs that `who` mounts, whose ids it has named, and which is otherwise its own.
+    pub fn owned_by(self, who: &crate::Credentials) -> Result<Self> {
+        let id = |kind, named: Option<u32>, own| {
+            named
+                .map_or(Ok(own), |id| who.users.find(kind, id))
+                .map(Some)
+        };
+        Ok(Self {
+            uid: id(crate::IdKind::User, self.uid, who.user.fs)?,
+            gid: id(crate::IdKind::Group, self.gid, who.group.fs)?,
+            ..self
+        })
+    }
+
     /// The root of a new, empty tmpfs.
     pub fn make(&self) -> Arc<Inode> {
         let root = super::tmpfs(0o1777);

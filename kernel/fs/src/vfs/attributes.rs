@@ -65,7 +65,9 @@ impl Location {
             true => 0,
             false => inode.mode() & inode.perishable_bits(who),
         };
-        if !modest && !who.can(Capabilities::CHOWN) || lost != 0 && !inode.is_owned_by(who) {
+        if !modest && !inode.yields_to(who, Capabilities::CHOWN)
+            || lost != 0 && !inode.is_owned_by(who)
+        {
             return Err(Errno::EPERM);
         }
         let change = Change {
@@ -128,7 +130,13 @@ impl Location {
             Some(_) if len > 0 => Some(gone_if_stale(Attachment::new(self, false))?),
             _ => None,
         };
-        self.set_len(caller, len)
+        Claim::Write.acquire(self.inode())?;
+        let result = self
+            .inode()
+            .break_leases(true, false)
+            .and_then(|()| self.set_len(caller, len));
+        Claim::Write.release(self.inode());
+        result
     }
 
     /// Changes the length of a file that the caller may write.

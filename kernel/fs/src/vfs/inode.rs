@@ -86,6 +86,8 @@ pub struct Inode<N: ?Sized = dyn Node> {
     pub(super) updating: Lock<()>,
     /// How many open files write it; or, below zero, how many run it.
     pub(crate) writers: AtomicI32,
+    /// How many open files a path has led to it.
+    pub(crate) openers: AtomicU32,
     pub(crate) locks: Once<Box<Locks>>,
     pub(crate) interest: crate::notify::Interest,
     pub(crate) xattrs: crate::xattr::Store,
@@ -93,6 +95,11 @@ pub struct Inode<N: ?Sized = dyn Node> {
 }
 
 impl Inode {
+    /// The process whose directory in `/proc` it is.
+    pub fn process(&self) -> Result<u32> {
+        self.node.process()
+    }
+
     /// A file that has one name, and was made now.
     pub fn new(volume: &Arc<Volume>, attributes: Attributes, node: impl Node) -> Arc<Self> {
         Self::with_origin(volume, attributes, volume.origin, Timestamp::now(), node)
@@ -121,6 +128,7 @@ impl Inode {
             born: stamp(),
             updating: Lock::new(()),
             writers: AtomicI32::new(0),
+            openers: AtomicU32::new(0),
             locks: Once::new(),
             interest: crate::notify::Interest::new(),
             xattrs: crate::xattr::Store::new(),
@@ -268,13 +276,20 @@ impl Inode {
         };
         let runs = !self.is_directory() && access.contains(Access::EXECUTE);
         Access::from_bits_truncate(granted).contains(access)
-            || who.can(Capabilities::DAC_OVERRIDE) && (!runs || mode & ANY_EXECUTE != 0)
-            || who.can(Capabilities::DAC_READ_SEARCH) && !runs && !access.contains(Access::WRITE)
+            || self.yields_to(who, Capabilities::DAC_OVERRIDE) && (!runs || mode & ANY_EXECUTE != 0)
+            || self.yields_to(who, Capabilities::DAC_READ_SEARCH)
+                && !runs
+                && !access.contains(Access::WRITE)
+    }
+
+    /// Whether a task has a capability that counts for this file.
+    pub fn yields_to(&self, who: &Credentials, capability: Capabilities) -> bool {
+        who.can_on(self.uid(), self.gid(), capability)
     }
 
     /// Whether a task may do what only the owner may.
     pub fn is_owned_by(&self, who: &Credentials) -> bool {
-        self.uid() == who.user.fs || who.can(Capabilities::FOWNER)
+        self.uid() == who.user.fs || self.yields_to(who, Capabilities::FOWNER)
     }
 
     /// Notes a read, by the rule of `relatime`. A store keeps that time itself.
@@ -329,5 +344,5 @@ impl Inode {
 
 /// Whether `who` may have a file run as this group.
 pub(super) fn may_set_group_id(who: &Credentials, gid: u32) -> bool {
-    who.in_group(gid) || who.can(Capabilities::FSETID)
+    who.in_group(gid) || who.can_on(who.user.fs, gid, Capabilities::FSETID)
 }

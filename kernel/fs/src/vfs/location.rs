@@ -181,6 +181,11 @@ impl Location {
         self.mount.id
     }
 
+    /// Whether both are one name in one mount.
+    pub fn is(&self, other: &Self) -> bool {
+        self.place() == other.place()
+    }
+
     /// Whether it is the root of its mount.
     pub fn is_mount_root(&self) -> bool {
         Arc::ptr_eq(&self.dentry, &self.mount.root)

@@ -9,6 +9,7 @@ mod location;
 #[cfg(test)]
 mod model;
 mod mount;
+mod mount_tree;
 mod mounting;
 mod names;
 mod node;
@@ -30,8 +31,10 @@ pub use inode::Inode;
 pub(crate) use inode::Origin;
 pub use location::Location;
 pub(crate) use mount::{Mount, reclaim};
+pub use mount_tree::MountTree;
 pub use mounting::{
-    MountInfo, bind, check_mount, mount, mounts, move_mount, pivot_root, remount, sync_all, unmount,
+    MountInfo, bind, check_mount, check_own_volume, mount, mounts, move_mount, pivot_root, remount,
+    sync_all, unmount,
 };
 pub(crate) use names::graft;
 pub use names::{create, link, remove_directory, unlink};

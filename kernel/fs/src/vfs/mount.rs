@@ -25,6 +25,9 @@ pub(crate) struct Mount {
     pub id: u32,
     pub root: Arc<Dentry>,
     pub(super) flags: AtomicU32,
+    /// The flags that a user namespace found on it, and can't take off; and [`Mount::INHERITED`] and
+    /// [`Mount::FIXED`].
+    pub(super) locks: AtomicU32,
     /// How many files are open for writing through it.
     pub writers: AtomicU32,
     pub(super) top: Arc<Top>,
@@ -56,6 +59,15 @@ impl Drop for Top {
 }
 
 impl Mount {
+    /// Its volume belongs to a more privileged namespace.
+    pub(super) const INHERITED: u32 = 1 << 30;
+    /// It can't be taken off its place, which would show what it hides.
+    pub(super) const FIXED: u32 = 1 << 31;
+
+    pub(super) fn has_lock(&self, lock: u32) -> bool {
+        self.locks.load(Relaxed) & lock != 0
+    }
+
     /// A mount of a volume's top, which is nowhere yet.
     pub fn new(root: Arc<Inode>, source: &[u8], flags: MountFlags) -> Arc<Self> {
         let (dentry, source) = (Dentry::root(root), source.into());
@@ -65,7 +77,9 @@ impl Mount {
 
     /// Another mount of the same volume with the same flags, which shows `root`.
     pub(super) fn bound(&self, root: &Arc<Dentry>) -> Arc<Self> {
-        Self::showing(root.clone(), self.top.clone(), self.flags.load(Relaxed))
+        let copy = Self::showing(root.clone(), self.top.clone(), self.flags.load(Relaxed));
+        copy.locks.store(self.locks.load(Relaxed), Relaxed);
+        copy
     }
 
     fn showing(root: Arc<Dentry>, top: Arc<Top>, flags: u32) -> Arc<Self> {
@@ -74,6 +88,7 @@ impl Mount {
             id: NEXT_ID.fetch_add(1, Relaxed),
             root,
             flags: AtomicU32::new(flags),
+            locks: AtomicU32::new(0),
             writers: AtomicU32::new(0),
             top,
             links: TreeCell::new(Links::default()),
@@ -194,6 +209,7 @@ impl Tree {
 
     /// Frees the volumes that are no longer used.
     pub(super) fn sweep(&mut self) {
+        self.dismantle_abandoned();
         let mut pending = core::mem::take(&mut *ABANDONED.lock());
         while let Some(directory) = pending.pop() {
             let children = self.key.rw(&directory.links).children.take();

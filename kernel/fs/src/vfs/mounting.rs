@@ -10,7 +10,7 @@ use linux_abi::{Errno, Result};
 
 use super::location::Place;
 use super::mount::Mount;
-use super::tree::Tree;
+use super::tree::{Dentry, Tree};
 use super::volume::Protection;
 use crate::{FsContext, Inode, Location, notify};
 
@@ -79,21 +79,14 @@ pub fn bind(root: &Location, source: &Location, at: &Location, recursive: bool) 
     if tree.is_removed(&source.dentry) {
         return Err(Errno::ENOENT);
     }
-    // Each copy, with its original. Nothing is mounted until all are known.
-    let mut copies = alloc::vec![(source.mount.bound(&source.dentry), source.mount.clone())];
-    let (mut points, mut done) = (Vec::new(), 0);
-    while let Some((parent, original)) = copies.get(done).filter(|_| recursive).cloned() {
-        for (dentry, mount) in tree.submounts(&original) {
-            if tree.is_within(dentry, &parent.root) {
-                points.push(Location {
-                    mount: parent.clone(),
-                    dentry: dentry.clone(),
-                });
-                copies.push((mount.bound(&mount.root), mount.clone()));
-            }
-        }
-        done += 1;
+    let hides = |it: &(Arc<Dentry>, Arc<Mount>)| {
+        it.1.has_lock(Mount::FIXED) && tree.is_within(&it.0, &source.dentry)
+    };
+    if !recursive && tree.submounts(&source.mount).iter().any(hides) {
+        return Err(Errno::EINVAL);
     }
+    let (copies, points) = tree.copy(source, recursive);
+    copies[0].0.locks.fetch_and(!Mount::FIXED, Relaxed);
     let site = tree.site(root, at, source.inode(), copies.len())?;
     for (point, (copy, _)) in [site].into_iter().chain(points).zip(copies) {
         tree.cover(point, copy);
@@ -101,11 +94,36 @@ pub fn bind(root: &Location, source: &Location, at: &Location, recursive: bool) 
     Ok(())
 }
 
+/// A mount's copy, and the mount.
+pub(super) type Copy = (Arc<Mount>, Arc<Mount>);
+
+impl Tree {
+    /// Copies of the mounts from `source` down, which are nowhere yet; and where all but the first belong.
+    pub(super) fn copy(&self, source: &Location, recursive: bool) -> (Vec<Copy>, Vec<Location>) {
+        let mut copies = alloc::vec![(source.mount.bound(&source.dentry), source.mount.clone())];
+        let (mut points, mut done) = (Vec::new(), 0);
+        while let Some((parent, original)) = copies.get(done).filter(|_| recursive).cloned() {
+            for (dentry, mount) in self.submounts(&original) {
+                if self.is_within(dentry, &parent.root) {
+                    points.push(Location {
+                        mount: parent.clone(),
+                        dentry: dentry.clone(),
+                    });
+                    copies.push((mount.bound(&mount.root), mount.clone()));
+                }
+            }
+            done += 1;
+        }
+        (copies, points)
+    }
+}
+
 /// Moves a mount, with those on it.
 pub fn move_mount(root: &Location, source: &Location, at: &Location) -> Result<()> {
     let mut tree = Tree::write();
     tree.check_mount(root, source)?;
     if tree.point(&source.mount).is_none()
+        || source.mount.has_lock(Mount::FIXED)
         || source.inode().is_directory() != at.inode().is_directory()
     {
         return Err(Errno::EINVAL);
@@ -130,13 +148,24 @@ pub fn check_mount(root: &Location, at: &Location) -> Result<()> {
     Tree::read().check_mount(root, at)
 }
 
+/// Fails unless the volume at `at` can be changed from this namespace.
+pub fn check_own_volume(at: &Location) -> Result<()> {
+    (!at.mount.has_lock(Mount::INHERITED))
+        .then_some(())
+        .ok_or(Errno::EPERM)
+}
+
 /// Gives a mount new flags. With `volume_too`, `RDONLY` applies to all mounts of its volume.
 pub fn remount(root: &Location, at: &Location, flags: MountFlags, volume_too: bool) -> Result<()> {
     let tree = Tree::write();
     tree.check_mount(root, at)?;
     let (volume, read_only) = (at.inode().volume(), flags.contains(MountFlags::RDONLY));
     let sealed = volume.has(Protection::Sealed);
-    if sealed && !read_only {
+    let locked = MountFlags::from_bits_truncate(at.mount.locks.load(Relaxed));
+    if sealed && !read_only
+        || !flags.contains(locked)
+        || volume_too && at.mount.has_lock(Mount::INHERITED)
+    {
         return Err(Errno::EPERM);
     }
     let is_affected = |mount: &&Arc<Mount>| match volume_too {
@@ -165,6 +194,9 @@ pub fn unmount(root: &Location, at: Location, lazily: bool) -> Result<()> {
     let top = at.place().topmost(&tree).to_location();
     drop(at);
     tree.check_mount(root, &top)?;
+    if top.mount.has_lock(Mount::FIXED) {
+        return Err(Errno::EINVAL);
+    }
     // The mount that it is on refers to it too, and so does each that is on it.
     if !lazily && Arc::strong_count(&top.mount) > 2 {
         return Err(Errno::EBUSY);
@@ -206,10 +238,12 @@ pub fn pivot_root(root: &Location, new: &Location, put_old: &Location) -> Result
         tree.lineage(&inner.mount)
             .any(|it| Arc::ptr_eq(it, &outer.mount))
     };
-    if !lies_in(&old, new) || !lies_in(new, root) {
+    if !lies_in(&old, new) || !lies_in(new, root) || new.mount.has_lock(Mount::FIXED) {
         return Err(Errno::EINVAL);
     }
     let site = tree.site(root, &old, root.inode(), 0)?;
+    let was_fixed = root.mount.locks.fetch_and(!Mount::FIXED, Relaxed) & Mount::FIXED;
+    new.mount.locks.fetch_or(was_fixed, Relaxed);
     tree.uncover(&new.mount);
     if let Some(point) = tree.uncover(&root.mount) {
         tree.cover(point, new.mount.clone());
@@ -249,8 +283,8 @@ pub struct MountInfo {
     pub id: u32,
     /// That of the mount that it is on, or else its own.
     pub parent: u32,
-    /// Its volume's device number.
-    pub device: u64,
+    /// Its top.
+    pub top: Location,
     /// The path of what it shows, within its volume.
     pub root: Vec<u8>,
     /// Where it is.
@@ -278,7 +312,7 @@ pub fn mounts(root: &Location) -> impl Iterator<Item = MountInfo> {
         Some(MountInfo {
             id: mount.id,
             parent: tree.point(&mount).map_or(mount.id, |point| point.mount.id),
-            device: volume.device(),
+            top: mount.place().to_location(),
             root: Place::path_in_volume(&tree, &mount.root),
             point,
             flags: mount.place().to_location().mount_flags(),

@@ -81,6 +81,11 @@ pub struct DirEntry {
 
 /// The part of an inode that depends on its filesystem.
 pub trait Node: Send + Sync + 'static {
+    /// The process whose directory in `/proc` it is.
+    fn process(&self) -> Result<u32> {
+        Err(Errno::EBADF)
+    }
+
     /// The length that `stat` reports.
     fn size(&self) -> u64 {
         self.contents().map_or(0, |contents| contents.cache().len())

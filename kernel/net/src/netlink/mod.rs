@@ -103,8 +103,12 @@ impl State {
             sequence: to.sequence,
             port: self.port,
         };
+        self.add([header.as_bytes(), body].concat());
+    }
+
+    fn add(&mut self, datagram: Vec<u8>) {
         match self.replies.len() < MAX_REPLIES {
-            true => self.replies.push_back([header.as_bytes(), body].concat()),
+            true => self.replies.push_back(datagram),
             false => self.error = Some(Errno::ENOBUFS),
         }
     }
@@ -261,6 +265,11 @@ impl Socket for Netlink {
         let (bit, groups) = (1u32.unbounded_shl(index), &mut self.state.lock().groups);
         *groups = if joins { *groups | bit } else { *groups & !bit };
         Ok(())
+    }
+
+    fn post(&self, datagram: Vec<u8>) {
+        self.state.lock().add(datagram);
+        self.queue.notify(PollEvents::READABLE.bits());
     }
 
     fn close(self: Arc<Self>) {

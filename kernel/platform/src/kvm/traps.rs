@@ -9,10 +9,10 @@ use hypercall::layout::USER;
 use linux_abi::Syscall;
 use linux_abi::general::*;
 use linux_abi::mm::Prot;
+use linux_abi::task::AUDIT_ARCH_X86_64;
 
 use super::{Context, panes, space};
 
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const VSYSCALL_PAGE: usize = 0xffff_ffff_ff60_0000;
 const PAGE_FAULT: u8 = 14;
 /// The bits of a page fault's error code.

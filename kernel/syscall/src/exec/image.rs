@@ -39,6 +39,8 @@ pub(super) struct Request {
     pub path_is_lost: bool,
     /// The set-user-ID and set-group-ID bits count for nothing.
     pub no_new_privileges: bool,
+    /// `ADDR_NO_RANDOMIZE`.
+    pub is_fixed: bool,
 }
 
 impl Contents for File {
@@ -86,7 +88,7 @@ impl Request {
             .map(|path| open_linker(caller, path))
             .transpose()?;
         let credentials = self.credentials(caller.credentials());
-        let memory = AddressSpace::new()?;
+        let memory = AddressSpace::new(!self.is_fixed || credentials.is_set_id())?;
         memory.set_limits(self.limits);
 
         let unmappable = |errno| match errno {
@@ -119,10 +121,7 @@ impl Request {
             (AT_EUID, user.effective as usize),
             (AT_GID, group.real as usize),
             (AT_EGID, group.effective as usize),
-            (
-                AT_SECURE,
-                (user.real != user.effective || group.real != group.effective).into(),
-            ),
+            (AT_SECURE, credentials.is_set_id().into()),
             (AT_HWCAP2, platform::HWCAP2 as usize),
         ];
         let mut prot = Prot::READ | Prot::WRITE;
@@ -153,7 +152,9 @@ impl Request {
                 .location()
                 .mount_flags()
                 .contains(MountFlags::NOSUID);
-        let has = |bits| !ignored && inode.mode() & bits == bits;
+        let has = |bits| {
+            !ignored && old.users.maps(inode.uid(), inode.gid()) && inode.mode() & bits == bits
+        };
         let user = has(S_ISUID).then(|| inode.uid());
         let group = has(S_ISGID | S_IXGRP).then(|| inode.gid());
         task::credentials::after_exec(old, user, group)

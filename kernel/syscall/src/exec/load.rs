@@ -7,7 +7,7 @@ use core::ops::Range;
 use fs::File;
 use linux_abi::Result;
 use linux_abi::mm::{PAGE_SIZE, Prot};
-use mm::{AddressSpace, Backing, Mapping, PageCache, Placement, random_address};
+use mm::{AddressSpace, Backing, Mapping, PageCache, Placement};
 use platform::Once;
 
 use super::elf::{Elf, Segment};
@@ -30,11 +30,11 @@ pub fn set_vdso(image: &'static [u8; PAGE_SIZE]) {
 /// Maps the main program and places its heap. Gives what to add, wrapping, to its addresses.
 pub(super) fn program(memory: &AddressSpace, file: &Arc<File>, elf: &Elf) -> Result<usize> {
     let start = match elf.relocatable {
-        true => aligned(random_address(PROGRAM_BASE, PROGRAM_SPREAD), elf),
+        true => aligned(memory.choose_address(PROGRAM_BASE, PROGRAM_SPREAD), elf),
         false => elf.span.start,
     };
     let bias = map_image(memory, file, elf, start)?;
-    memory.set_brk_start(random_address(start + elf.span.len(), HEAP_SPREAD));
+    memory.set_brk_start(memory.choose_address(start + elf.span.len(), HEAP_SPREAD));
     Ok(bias)
 }
 

@@ -62,7 +62,7 @@ fn execveat(
     }
     let limits = task.process().memory_limits();
     let strings = Strings::from_user(path, args, env, limits.stack)?;
-    let no_new_privileges = task.settings.no_new_privileges;
+    let no_new_privileges = task.thread().has_no_new_privileges() || task.has_unprivileged_tracer();
     let request = Request {
         file,
         strings,
@@ -70,6 +70,7 @@ fn execveat(
         limits,
         path_is_lost,
         no_new_privileges,
+        is_fixed: task.settings.persona & linux_abi::task::ADDR_NO_RANDOMIZE != 0,
     };
     let image = request.load(task).map_err(|error| error.errno)?;
     task.exec(image)
@@ -90,6 +91,7 @@ pub fn load_first(
         limits,
         path_is_lost: false,
         no_new_privileges: false,
+        is_fixed: false,
     };
     request.load(caller)
 }

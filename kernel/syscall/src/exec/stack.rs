@@ -45,7 +45,11 @@ pub(super) fn build(
 
     let data = [random::u64() as usize, random::u64() as usize, PLATFORM];
     let table_len = strings.args.count + strings.env.count + 3 + 2 * (auxv.len() + 4);
-    let gap = random::u64() as usize % MAX_GAP;
+    let gap = if memory.is_random() {
+        random::u64() as usize % MAX_GAP
+    } else {
+        0
+    };
     let pointer = (args.start - gap - (table_len + data.len()) * WORD) & !15;
     let data_at = pointer + table_len * WORD;
     let own = [

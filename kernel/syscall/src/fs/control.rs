@@ -64,6 +64,7 @@ pub(super) fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: usize) -> R
         raw::F_SETLK | raw::F_SETLKW | raw::F_OFD_SETLK | raw::F_OFD_SETLKW => {
             set_lock(task, fd, &file, command, UserPtr::new(argument).read()?).map(nothing)
         }
+        raw::F_SETLEASE => owner::set_lease(task, fd, &file, number).map(nothing),
         _ => owner::fcntl(task, &file, command, argument),
     }
 }
@@ -138,7 +139,7 @@ fn get_lock(task: &Task, file: &File, command: u32, pointer: UserPtr<Flock>) -> 
             } else {
                 (lock.end - lock.start) as i64
             },
-            pid: lock.pid,
+            pid: u32::try_from(lock.pid).map_or(lock.pid, |pid| task.show_pid(pid) as i32),
             ..flock
         },
     })
@@ -210,6 +211,9 @@ pub(super) fn ioctl(task: &mut Task, fd: Fd, command: u32, argument: usize) -> R
         }
         FIOASYNC | FIOSETOWN | FIOGETOWN | SIOCSPGRP | SIOCGPGRP => {
             owner::ioctl(task, fd, &file, command, number)?;
+        }
+        _ if let Some(handle) = file.downcast() => {
+            return crate::task::namespaces::ioctl(task, handle, command, argument);
         }
         _ => return file.ops().ioctl(task, command, argument),
     }

@@ -5,8 +5,7 @@ use alloc::sync::Arc;
 use fs::{Caller, Confined, EventFd, File, Path};
 use linux_abi::fs::{Fd, NAME_MAX, OpenFlags, ResolveFlags, Seals};
 use linux_abi::general::{
-    CLONE_FILES, CLONE_FS, CLONE_SYSVSEM, EFD_SEMAPHORE, MFD_ALLOW_SEALING, MFD_CLOEXEC, MFD_EXEC,
-    MFD_NOEXEC_SEAL,
+    EFD_SEMAPHORE, MFD_ALLOW_SEALING, MFD_CLOEXEC, MFD_EXEC, MFD_NOEXEC_SEAL,
 };
 use linux_abi::task::Resource;
 use linux_abi::{Errno, Result};
@@ -146,20 +145,6 @@ pub(super) fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) ->
         _ => task.files().set_range_close_on_exec(range),
     }
     fs::share::settle();
-    Ok(())
-}
-
-pub(super) fn unshare(task: &mut Task, flags: usize) -> Result<()> {
-    // There are no semaphores, so there are no adjustments to stop sharing.
-    if flags & !((CLONE_FILES | CLONE_FS | CLONE_SYSVSEM) as usize) != 0 {
-        return Err(Errno::EPERM);
-    }
-    if flags & CLONE_FILES as usize != 0 {
-        task.unshare_files()?;
-    }
-    if flags & CLONE_FS as usize != 0 {
-        task.unshare_context();
-    }
     Ok(())
 }
 

@@ -84,7 +84,7 @@ fn optional(offset: i64) -> Result<Option<u64>> {
     (offset != -1).then(|| unsigned(offset)).transpose()
 }
 
-fn check(flags: RwFlags) -> Result<RwFlags> {
+pub(crate) fn check_rw_flags(flags: RwFlags) -> Result<RwFlags> {
     if !RwFlags::all().contains(flags) {
         return Err(Errno::EOPNOTSUPP);
     }
@@ -140,7 +140,12 @@ pub(super) fn preadv2(
 ) -> Result<usize> {
     let (offset, file) = (optional(offset)?, task.file(fd)?);
     with_vectors(vectors, count, |vectors| {
-        file.read_with(task, offset, check(flags)?, &mut Sink::vectored(vectors)?)
+        file.read_with(
+            task,
+            offset,
+            check_rw_flags(flags)?,
+            &mut Sink::vectored(vectors)?,
+        )
     })
 }
 
@@ -155,7 +160,12 @@ pub(super) fn pwritev2(
 ) -> Result<usize> {
     let (offset, file) = (optional(offset)?, task.file(fd)?);
     with_vectors(vectors, count, |vectors| {
-        file.write_with(task, offset, check(flags)?, &mut Source::vectored(vectors)?)
+        file.write_with(
+            task,
+            offset,
+            check_rw_flags(flags)?,
+            &mut Source::vectored(vectors)?,
+        )
     })
 }
 
@@ -252,4 +262,34 @@ pub(super) fn readahead(task: &mut Task, fd: Fd, _offset: i64, _len: usize) -> R
         return Err(Errno::EBADF);
     }
     file.contents().map(drop).ok_or(Errno::EINVAL)
+}
+
+/// `struct cachestat_range` and `struct cachestat`. A cell's pages are never written back or evicted.
+pub(super) fn cachestat(
+    task: &mut Task,
+    fd: Fd,
+    range: UserPtr<[u64; 2]>,
+    out: UserPtr<[u64; 5]>,
+    flags: u32,
+) -> Result<()> {
+    const PAGE: u64 = linux_abi::mm::PAGE_SIZE as u64;
+    let (file, [offset, len]) = (task.file(fd)?, range.read()?);
+    if flags != 0 {
+        return Err(Errno::EINVAL);
+    }
+    let (mut page, mut cached) = (offset / PAGE, 0);
+    let end = if len == 0 {
+        u64::MAX
+    } else {
+        offset.saturating_add(len)
+    };
+    while let Some(cache) = file.cache()
+        && let end = end.min(cache.len()).div_ceil(PAGE)
+        && page < end
+    {
+        let absent = cache.absent_pages(page);
+        cached += absent.start.min(end) - page;
+        page = absent.end;
+    }
+    out.write(&[cached, 0, 0, 0, 0])
 }

@@ -19,7 +19,7 @@ use alloc::string::String;
 
 use bitflags::Flags;
 pub(crate) use descriptors::install_pair;
-pub(crate) use io::with_vectors;
+pub(crate) use io::{check_rw_flags, with_vectors};
 use linux_abi::fs::{
     Access, AllocateFlags, AtFlags, Fd, OpenFlags, RenameFlags, RwFlags, SpliceFlags,
 };
@@ -27,6 +27,7 @@ use linux_abi::{Errno, Result};
 pub use mount::mount_system;
 pub(crate) use mount::mountable;
 pub(crate) use path::locate;
+pub(crate) use poll::after_timespec;
 
 use crate::args::{Arg, Return, flags_arg};
 
@@ -45,10 +46,8 @@ crate::table::syscalls! {
     eventfd => descriptors::eventfd;
     eventfd2 => descriptors::eventfd2;
     memfd_create => descriptors::memfd_create, partial "No `MFD_HUGETLB`.";
-    unshare => descriptors::unshare,
-        partial "Only `CLONE_FILES`, `CLONE_FS` and `CLONE_SYSVSEM`; the rest give `EPERM`.";
     fcntl => control::fcntl,
-        partial "No leases or `F_NOTIFY`. `SIGIO` comes just after its event, and there is no `SIGURG`.";
+        partial "No `F_NOTIFY`, and no leases on a volume. `SIGIO` comes just after its event, and there is no `SIGURG`.";
     flock => control::flock;
     ioctl => control::ioctl,
         partial "The general `FIO*` requests, and those of [terminals](terminals.md).";
@@ -74,6 +73,7 @@ crate::table::syscalls! {
     sync_file_range => io::sync_file_range;
     fadvise64 => io::fadvise64;
     readahead => io::readahead;
+    cachestat => io::cachestat, note "What the host caches isn't counted.";
     sendfile => copy::sendfile;
     copy_file_range => copy::copy_file_range,
         note "It copies between filesystems too, as Linux did from 5.3 to 5.18.";
@@ -89,6 +89,7 @@ crate::table::syscalls! {
             and `MS_NOSYMFOLLOW` give `EINVAL`.";
     umount2 => mount::umount2, partial "No `MNT_EXPIRE`.";
     pivot_root => mount::pivot_root;
+    sysfs => mount::sysfs;
     getcwd => path::getcwd;
     umask => path::umask;
     mkdir => names::mkdir;
@@ -117,6 +118,7 @@ crate::table::syscalls! {
     statx => stat::statx;
     statfs => stat::statfs;
     fstatfs => stat::fstatfs;
+    ustat => stat::ustat;
     access => stat::access;
     faccessat => stat::faccessat;
     faccessat2 => stat::faccessat2;
@@ -163,6 +165,17 @@ crate::table::syscalls! {
     removexattr => xattr::REMOVE;
     lremovexattr => xattr::LREMOVE;
     fremovexattr => xattr::FREMOVE;
+    getxattrat => xattr::getxattrat;
+    setxattrat => xattr::setxattrat, partial "As `setxattr`.";
+    listxattrat => xattr::listxattrat;
+    removexattrat => xattr::removexattrat;
+
+    fanotify_init => refused(ENOSYS) "As on a Linux built without it.";
+    fanotify_mark => refused(ENOSYS) "As on a Linux built without it.";
+    name_to_handle_at => refused(ENOSYS) "As on a Linux built without it.";
+    open_by_handle_at => refused(ENOSYS) "As on a Linux built without it.";
+    quotactl => refused(ENOSYS) "As on a Linux built without it.";
+    quotactl_fd => refused(ENOSYS) "As on a Linux built without it.";
 }
 
 /// Fails with `EINVAL` if a flag is set that isn't among `allowed`.

@@ -6,7 +6,7 @@ use fs::{Caller, Inode, Location, RootBuilder, TmpfsOptions};
 use linux_abi::fs::{AtFlags, Fd, MountFlags};
 use linux_abi::general as raw;
 use linux_abi::{Capabilities, Errno, Result};
-use mm::UserStr;
+use mm::{UserPtr, UserStr};
 use task::Task;
 
 use super::path::locate;
@@ -18,7 +18,8 @@ const UNMOUNT_DETACH: u32 = 2;
 const UNMOUNT_NOFOLLOW: u32 = 8;
 const ATIME: MountFlags = MountFlags::NOATIME.union(MountFlags::NODIRATIME);
 /// The options that describe the one devpts.
-const DEVPTS_OPTIONS: [&[u8]; 5] = [
+const DEVPTS_OPTIONS: [&[u8]; 6] = [
+    b"newinstance",
     b"gid=5",
     b"mode=620",
     b"mode=0620",
@@ -30,7 +31,7 @@ const NOTHING_RUNS: MountFlags = MountFlags::NOSUID
     .union(MountFlags::NOEXEC);
 
 /// Makes the top of a new volume.
-type Make = fn() -> Arc<Inode>;
+type Make = fn(&fs::Pids) -> Arc<Inode>;
 
 /// The types that can be mounted, tmpfs apart, and where each is mounted when a cell boots.
 const FILESYSTEMS: &[(&str, Make, &str, MountFlags)] = &[
@@ -49,7 +50,7 @@ const FILESYSTEMS: &[(&str, Make, &str, MountFlags)] = &[
     ),
     (
         "devpts",
-        tty::devpts,
+        |_| tty::devpts(),
         "/dev/pts",
         MountFlags::NOSUID.union(MountFlags::NOEXEC),
     ),
@@ -63,7 +64,7 @@ pub(crate) fn mountable() -> impl Iterator<Item = &'static str> {
 /// Mounts the kernel's own filesystems in a new tree.
 pub fn mount_system(tree: &RootBuilder) -> Result<()> {
     for &(_, make, path, flags) in FILESYSTEMS {
-        tree.mount(path.as_bytes(), make(), flags)?;
+        tree.mount(path.as_bytes(), make(&Default::default()), flags)?;
     }
     tree.directory(b"/dev/pts").map(tty::init)
 }
@@ -82,22 +83,31 @@ fn find(task: &Task, path: UserStr) -> Result<Location> {
 
 /// The root of a task that may change the mounts.
 fn authority(task: &Task) -> Result<Location> {
-    match task.capable(Capabilities::SYS_ADMIN) {
+    match task
+        .credentials()
+        .can_in(&task.namespaces().mounts.owner, Capabilities::SYS_ADMIN)
+    {
         true => Ok(task.context().root()),
         false => Err(Errno::EPERM),
     }
 }
 
-fn make(kind: &[u8], options: &[u8]) -> Result<Arc<Inode>> {
+fn make(who: &fs::Credentials, kind: &[u8], options: &[u8]) -> Result<Arc<Inode>> {
     if kind == b"tmpfs" {
-        return Ok(TmpfsOptions::parse(options)?.make());
+        return Ok(TmpfsOptions::parse(options)?.owned_by(who)?.make());
     }
     let known = FILESYSTEMS.iter().find(|it| it.0.as_bytes() == kind);
     let make = known.ok_or(Errno::ENODEV)?.1;
+    if kind != b"devpts" && !who.can_in(&who.pids.owner(), Capabilities::SYS_ADMIN) {
+        return Err(Errno::EPERM);
+    }
     let holds =
         |option: &[u8]| option.is_empty() || kind == b"devpts" && DEVPTS_OPTIONS.contains(&option);
     let mut options = options.split(|&byte| byte == b',');
-    options.all(holds).then(make).ok_or(Errno::EINVAL)
+    options
+        .all(holds)
+        .then(|| make(&who.pids))
+        .ok_or(Errno::EINVAL)
 }
 
 pub(super) fn mount(
@@ -142,7 +152,9 @@ pub(super) fn mount(
     } else if kind.is_null() {
         Err(Errno::EINVAL)
     } else {
-        let top = kind.with_path(|kind| with_text(options, |options| make(kind, options)))?;
+        let top = kind.with_path(|kind| {
+            with_text(options, |options| make(task.credentials(), kind, options))
+        })?;
         with_text(source, |source| {
             let source = if source.is_empty() { b"none" } else { source };
             fs::mount(root, target, top, source, flags)
@@ -158,6 +170,7 @@ fn remount(root: &Location, target: &Location, bits: u32, options: UserStr) -> R
     }
     let (volume_too, inode) = (bits & raw::MS_BIND == 0, target.inode());
     if volume_too && inode.volume().name() == "tmpfs" {
+        fs::check_own_volume(target)?;
         with_text(options, TmpfsOptions::parse)?.change(target)?;
     }
     // Only memory is as good as synchronous.
@@ -186,10 +199,31 @@ pub(super) fn pivot_root(task: &mut Task, new: UserStr, put_old: UserStr) -> Res
     };
     let new = directory(new)?;
     fs::pivot_root(&root, &new, &directory(put_old)?)?;
+    task.namespaces().mounts.anchor().replace(&root, &new);
     task::for_each_thread(|thread| {
         if let Some(context) = thread.fs_context() {
             context.replace(&root, &new);
         }
     });
     Ok(())
+}
+
+/// The types of filesystem: the index of one, the name of one, or how many there are.
+pub(super) fn sysfs(_: &mut Task, option: u32, first: usize, out: UserPtr<u8>) -> Result<usize> {
+    match option {
+        1 => UserStr::new(first).with_path(|name| {
+            mountable()
+                .position(|it| it.as_bytes() == name)
+                .ok_or(Errno::EINVAL)
+        }),
+        2 => {
+            let name = mountable()
+                .nth(first as u32 as usize)
+                .ok_or(Errno::EINVAL)?;
+            out.write_slice(&[name.as_bytes(), b"\0"].concat())
+                .and(Ok(0))
+        }
+        3 => Ok(mountable().count()),
+        _ => Err(Errno::EINVAL),
+    }
 }

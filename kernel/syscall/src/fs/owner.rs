@@ -1,10 +1,10 @@
 //! The requests of `fcntl` and `ioctl` that make a file signal its owner.
 
-use fs::{File, SignalOwner};
+use fs::{File, SignalOwner, Tenure};
 use linux_abi::fs::{Fd, FileType, OpenFlags};
 use linux_abi::ioctl::{FIOASYNC, FIOGETOWN, FIOSETOWN, SIOCGPGRP, SIOCSPGRP};
 use linux_abi::task::{Pid, Signal};
-use linux_abi::{Errno, Result, general as raw};
+use linux_abi::{Capabilities, Errno, Result, general as raw};
 use mm::UserPtr;
 use task::Task;
 use task::signal::owner_exists;
@@ -16,7 +16,7 @@ type Extended = UserPtr<[u32; 2]>;
 pub(super) fn fcntl(task: &Task, file: &File, command: u32, argument: usize) -> Result<usize> {
     match command {
         raw::F_SETOWN => set_owner(task, file, from_signed(argument as i32)?)?,
-        raw::F_GETOWN => return Ok(signed_owner(file) as usize),
+        raw::F_GETOWN => return Ok(signed_owner(task, file) as usize),
         raw::F_SETOWN_EX => {
             let owner = match Extended::new(argument).read()? {
                 [raw::F_OWNER_TID, id] => SignalOwner::Thread(id),
@@ -26,13 +26,20 @@ pub(super) fn fcntl(task: &Task, file: &File, command: u32, argument: usize) -> 
             };
             set_owner(task, file, owner)?;
         }
-        raw::F_GETOWN_EX => Extended::new(argument).write(&owner(file))?,
+        raw::F_GETOWN_EX => Extended::new(argument).write(&owner(task, file))?,
         raw::F_SETSIG => {
             let signal = Signal::new(argument as u32);
             if signal.is_none() && argument as u32 != 0 {
                 return Err(Errno::EINVAL);
             }
             file.signal_setup(|setup| setup.signal = signal);
+        }
+        raw::F_GETLEASE => {
+            return Ok(match file.lease() {
+                Tenure::None => raw::F_UNLCK,
+                Tenure::Read => raw::F_RDLCK,
+                Tenure::Write => raw::F_WRLCK,
+            } as usize);
         }
         raw::F_GETSIG => {
             let signal = file.signal_setup(|setup| setup.signal);
@@ -41,6 +48,25 @@ pub(super) fn fcntl(task: &Task, file: &File, command: u32, argument: usize) -> 
         _ => return Err(Errno::EINVAL),
     }
     Ok(0)
+}
+
+/// `F_SETLEASE`. A file that has no owner is given one.
+pub(super) fn set_lease(task: &Task, fd: Fd, file: &File, kind: u32) -> Result<()> {
+    let who = task.credentials();
+    if file.inode().uid() != who.user.fs && !task.capable(Capabilities::LEASE) {
+        return Err(Errno::EACCES);
+    }
+    let tenure = match kind {
+        raw::F_UNLCK => Tenure::None,
+        raw::F_RDLCK => Tenure::Read,
+        raw::F_WRLCK => Tenure::Write,
+        _ => return Err(Errno::EINVAL),
+    };
+    let own = (SignalOwner::Process(task.pid()), who.user);
+    let before = file.signal_setup(|setup| *setup.owner.get_or_insert(own));
+    file.set_lease(tenure, fd).inspect(|()| {
+        file.signal_setup(|setup| setup.owner = (tenure != Tenure::None).then_some(before))
+    })
 }
 
 /// `FIOASYNC`, and a socket's requests about its owner.
@@ -58,7 +84,7 @@ pub(super) fn ioctl(
             on => switch(task, fd, file, on),
         },
         FIOSETOWN | SIOCSPGRP if is_socket => set_owner(task, file, from_signed(at.read()?)?),
-        FIOGETOWN | SIOCGPGRP if is_socket => at.write(&signed_owner(file)),
+        FIOGETOWN | SIOCGPGRP if is_socket => at.write(&signed_owner(task, file)),
         _ => Err(Errno::ENOTTY),
     }
 }
@@ -93,6 +119,11 @@ fn parts(owner: SignalOwner) -> [u32; 2] {
 
 /// The id 0 is nobody. Any other must be in use, though not necessarily by that kind of owner.
 fn set_owner(task: &Task, file: &File, owner: SignalOwner) -> Result<()> {
+    let owner = match owner {
+        SignalOwner::Thread(id) => SignalOwner::Thread(task.find_pid(id)),
+        SignalOwner::Process(id) => SignalOwner::Process(task.find_pid(id)),
+        SignalOwner::Group(id) => SignalOwner::Group(task.find_pid(id)),
+    };
     let [_, id] = parts(owner);
     if id != 0 && !owner_exists(SignalOwner::Thread(id)) && !owner_exists(SignalOwner::Group(id)) {
         return Err(Errno::ESRCH);
@@ -103,16 +134,23 @@ fn set_owner(task: &Task, file: &File, owner: SignalOwner) -> Result<()> {
 }
 
 /// Its kind and id. The id is 0 if there is none, or it has gone.
-fn owner(file: &File) -> [u32; 2] {
+fn owner(task: &Task, file: &File) -> [u32; 2] {
     let Some((owner, _)) = file.signal_setup(|setup| setup.owner) else {
         return [raw::F_OWNER_TID, 0];
     };
     let [kind, id] = parts(owner);
-    [kind, if owner_exists(owner) { id } else { 0 }]
+    [
+        kind,
+        if owner_exists(owner) {
+            task.show_pid(id)
+        } else {
+            0
+        },
+    ]
 }
 
-fn signed_owner(file: &File) -> i32 {
-    match owner(file) {
+fn signed_owner(task: &Task, file: &File) -> i32 {
+    match owner(task, file) {
         [raw::F_OWNER_PGRP, id] => -(id as i32),
         [_, id] => id as i32,
     }

@@ -94,7 +94,7 @@ fn enter(task: &Task, directory: Location) -> Result<()> {
 pub(super) fn chroot(task: &mut Task, path: UserStr) -> Result<()> {
     let directory = locate(task, Fd::CWD, path, AtFlags::empty())?;
     directory.check_searchable(task.credentials())?;
-    if !task.capable(Capabilities::SYS_CHROOT) {
+    if !task.credentials().can_here(Capabilities::SYS_CHROOT) {
         return Err(Errno::EPERM);
     }
     task.context().set_root(directory);

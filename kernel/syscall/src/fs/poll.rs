@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use fs::Poller;
 use linux_abi::fs::{Fd, PollEvents, PollFd};
-use linux_abi::task::{Resource, SigSet};
+use linux_abi::task::{Resource, STICKY_TIMEOUTS, SigSet};
 use linux_abi::time::{Timespec, Timeval};
 use linux_abi::{Errno, Result};
 use mm::UserPtr;
@@ -39,7 +39,7 @@ pub(super) fn after_millis(millis: i32) -> Option<u64> {
 }
 
 /// The deadline for a timeout that may be null.
-pub(super) fn after_timespec(timeout: UserPtr<Timespec>) -> Result<Option<u64>> {
+pub(crate) fn after_timespec(timeout: UserPtr<Timespec>) -> Result<Option<u64>> {
     Ok(timeout
         .read_optional()?
         .map(Timespec::to_nanos)
@@ -50,15 +50,17 @@ pub(super) fn after_timespec(timeout: UserPtr<Timespec>) -> Result<Option<u64>> 
 /// Tells the application how much time is left, which also lets the call restart. If that can't be
 /// done, a restart would wait too long.
 fn note_remainder(
+    task: &Task,
     result: Result<usize>,
     deadline: Option<u64>,
     write: impl FnOnce(u64) -> Result<()>,
 ) -> Result<usize> {
     let deadline = deadline.filter(|&deadline| deadline != 0);
-    match (
-        result,
-        deadline.map(|deadline| write(deadline.saturating_sub(clock::monotonic()))),
-    ) {
+    let note = |deadline: u64| match task.settings.persona & STICKY_TIMEOUTS {
+        0 => write(deadline.saturating_sub(clock::monotonic())),
+        _ => Err(Errno::EPERM),
+    };
+    match (result, deadline.map(note)) {
         (Err(Errno::ERESTARTNOHAND), Some(Err(_))) => Err(Errno::EINTR),
         _ => result,
     }
@@ -106,7 +108,7 @@ pub(super) fn ppoll(
     let result = task.with_signal_mask(mask, mask_size, |task| {
         poll_until(task, fds, count, deadline)
     });
-    note_remainder(result, deadline, |left| {
+    note_remainder(task, result, deadline, |left| {
         timeout.write(&Timespec::from_nanos(left))
     })
 }
@@ -167,7 +169,7 @@ pub(super) fn select(
         .transpose()?
         .map(after);
     let result = select_until(task, count, [read, write, except], deadline);
-    note_remainder(result, deadline, |left| {
+    note_remainder(task, result, deadline, |left| {
         timeout.write(&Timeval::from_nanos(left))
     })
 }
@@ -185,7 +187,7 @@ pub(super) fn pselect6(
     let deadline = after_timespec(timeout)?;
     let wait = |task: &mut Task| select_until(task, count, [read, write, except], deadline);
     let result = task.with_signal_mask(UserPtr::new(mask), mask_size, wait);
-    note_remainder(result, deadline, |left| {
+    note_remainder(task, result, deadline, |left| {
         timeout.write(&Timespec::from_nanos(left))
     })
 }

@@ -1,7 +1,7 @@
 //! Calls that move bytes to or from a pipe.
 
 use fs::{Addressing, File, Io, PipeEnd};
-use linux_abi::fs::{Fd, OpenFlags, RwFlags, SpliceFlags};
+use linux_abi::fs::{Fd, FileType, OpenFlags, RwFlags, SpliceFlags};
 use linux_abi::{Errno, Result};
 use mm::{IoVec, Sink, Source, UserPtr};
 use task::Task;
@@ -94,7 +94,9 @@ pub(super) fn splice(
     let nonblocking = is_nonblocking(flags)?;
     let from = Side::new(task, input, input_offset, OpenFlags::reads)?;
     let to = Side::new(task, output, output_offset, OpenFlags::writes)?;
+    let is_anonymous = |side: &Side| side.file.inode().kind() == FileType::Anonymous;
     match (from.pipe(), to.pipe()) {
+        _ if is_anonymous(&from) || is_anonymous(&to) => Err(Errno::EINVAL),
         (Some(_), Some(_)) => between_pipes(task, &from, &to, len, nonblocking, true),
         (Some(pipe), None) if !to.appends() => {
             let io = waiting(task, &from.file, nonblocking);

@@ -1,6 +1,6 @@
 //! Calls that read and change a file's attributes.
 
-use fs::{Caller, Impersonation, Location, NewTime};
+use fs::{Caller, IdKind, Impersonation, Location, NewTime};
 use linux_abi::fs::{Access, AtFlags, Fd, Stat, Statfs, Statx, device_parts};
 use linux_abi::general::{
     STATX__RESERVED, STATX_ATTR_MOUNT_ROOT, STATX_BASIC_STATS, STATX_BTIME, STATX_MNT_ID,
@@ -26,6 +26,17 @@ fn locate_for_stat(task: &Task, directory: Fd, path: UserStr, flags: AtFlags) ->
     locate(task, directory, path, flags)
 }
 
+/// A file's status, by the ids that the task knows.
+#[inline]
+fn status(task: &Task, location: &Location) -> Result<Stat> {
+    let (mut stat, users) = (location.stat()?, &task.credentials().users);
+    (stat.uid, stat.gid) = (
+        users.show(IdKind::User, stat.uid),
+        users.show(IdKind::Group, stat.gid),
+    );
+    Ok(stat)
+}
+
 pub(super) fn stat(task: &mut Task, path: UserStr, out: UserPtr<Stat>) -> Result<()> {
     newfstatat(task, Fd::CWD, path, out, AtFlags::empty())
 }
@@ -37,7 +48,7 @@ pub(super) fn lstat(task: &mut Task, path: UserStr, out: UserPtr<Stat>) -> Resul
 pub(super) fn fstat(task: &mut Task, fd: Fd, out: UserPtr<Stat>) -> Result<()> {
     let file = task.files().get_any(fd)?;
     file.location().revalidate()?;
-    out.write(&file.location().stat()?)
+    out.write(&status(task, file.location())?)
 }
 
 pub(super) fn newfstatat(
@@ -47,7 +58,10 @@ pub(super) fn newfstatat(
     out: UserPtr<Stat>,
     flags: AtFlags,
 ) -> Result<()> {
-    out.write(&locate_for_stat(task, directory, path, flags)?.stat()?)
+    out.write(&status(
+        task,
+        &locate_for_stat(task, directory, path, flags)?,
+    )?)
 }
 
 pub(super) fn statx(
@@ -62,7 +76,7 @@ pub(super) fn statx(
         return Err(Errno::EINVAL);
     }
     let location = locate_for_stat(task, directory, path, flags)?;
-    let stat = location.stat()?;
+    let stat = status(task, &location)?;
     let birth = location.inode().birth();
     let ((dev_major, dev_minor), (rdev_major, rdev_minor)) =
         (device_parts(stat.dev), device_parts(stat.rdev));
@@ -102,6 +116,14 @@ pub(super) fn statfs(task: &mut Task, path: UserStr, out: UserPtr<Statfs>) -> Re
 
 pub(super) fn fstatfs(task: &mut Task, fd: Fd, out: UserPtr<Statfs>) -> Result<()> {
     out.write(&task.files().get_any(fd)?.location().statfs()?)
+}
+
+/// `struct ustat` has the free blocks and inodes, and two empty names.
+pub(super) fn ustat(task: &mut Task, device: u32, out: UserPtr<[u64; 4]>) -> Result<()> {
+    let mount = fs::mounts(&task.context().root())
+        .find(|it| it.top.inode().volume().device() == u64::from(device));
+    let usage = mount.ok_or(Errno::EINVAL)?.top.statfs()?;
+    out.write(&[usage.bfree.min(i32::MAX as u64), usage.ffree, 0, 0])
 }
 
 pub(super) fn access(task: &mut Task, path: UserStr, mode: Access) -> Result<()> {
@@ -157,9 +179,13 @@ pub(super) fn fchmodat2(
     locate(task, directory, path, only(flags, LOCATING)?)?.set_mode(task.credentials(), mode)
 }
 
-/// An id, unless it is -1.
-fn new_id(id: u32) -> Option<u32> {
-    (id != u32::MAX).then_some(id)
+fn set_owner(task: &Task, location: &Location, uid: u32, gid: u32) -> Result<()> {
+    let given = |kind, id| crate::task::given_id(task, kind, id);
+    location.set_owner(
+        task.credentials(),
+        given(IdKind::User, uid)?,
+        given(IdKind::Group, gid)?,
+    )
 }
 
 pub(super) fn chown(task: &mut Task, path: UserStr, uid: u32, gid: u32) -> Result<()> {
@@ -171,7 +197,7 @@ pub(super) fn lchown(task: &mut Task, path: UserStr, uid: u32, gid: u32) -> Resu
 }
 
 pub(super) fn fchown(task: &mut Task, fd: Fd, uid: u32, gid: u32) -> Result<()> {
-    opened(task, fd)?.set_owner(task.credentials(), new_id(uid), new_id(gid))
+    set_owner(task, &opened(task, fd)?, uid, gid)
 }
 
 pub(super) fn fchownat(
@@ -183,7 +209,7 @@ pub(super) fn fchownat(
     flags: AtFlags,
 ) -> Result<()> {
     let location = locate(task, directory, path, only(flags, LOCATING)?)?;
-    location.set_owner(task.credentials(), new_id(uid), new_id(gid))
+    set_owner(task, &location, uid, gid)
 }
 
 pub(super) fn utime(task: &mut Task, path: UserStr, times: UserPtr<[i64; 2]>) -> Result<()> {

@@ -1,5 +1,5 @@
 //! The calls of extended attributes. Each of the four comes in three forms, which differ only in how
-//! they name the file: [`Followed`], [`Unfollowed`] and [`Fd`].
+//! they name the file: [`Followed`], [`Unfollowed`] and [`Fd`]. The `*at` calls can do all three.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -10,8 +10,10 @@ use linux_abi::{Errno, Result};
 use mm::{UserPtr, UserStr};
 use task::Task;
 
+use super::path::{LOCATING, itself};
 use super::{locate, only};
 use crate::args::{Arg, flags_arg};
+use crate::task::read_extensible;
 
 flags_arg!(XattrFlags => "XATTR_");
 
@@ -46,6 +48,17 @@ impl<const FOLLOW: bool> Target for ByPath<FOLLOW> {
 impl Target for Fd {
     fn locate(self, task: &Task) -> Result<Location> {
         Ok(task.file(self)?.location().clone())
+    }
+}
+
+/// The arguments of an `*at` call. A null path is an empty one.
+impl Target for (Fd, UserStr, AtFlags) {
+    fn locate(self, task: &Task) -> Result<Location> {
+        let (directory, path, flags) = self;
+        match only(flags, LOCATING)?.contains(AtFlags::EMPTY_PATH) && path.is_null() {
+            true => itself(task, directory),
+            false => locate(task, directory, path, flags),
+        }
     }
 }
 
@@ -128,4 +141,68 @@ fn set(
 fn remove(task: &mut Task, target: impl Target, name: UserStr) -> Result<()> {
     let name = read_name(name)?;
     target.locate(task)?.remove_xattr(task.credentials(), &name)
+}
+
+/// `struct xattr_args`: a value, its size and flags.
+fn read_arguments(
+    from: UserPtr<[u64; 2]>,
+    size: usize,
+) -> Result<(UserPtr<u8>, usize, XattrFlags)> {
+    if size < size_of::<[u64; 2]>() {
+        return Err(Errno::EINVAL);
+    }
+    let [value, both] = read_extensible(from, size)?;
+    Ok((
+        UserPtr::new(value as usize),
+        both as u32 as usize,
+        XattrFlags::from_bits_retain((both >> 32) as u32),
+    ))
+}
+
+pub(super) fn getxattrat(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    at: AtFlags,
+    name: UserStr,
+    arguments: UserPtr<[u64; 2]>,
+    size: usize,
+) -> Result<usize> {
+    let (out, size, flags) = read_arguments(arguments, size)?;
+    only(flags, XattrFlags::empty())?;
+    get(task, (directory, path, at), name, out, size)
+}
+
+pub(super) fn setxattrat(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    at: AtFlags,
+    name: UserStr,
+    arguments: UserPtr<[u64; 2]>,
+    size: usize,
+) -> Result<()> {
+    let (value, size, flags) = read_arguments(arguments, size)?;
+    set(task, (directory, path, at), name, value, size, flags)
+}
+
+pub(super) fn listxattrat(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    at: AtFlags,
+    out: UserPtr<u8>,
+    size: usize,
+) -> Result<usize> {
+    list(task, (directory, path, at), out, size)
+}
+
+pub(super) fn removexattrat(
+    task: &mut Task,
+    directory: Fd,
+    path: UserStr,
+    at: AtFlags,
+    name: UserStr,
+) -> Result<()> {
+    remove(task, (directory, path, at), name)
 }

@@ -1,36 +1,42 @@
 //! Shared memory. A segment is a file in memory, and attaching maps it. One that is removed stays
 //! until its last mapping has gone, however that goes.
 
-use alloc::format;
 use alloc::sync::Arc;
+use alloc::{format, vec};
 
-use fs::Volume;
+use fs::{Credentials, Volume};
 use linux_abi::fs::Access;
 use linux_abi::general::TMPFS_MAGIC;
 use linux_abi::ipc::*;
 use linux_abi::mm::{PAGE_SIZE, Prot};
 use linux_abi::{Errno, Result};
 use mm::{Backing, MappedFile, MappedName, Mapping, PageCache, Placement, Region, UserPtr};
-use platform::{Lock, Once};
+use platform::{Lock, Once, Tunable};
 use task::Task;
 
-use super::registry::{By, Object, Registry, now};
+use super::registry::{By, Object, Registry, capacity, now};
+use super::{Objects, objects};
 use crate::args::Address;
+use crate::synthetic::Text;
 
 /// Linux's defaults, which leave it to the cell's memory to be the limit.
-pub(crate) const LIMITS: ShmLimits = ShmLimits {
-    max: u64::MAX - (1 << 24),
-    min: 1,
-    mni: 4096,
-    seg: 4096,
-    all: u64::MAX - (1 << 24),
-    unused: [0; 4],
-};
+pub(crate) static MAX_SIZE: Tunable = Tunable::new(u64::MAX - (1 << 24), 0..=u64::MAX);
+pub(crate) const MAX_PAGES: u64 = u64::MAX - (1 << 24);
+pub(crate) static MAX_SEGMENTS: Tunable = capacity(4096);
 
-/// It comes after an address space's lock.
-static SEGMENTS: Lock<Registry<Segment>> = Lock::new(Registry::new(LIMITS.mni as u32));
+fn limits() -> ShmLimits {
+    let most = MAX_SEGMENTS.get();
+    ShmLimits {
+        max: MAX_SIZE.get(),
+        min: 1,
+        mni: most,
+        seg: most,
+        all: MAX_PAGES,
+        unused: [0; 4],
+    }
+}
 
-struct Segment {
+pub(super) struct Segment {
     cache: Arc<PageCache>,
     /// How many [`Attachment`]s it has.
     attachments: usize,
@@ -42,6 +48,7 @@ struct Segment {
 struct Attachment {
     id: i32,
     key: i32,
+    segments: Arc<Lock<Registry<Segment>>>,
 }
 
 /// The device that segments show as being on.
@@ -58,11 +65,17 @@ impl MappedFile for Attachment {
             inode: self.id as u64,
         }
     }
+
+    fn outlives_its_area(&self) -> bool {
+        let stays =
+            |it: &mut Object<Segment>| it.perm.mode & SHM_DEST == 0 || it.body.cache.mappings() > 1;
+        self.segments.lock().find(self.id).is_ok_and(stays)
+    }
 }
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        let mut segments = SEGMENTS.lock();
+        let mut segments = self.segments.lock();
         if let Ok(segment) = segments.find(self.id) {
             segment.body.attachments -= 1;
             segment.body.status.dtime = now();
@@ -83,9 +96,11 @@ fn collect(segments: &mut Registry<Segment>, id: i32) {
 pub(super) fn shmget(task: &mut Task, key: i32, size: u64, flags: GetFlags) -> Result<i32> {
     let make = || {
         let len = size.checked_next_multiple_of(PAGE_SIZE as u64);
-        let len = len.filter(|&len| len > 0).ok_or(Errno::EINVAL)?;
+        let len = len
+            .filter(|&len| len > 0 && size <= MAX_SIZE.get())
+            .ok_or(Errno::EINVAL)?;
         if flags.contains(GetFlags::HUGETLB) {
-            return Err(Errno::ENOMEM);
+            return Err(Errno::EINVAL);
         }
         let cache = PageCache::new();
         cache.set_len(len).or(Err(Errno::EINVAL))?;
@@ -101,7 +116,7 @@ pub(super) fn shmget(task: &mut Task, key: i32, size: u64, flags: GetFlags) -> R
         })
     };
     let fits = |segment: &Segment| size <= segment.status.segsz;
-    (SEGMENTS.lock()).get(task.credentials(), (key, flags), fits, make)
+    (objects(task).segments.lock()).get(task.credentials(), (key, flags), fits, make)
 }
 
 pub(super) fn shmat(
@@ -128,7 +143,7 @@ pub(super) fn shmat(
     access.set(Access::WRITE, may_write);
     access.set(Access::EXECUTE, runs);
 
-    let mut segments = SEGMENTS.lock();
+    let mut segments = objects(task).segments.lock();
     let Object { perm, body, .. } = segments.open(task.credentials(), id, access)?;
     body.attachments += 1;
     (body.status.atime, body.status.lpid) = (now(), task.pid());
@@ -144,7 +159,11 @@ pub(super) fn shmat(
             cache,
             offset: 0,
             may_write,
-            file: Some(Arc::new(Attachment { id, key })),
+            file: Some(Arc::new(Attachment {
+                id,
+                key,
+                segments: objects(task).segments.clone(),
+            })),
         },
         label: None,
     });
@@ -165,7 +184,7 @@ pub(super) fn shmdt(task: &mut Task, Address(address): Address) -> Result<()> {
     for region in regions.iter().filter(|it| segment_at(it) == Some(id)) {
         (task.memory()).unmap(region.range.start, region.range.len())?;
     }
-    if let Ok(Object { body, .. }) = SEGMENTS.lock().find(id) {
+    if let Ok(Object { body, .. }) = objects(task).segments.lock().find(id) {
         (body.status.dtime, body.status.lpid) = (now(), task.pid());
     }
     Ok(())
@@ -184,23 +203,23 @@ pub(super) fn shmctl(
         SHM_STAT_ANY => return status(task, (By::AnyIndex, id), at),
         IPC_INFO | SHM_INFO => {
             match command {
-                IPC_INFO => at.cast().write(&LIMITS),
-                _ => at.cast().write(&usage()),
+                IPC_INFO => at.cast().write(&limits()),
+                _ => at.cast().write(&usage(task)),
             }?;
-            return Ok(SEGMENTS.lock().highest_index());
+            return Ok(objects(task).segments.lock().highest_index());
         }
         IPC_SET => {
             let new = at.read()?.perm;
-            SEGMENTS.lock().own(who, id)?.set(new)?;
+            objects(task).segments.lock().own(who, id)?.set(who, new)?;
         }
         IPC_RMID => {
-            let mut segments = SEGMENTS.lock();
+            let mut segments = objects(task).segments.lock();
             segments.own(who, id)?.perm.mode |= SHM_DEST;
             segments.unname(id)?;
             collect(&mut segments, id);
         }
-        SHM_LOCK => SEGMENTS.lock().own(who, id)?.perm.mode |= SHM_LOCKED,
-        SHM_UNLOCK => SEGMENTS.lock().own(who, id)?.perm.mode &= !SHM_LOCKED,
+        SHM_LOCK => objects(task).segments.lock().own(who, id)?.perm.mode |= SHM_LOCKED,
+        SHM_UNLOCK => objects(task).segments.lock().own(who, id)?.perm.mode &= !SHM_LOCKED,
         _ => return Err(Errno::EINVAL),
     }
     Ok(0)
@@ -208,21 +227,42 @@ pub(super) fn shmctl(
 
 fn status(task: &Task, which: (By, i32), out: UserPtr<ShmStatus>) -> Result<i32> {
     let describe = |segment: &Object<Segment>| ShmStatus {
-        perm: segment.perm,
+        perm: segment.shown(task.credentials()),
+        cpid: task.show_pid(segment.body.status.cpid),
+        lpid: task.show_pid(segment.body.status.lpid),
         ctime: segment.changed,
         nattch: segment.body.cache.mappings() as u64,
         ..segment.body.status
     };
-    let (status, result) = (SEGMENTS.lock()).status(task.credentials(), which, describe)?;
+    let (status, result) =
+        (objects(task).segments.lock()).status(task.credentials(), which, describe)?;
     out.write(&status).map(|()| result)
 }
 
-fn usage() -> ShmUsage {
+fn usage(task: &Task) -> ShmUsage {
     let mut usage = ShmUsage::default();
-    for Segment { cache, .. } in SEGMENTS.lock().bodies() {
+    for Segment { cache, .. } in objects(task).segments.lock().bodies() {
         usage.used_ids += 1;
         usage.tot += cache.len() / PAGE_SIZE as u64;
         usage.rss += cache.resident_bytes() / PAGE_SIZE as u64;
     }
     usage
+}
+
+pub(super) fn list(objects: &Objects, who: &Credentials, out: &mut Text) -> Result<()> {
+    writeln!(
+        out,
+        "key shmid perms size cpid lpid nattch uid gid cuid cgid atime dtime ctime rss swap"
+    )?;
+    objects
+        .segments
+        .lock()
+        .list(who, out, |Segment { cache, status, .. }| {
+            let [creator, last] = [status.cpid, status.lpid].map(|pid| who.pids.show(pid).into());
+            [
+                vec![status.segsz, creator, last, cache.mappings() as u64],
+                vec![status.atime, status.dtime],
+                vec![cache.resident_bytes(), 0],
+            ]
+        })
 }

@@ -5,23 +5,24 @@ use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 
+use fs::Credentials;
 use linux_abi::fs::Access;
 use linux_abi::ipc::*;
 use linux_abi::{Capabilities, Errno, Result};
 use mm::UserPtr;
-use platform::{Lock, WaitQueue};
+use platform::{Tunable, WaitQueue};
 use task::Task;
 
-use super::registry::{By, Object, Registry, now};
+use super::registry::{By, Object, capacity, now};
+use super::{Objects, objects};
+use crate::synthetic::Text;
 
-/// Linux's defaults: for one message, for one queue, and for the cell.
-pub(crate) const MAX_MESSAGE: u32 = 8192;
-pub(crate) const MAX_BYTES: u32 = 16384;
-pub(crate) const MAX_QUEUES: u32 = 32000;
+/// Linux's defaults: for one message, for one queue, and for a namespace.
+pub(crate) static MAX_MESSAGE: Tunable = Tunable::new(8192, 0..=1 << 20);
+pub(crate) static MAX_BYTES: Tunable = Tunable::new(16384, 0..=i32::MAX as u64);
+pub(crate) static MAX_QUEUES: Tunable = capacity(32000);
 
-static QUEUES: Lock<Registry<Queue>> = Lock::new(Registry::new(MAX_QUEUES));
-
-struct Queue {
+pub(super) struct Queue {
     /// Each with its type.
     messages: VecDeque<(i64, Vec<u8>)>,
     /// Its capacity, what it holds, and who used it when.
@@ -48,13 +49,13 @@ pub(super) fn msgget(task: &mut Task, key: i32, flags: GetFlags) -> Result<i32> 
         Ok(Queue {
             messages: VecDeque::new(),
             status: MsgStatus {
-                qbytes: MAX_BYTES.into(),
+                qbytes: MAX_BYTES.get(),
                 ..MsgStatus::default()
             },
             changed: Arc::new(WaitQueue::new()),
         })
     };
-    (QUEUES.lock()).get(task.credentials(), (key, flags), |_| true, make)
+    (objects(task).queues.lock()).get(task.credentials(), (key, flags), |_| true, make)
 }
 
 /// Repeats `attempt` whenever the queue changes, until it gives a value. With `NOWAIT` there is
@@ -65,9 +66,9 @@ fn exchange<T>(
     (flags, not_now): (MessageFlags, Errno),
     mut attempt: impl FnMut(&mut Queue) -> Result<Option<T>>,
 ) -> Result<T> {
-    let changed = QUEUES.lock().find(id)?.body.changed.clone();
+    let changed = objects(task).queues.lock().find(id)?.body.changed.clone();
     let mut finished = || {
-        let mut queues = QUEUES.lock();
+        let mut queues = objects(task).queues.lock();
         let queue = queues.find(id).or(Err(Errno::EIDRM))?;
         queue.check(task.credentials(), access)?;
         match attempt(&mut queue.body)? {
@@ -87,7 +88,7 @@ pub(super) fn msgsnd(
     flags: MessageFlags,
 ) -> Result<()> {
     let kind = message.read()?;
-    if kind < 1 || len > MAX_MESSAGE as usize {
+    if kind < 1 || len > MAX_MESSAGE.get() as usize {
         return Err(Errno::EINVAL);
     }
     let mut text = vec![0; len];
@@ -114,16 +115,26 @@ pub(super) fn msgrcv(
     flags: MessageFlags,
 ) -> Result<usize> {
     let room = usize::try_from(room).or(Err(Errno::EINVAL))?;
-    if flags.contains(MessageFlags::COPY) {
-        return Err(Errno::ENOSYS);
+    let copies = flags.contains(MessageFlags::COPY);
+    if copies && flags & (MessageFlags::NOWAIT | MessageFlags::EXCEPT) != MessageFlags::NOWAIT {
+        return Err(Errno::EINVAL);
     }
     let (kind, text) = exchange(task, (id, Access::READ), (flags, Errno::ENOMSG), |queue| {
-        let Some(index) = queue.choose(wanted, flags.contains(MessageFlags::EXCEPT)) else {
+        let index = match copies {
+            true => usize::try_from(wanted)
+                .ok()
+                .filter(|&it| it < queue.messages.len()),
+            false => queue.choose(wanted, flags.contains(MessageFlags::EXCEPT)),
+        };
+        let Some(index) = index else {
             return Ok(None);
         };
         let len = queue.messages[index].1.len();
         if len > room && !flags.contains(MessageFlags::NOERROR) {
             return Err(Errno::E2BIG);
+        }
+        if copies {
+            return Ok(Some(queue.messages[index].clone()));
         }
         queue.status.cbytes -= len as u64;
         (queue.status.rtime, queue.status.lrpid) = (now(), task.pid());
@@ -145,19 +156,19 @@ pub(super) fn msgctl(
         IPC_STAT => return status(task, (By::Id, id), at),
         MSG_STAT => return status(task, (By::Index, id), at),
         MSG_STAT_ANY => return status(task, (By::AnyIndex, id), at),
-        IPC_INFO | MSG_INFO => return limits(command == MSG_INFO, at.cast()),
+        IPC_INFO | MSG_INFO => return limits(task, command == MSG_INFO, at.cast()),
         IPC_SET => {
-            let (new, mut queues) = (at.read()?, QUEUES.lock());
+            let (new, mut queues) = (at.read()?, objects(task).queues.lock());
             let queue = queues.own(who, id)?;
-            if new.qbytes > MAX_BYTES.into() && !who.can(Capabilities::SYS_RESOURCE) {
+            if new.qbytes > MAX_BYTES.get() && !who.can(Capabilities::SYS_RESOURCE) {
                 return Err(Errno::EPERM);
             }
-            queue.set(new.perm)?;
+            queue.set(who, new.perm)?;
             queue.body.status.qbytes = new.qbytes;
             queue.body.changed.clone()
         }
         IPC_RMID => {
-            let mut queues = QUEUES.lock();
+            let mut queues = objects(task).queues.lock();
             queues.own(who, id)?;
             queues.remove(id).ok_or(Errno::EINVAL)?.changed
         }
@@ -169,23 +180,29 @@ pub(super) fn msgctl(
 
 fn status(task: &Task, which: (By, i32), out: UserPtr<MsgStatus>) -> Result<i32> {
     let describe = |queue: &Object<Queue>| MsgStatus {
-        perm: queue.perm,
+        perm: queue.shown(task.credentials()),
+        lspid: task.show_pid(queue.body.status.lspid),
+        lrpid: task.show_pid(queue.body.status.lrpid),
         ctime: queue.changed,
         qnum: queue.body.messages.len() as u64,
         ..queue.body.status
     };
-    let (status, result) = QUEUES.lock().status(task.credentials(), which, describe)?;
+    let (status, result) =
+        objects(task)
+            .queues
+            .lock()
+            .status(task.credentials(), which, describe)?;
     out.write(&status).map(|()| result)
 }
 
-fn limits(with_usage: bool, out: UserPtr<MsgLimits>) -> Result<i32> {
+fn limits(task: &Task, with_usage: bool, out: UserPtr<MsgLimits>) -> Result<i32> {
     let mut limits = MsgLimits {
-        max: MAX_MESSAGE,
-        mnb: MAX_BYTES,
-        mni: MAX_QUEUES,
+        max: MAX_MESSAGE.get() as u32,
+        mnb: MAX_BYTES.get() as u32,
+        mni: MAX_QUEUES.get() as u32,
         ..MsgLimits::default()
     };
-    let mut queues = QUEUES.lock();
+    let mut queues = objects(task).queues.lock();
     for queue in queues.bodies().filter(|_| with_usage) {
         limits.pool += 1;
         limits.map += queue.messages.len() as u32;
@@ -194,4 +211,26 @@ fn limits(with_usage: bool, out: UserPtr<MsgLimits>) -> Result<i32> {
     let highest = queues.highest_index();
     drop(queues);
     out.write(&limits).map(|()| highest)
+}
+
+pub(super) fn list(objects: &Objects, who: &Credentials, out: &mut Text) -> Result<()> {
+    writeln!(
+        out,
+        "key msqid perms cbytes qnum lspid lrpid uid gid cuid cgid stime rtime ctime"
+    )?;
+    objects.queues.lock().list(
+        who,
+        out,
+        |Queue {
+             messages, status, ..
+         }| {
+            let [sender, receiver] =
+                [status.lspid, status.lrpid].map(|pid| who.pids.show(pid).into());
+            [
+                vec![status.cbytes, messages.len() as u64, sender, receiver],
+                vec![status.stime, status.rtime],
+                vec![],
+            ]
+        },
+    )
 }

@@ -1,5 +1,5 @@
 //! System V's shared memory, semaphores and message queues, and POSIX's message queues. Their keys
-//! and names are the cell's own.
+//! and names are an IPC namespace's own.
 
 pub(crate) mod memory;
 pub(crate) mod messages;
@@ -9,9 +9,16 @@ mod registry;
 pub(crate) mod semaphores;
 mod set;
 
-use linux_abi::ipc::{AttachFlags, GetFlags, MessageFlags};
+use alloc::boxed::Box;
+use alloc::sync::Arc;
 
+use linux_abi::ipc::{AttachFlags, GetFlags, MessageFlags};
+use platform::Lock;
+use task::{Namespaces, Task};
+
+use self::registry::Registry;
 use crate::args::flags_arg;
+use crate::synthetic::{Entry, current_namespaces};
 
 crate::table::syscalls! {
     shmget => memory::shmget, partial "No `SHM_HUGETLB`.";
@@ -24,7 +31,7 @@ crate::table::syscalls! {
     semctl => semaphores::semctl;
     msgget => messages::msgget;
     msgsnd => messages::msgsnd;
-    msgrcv => messages::msgrcv, partial "No `MSG_COPY` (`ENOSYS`).";
+    msgrcv => messages::msgrcv;
     msgctl => messages::msgctl;
 
     mq_open => posix::mq_open,
@@ -32,8 +39,58 @@ crate::table::syscalls! {
     mq_unlink => posix::mq_unlink;
     mq_timedsend => posix::mq_timedsend;
     mq_timedreceive => posix::mq_timedreceive;
-    mq_notify => posix::mq_notify, partial "No `SIGEV_THREAD`.";
+    mq_notify => posix::mq_notify;
     mq_getsetattr => posix::mq_getsetattr;
 }
 
 flags_arg!(GetFlags => "IPC_", AttachFlags => "SHM_", MessageFlags => "MSG_");
+
+/// `/proc/sysvipc`.
+pub(crate) const LISTS: &[Entry] = &[
+    Entry::file("msg", |_, caller, out| {
+        messages::list(
+            Objects::of(&*current_namespaces()?),
+            caller.credentials(),
+            out,
+        )
+    }),
+    Entry::file("sem", |_, caller, out| {
+        semaphores::list(
+            Objects::of(&*current_namespaces()?),
+            caller.credentials(),
+            out,
+        )
+    }),
+    Entry::file("shm", |_, caller, out| {
+        memory::list(
+            Objects::of(&*current_namespaces()?),
+            caller.credentials(),
+            out,
+        )
+    }),
+];
+
+/// What an IPC namespace holds. Segments' lock comes after an address space's.
+struct Objects {
+    segments: Arc<Lock<Registry<memory::Segment>>>,
+    sets: Arc<Lock<Registry<set::Set>>>,
+    queues: Lock<Registry<messages::Queue>>,
+    names: Lock<posix::Names>,
+}
+
+impl Objects {
+    fn of(namespaces: &Namespaces) -> &Self {
+        let make = || Self {
+            segments: Lock::new(Registry::new(&memory::MAX_SEGMENTS)).into(),
+            sets: Lock::new(Registry::new(&semaphores::MAX_SETS)).into(),
+            queues: Lock::new(Registry::new(&messages::MAX_QUEUES)),
+            names: Lock::default(),
+        };
+        let objects = namespaces.ipc.get_or_init(|| Box::new(make()));
+        objects.downcast_ref().expect("nothing else is put there")
+    }
+}
+
+fn objects(task: &Task) -> &Objects {
+    Objects::of(task.namespaces())
+}

@@ -7,26 +7,29 @@ use alloc::vec::Vec;
 
 use fs::{Caller, File, Hidden, Inode, Node, Volume};
 use linux_abi::fs::{Access, Fd, FileType, NAME_MAX, OpenFlags};
-use linux_abi::general::{SIGEV_NONE, SIGEV_SIGNAL};
+use linux_abi::general::{SIGEV_NONE, SIGEV_SIGNAL, SIGEV_THREAD};
 use linux_abi::ipc::{MQ_PRIO_MAX, MQUEUE_MAGIC, MqAttr};
 use linux_abi::task::{Resource, SigEvent, Signal};
 use linux_abi::time::Timespec;
-use linux_abi::{Errno, Result};
+use linux_abi::{Capabilities, Errno, Result};
 use mm::{UserPtr, UserStr};
-use platform::{Lock, clock};
+use platform::{Tunable, clock};
 use task::Task;
 
-use super::queue::{Descriptor, Queue, Wait};
+use super::objects;
+use super::queue::{Cookie, Descriptor, Notice, Queue, Wait};
 
-/// Linux's defaults, which are also the most that a queue may ask for.
-pub(crate) const MAX_MESSAGES: usize = 10;
-pub(crate) const MAX_SIZE: usize = 8192;
-pub(crate) const MAX_QUEUES: usize = 256;
+/// The most that a queue may ask for, and how many queues a namespace may have.
+pub(crate) static MAX_MESSAGES: Tunable = Tunable::new(DEFAULTS.0 as u64, 1..=CEILINGS.0 as u64);
+pub(crate) static MAX_SIZE: Tunable = Tunable::new(DEFAULTS.1 as u64, 128..=CEILINGS.1 as u64);
+pub(crate) static MAX_QUEUES: Tunable = Tunable::new(256, 0..=i32::MAX as u64);
+const DEFAULTS: (usize, usize) = (10, 8192);
+/// Of the messages in a queue and of their size. With `CAP_SYS_RESOURCE` they are the only limits.
+const CEILINGS: (usize, usize) = (1 << 16, 1 << 20);
 
-type Names = BTreeMap<Vec<u8>, (Arc<Inode>, Arc<Queue>)>;
+pub(super) type Names = BTreeMap<Vec<u8>, (Arc<Inode>, Arc<Queue>)>;
 
 static VOLUME: Hidden = Hidden::new(|| Volume::new("mqueue", MQUEUE_MAGIC));
-static NAMES: Lock<Names> = Lock::new(BTreeMap::new());
 
 /// The inode holds only a queue's owner and mode.
 struct QueueNode;
@@ -42,9 +45,14 @@ fn read_name(name: UserStr) -> Result<Vec<u8>> {
     })
 }
 
-fn new_queue(asked: Option<MqAttr>) -> Result<Arc<Queue>> {
-    match asked.map_or((MAX_MESSAGES, MAX_SIZE), |it| (it.maxmsg, it.msgsize)) {
-        (count @ 1..=MAX_MESSAGES, size @ 1..=MAX_SIZE) => Ok(Queue::new(count, size)),
+fn new_queue(asked: Option<MqAttr>, is_exempt: bool) -> Result<Arc<Queue>> {
+    let most = (MAX_MESSAGES.get() as usize, MAX_SIZE.get() as usize);
+    let usual = (DEFAULTS.0.min(most.0), DEFAULTS.1.min(most.1));
+    let most = if is_exempt { CEILINGS } else { most };
+    match asked.map_or(usual, |it| (it.maxmsg, it.msgsize)) {
+        (count @ 1.., size @ 1..) if count <= most.0 && size <= most.1 => {
+            Ok(Queue::new(count, size))
+        }
         _ => Err(Errno::EINVAL),
     }
 }
@@ -65,17 +73,18 @@ pub(super) fn mq_open(
     let mut access = Access::empty();
     access.set(Access::READ, flags.reads());
     access.set(Access::WRITE, flags.writes());
-    let mut names = NAMES.lock();
+    let is_exempt = task.capable(Capabilities::SYS_RESOURCE);
+    let mut names = objects(task).names.lock();
     let (inode, queue) = match names.get(&name) {
         Some(_) if flags.contains(OpenFlags::CREAT | OpenFlags::EXCL) => return Err(Errno::EEXIST),
         Some(_) if access.is_empty() => return Err(Errno::EINVAL),
         Some(found) => found.0.check(who, access).map(|()| found.clone())?,
         None if !flags.contains(OpenFlags::CREAT) => return Err(Errno::ENOENT),
-        None if names.len() >= MAX_QUEUES => return Err(Errno::ENOSPC),
+        None if names.len() as u64 >= MAX_QUEUES.get() && !is_exempt => return Err(Errno::ENOSPC),
         None => {
             let mode = mode & 0o777 & !task.context().umask();
             let inode = VOLUME.inode(who, FileType::Regular, mode, QueueNode);
-            let made = (inode, new_queue(asked)?);
+            let made = (inode, new_queue(asked, is_exempt)?);
             names.insert(name.clone(), made.clone());
             made
         }
@@ -90,7 +99,7 @@ pub(super) fn mq_open(
 }
 
 pub(super) fn mq_unlink(task: &mut Task, name: UserStr) -> Result<()> {
-    let (name, mut names) = (read_name(name)?, NAMES.lock());
+    let (name, mut names) = (read_name(name)?, objects(task).names.lock());
     let (inode, _) = names.get(&name).ok_or(Errno::ENOENT)?;
     if !inode.is_owned_by(task.credentials()) {
         return Err(Errno::EPERM);
@@ -162,15 +171,23 @@ pub(super) fn mq_timedreceive(
 }
 
 pub(super) fn mq_notify(task: &mut Task, fd: Fd, event: UserPtr<SigEvent>) -> Result<()> {
-    let event = event.read_optional()?;
-    let signal = match event.map(|event| (event.notify, event.signo)) {
-        None | Some((SIGEV_NONE, _) | (SIGEV_SIGNAL, 0)) => None,
-        Some((SIGEV_SIGNAL, number)) => Some(Signal::new(number).ok_or(Errno::EINVAL)?),
-        Some(_) => return Err(Errno::EINVAL),
+    let notice = |event: SigEvent| match (event.notify, event.signo) {
+        (SIGEV_NONE, _) | (SIGEV_SIGNAL, 0) => Ok(Notice::None),
+        (SIGEV_SIGNAL, number) => Ok(Notice::Signal(
+            Signal::new(number).ok_or(Errno::EINVAL)?,
+            event.value,
+        )),
+        (SIGEV_THREAD, socket) => Cookie::new(
+            UserPtr::new(event.value as usize).read()?,
+            task.file(Fd(socket as i32))?,
+        )
+        .map(Notice::Cookie),
+        _ => Err(Errno::EINVAL),
     };
+    let notice = event.read_optional()?.map(notice).transpose()?;
     let (file, queue) = open_queue(task, fd, |_| true)?;
-    match event {
-        Some(event) => return queue.subscribe(task, &file, signal, event.value),
+    match notice {
+        Some(notice) => return queue.subscribe(task, &file, notice),
         None => queue.unsubscribe(task),
     }
     Ok(())

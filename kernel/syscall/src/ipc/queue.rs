@@ -8,6 +8,7 @@ use fs::{File, FileOps};
 use linux_abi::fs::PollEvents;
 use linux_abi::task::{SigInfo, Signal};
 use linux_abi::{Errno, Result};
+use net::SocketFile;
 use platform::{Lock, WaitError, WaitQueue};
 use task::{Process, Task};
 
@@ -23,8 +24,47 @@ struct Subscription {
     process: Arc<Process>,
     /// It lapses when this is closed.
     file: Weak<File>,
-    signal: Option<Signal>,
-    value: u64,
+    notice: Notice,
+}
+
+/// How a process is told.
+pub(super) enum Notice {
+    None,
+    /// With this value.
+    Signal(Signal, u64),
+    Cookie(Cookie),
+}
+
+/// `SIGEV_THREAD`: a C library's bytes, which go back to it through a netlink socket. The last says
+/// whether a message has come or the subscription has ended.
+pub(super) struct Cookie {
+    bytes: [u8; 32],
+    socket: Arc<File>,
+}
+
+impl Cookie {
+    const WOKEN: u8 = 1;
+    const REMOVED: u8 = 2;
+
+    pub fn new(bytes: [u8; 32], socket: Arc<File>) -> Result<Self> {
+        let is_netlink = SocketFile::of(&socket)?.identity().family == linux_abi::net::AF_NETLINK;
+        is_netlink
+            .then_some(Self { bytes, socket })
+            .ok_or(Errno::EINVAL)
+    }
+
+    fn send(&self, reason: u8) {
+        let message = [&self.bytes[..self.bytes.len() - 1], &[reason]].concat();
+        _ = SocketFile::of(&self.socket).map(|socket| socket.post(message));
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Notice::Cookie(cookie) = &self.notice {
+            cookie.send(Cookie::REMOVED);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -90,11 +130,16 @@ impl Queue {
             })
         })?;
         self.changed.notify(PollEvents::READABLE.bits());
-        if let Some(told) = told
-            && let Some(signal) = told.signal
-        {
+        if let Some(mut told) = told {
             let uid = task.credentials().user.real;
-            (told.process).notify(SigInfo::message(signal, task.pid(), uid, told.value));
+            match mem::replace(&mut told.notice, Notice::None) {
+                Notice::None => {}
+                Notice::Signal(signal, value) => {
+                    told.process
+                        .notify(SigInfo::message(signal, task.pid(), uid, value))
+                }
+                Notice::Cookie(cookie) => cookie.send(Cookie::WOKEN),
+            }
         }
         Ok(())
     }
@@ -111,13 +156,7 @@ impl Queue {
         received
     }
 
-    pub fn subscribe(
-        &self,
-        task: &Task,
-        file: &Arc<File>,
-        signal: Option<Signal>,
-        value: u64,
-    ) -> Result<()> {
+    pub fn subscribe(&self, task: &Task, file: &Arc<File>, notice: Notice) -> Result<()> {
         let mut state = self.state.lock();
         if state.subscription().is_some() {
             return Err(Errno::EBUSY);
@@ -125,8 +164,7 @@ impl Queue {
         state.subscription = Some(Subscription {
             process: task.process().clone(),
             file: Arc::downgrade(file),
-            signal,
-            value,
+            notice,
         });
         Ok(())
     }
@@ -139,6 +177,12 @@ impl Queue {
 
 /// An open queue.
 pub(super) struct Descriptor(pub Arc<Queue>);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        self.0.state.lock().subscription();
+    }
+}
 
 impl FileOps for Descriptor {
     fn poll(&self) -> PollEvents {

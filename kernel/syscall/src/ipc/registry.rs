@@ -4,16 +4,24 @@
 //! object. Each kind has one lock for all its objects. Nobody touches user memory under it.
 
 use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
 
-use fs::Credentials;
+use fs::{Credentials, IdKind};
 use linux_abi::fs::Access;
 use linux_abi::ipc::{GetFlags, IPC_PRIVATE, IpcPerm};
 use linux_abi::time::NANOS_PER_SEC;
 use linux_abi::{Capabilities, Errno, Result};
-use platform::clock;
+use platform::{Tunable, clock};
+
+use crate::synthetic::Text;
 
 const INDEX_BITS: u32 = 15;
 const PERMISSIONS: u32 = 0o777;
+
+/// The limit on how many objects there are of one kind.
+pub(super) const fn capacity(initial: u64) -> Tunable {
+    Tunable::new(initial, 0..=1 << INDEX_BITS)
+}
 
 /// The time, as objects record it.
 pub(super) fn now() -> u64 {
@@ -51,17 +59,33 @@ impl<T> Object<T> {
         } else {
             self.perm.mode
         };
-        (Access::from_bits_truncate(granted).contains(access) || who.can(Capabilities::IPC_OWNER))
-            .then_some(())
-            .ok_or(Errno::EACCES)
+        (Access::from_bits_truncate(granted).contains(access)
+            || who.can_on(self.perm.uid, self.perm.gid, Capabilities::IPC_OWNER))
+        .then_some(())
+        .ok_or(Errno::EACCES)
+    }
+
+    /// Its owner and mode, by the ids that `who` knows.
+    pub fn shown(&self, who: &Credentials) -> IpcPerm {
+        let [uid, cuid] =
+            [self.perm.uid, self.perm.cuid].map(|id| who.users.show(IdKind::User, id));
+        let [gid, cgid] =
+            [self.perm.gid, self.perm.cgid].map(|id| who.users.show(IdKind::Group, id));
+        IpcPerm {
+            uid,
+            cuid,
+            gid,
+            cgid,
+            ..self.perm
+        }
     }
 
     /// `IPC_SET`.
-    pub fn set(&mut self, new: IpcPerm) -> Result<()> {
-        if new.uid == u32::MAX || new.gid == u32::MAX {
-            return Err(Errno::EINVAL);
-        }
-        (self.perm.uid, self.perm.gid) = (new.uid, new.gid);
+    pub fn set(&mut self, who: &Credentials, new: IpcPerm) -> Result<()> {
+        (self.perm.uid, self.perm.gid) = (
+            who.users.find(IdKind::User, new.uid)?,
+            who.users.find(IdKind::Group, new.gid)?,
+        );
         self.perm.mode = self.perm.mode & !PERMISSIONS | new.mode & PERMISSIONS;
         self.changed = now();
         Ok(())
@@ -72,7 +96,7 @@ pub(super) struct Registry<T> {
     slots: BTreeMap<i32, Object<T>>,
     /// Each key's id.
     keys: BTreeMap<i32, i32>,
-    capacity: i32,
+    capacity: &'static Tunable,
     /// Where the search for a free slot starts, and how often it has wrapped.
     next: i32,
     laps: u16,
@@ -83,12 +107,11 @@ fn index(id: i32) -> i32 {
 }
 
 impl<T> Registry<T> {
-    pub const fn new(capacity: u32) -> Self {
-        assert!(capacity <= 1 << INDEX_BITS);
+    pub const fn new(capacity: &'static Tunable) -> Self {
         Self {
             slots: BTreeMap::new(),
             keys: BTreeMap::new(),
-            capacity: capacity as i32,
+            capacity,
             next: 0,
             laps: 0,
         }
@@ -117,8 +140,11 @@ impl<T> Registry<T> {
     }
 
     fn add(&mut self, who: &Credentials, key: i32, mode: u32, body: T) -> Result<i32> {
+        if self.slots.len() as u64 >= self.capacity.get() {
+            return Err(Errno::ENOSPC);
+        }
         // Indexes stay low, because `ipcs` asks about each up to the highest.
-        let end = (self.slots.len() as i32 * 3 / 2).clamp(64, self.capacity);
+        let end = (self.slots.len() as i32 * 3 / 2).clamp(64, 1 << INDEX_BITS);
         let mut candidates = (self.next..end).chain(0..self.next.min(end));
         let index =
             (candidates.find(|index| !self.slots.contains_key(index))).ok_or(Errno::ENOSPC)?;
@@ -166,9 +192,10 @@ impl<T> Registry<T> {
     /// An object that `who` may change or remove.
     pub fn own(&mut self, who: &Credentials, id: i32) -> Result<&mut Object<T>> {
         let object = self.find(id)?;
-        (object.is_owned_by(who) || who.can(Capabilities::SYS_ADMIN))
-            .then_some(object)
-            .ok_or(Errno::EPERM)
+        (object.is_owned_by(who)
+            || who.can_on(object.perm.uid, object.perm.gid, Capabilities::SYS_ADMIN))
+        .then_some(object)
+        .ok_or(Errno::EPERM)
     }
 
     /// What `describe` says of the object that a status command names, and the call's result.
@@ -203,6 +230,26 @@ impl<T> Registry<T> {
 
     pub fn bodies(&mut self) -> impl ExactSizeIterator<Item = &mut T> {
         self.slots.values_mut().map(|object| &mut object.body)
+    }
+
+    /// Writes a line of `/proc/sysvipc` for each object. `own` gives the columns before the owners,
+    /// between them and the time of change, and after that.
+    pub fn list(
+        &self,
+        who: &Credentials,
+        out: &mut Text,
+        own: impl Fn(&T) -> [Vec<u64>; 3],
+    ) -> Result<()> {
+        self.slots.values().try_for_each(|object| {
+            let (perm, [before, after, last]) = (object.shown(who), own(&object.body));
+            write!(out, "{:10} {:10}  {:4o}", perm.key, object.id, perm.mode)?;
+            let owners = [perm.uid, perm.gid, perm.cuid, perm.cgid].map(u64::from);
+            let columns = [&before[..], &owners, &after, &[object.changed], &last].concat();
+            columns
+                .iter()
+                .try_for_each(|column| write!(out, " {column:10}"))?;
+            writeln!(out)
+        })
     }
 
     /// What the commands that give limits return.

@@ -1,24 +1,28 @@
 //! The calls of semaphores.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 
+use fs::Credentials;
 use linux_abi::fs::Access;
 use linux_abi::ipc::*;
-use linux_abi::task::Pid;
 use linux_abi::time::Timespec;
 use linux_abi::{Errno, Result};
 use mm::UserPtr;
-use platform::{Lock, Once, WaitError, WaitQueue, clock};
+use platform::{Once, Tunable, WaitError, WaitQueue, clock};
 use task::Task;
 
-use super::registry::{By, Object, Registry, now};
+use super::registry::{By, Object, capacity, now};
 use super::set::{MAX_VALUE, Request, Set};
+use super::{Objects, objects};
+use crate::synthetic::Text;
 
 /// Linux's defaults.
+pub(crate) static MAX_SETS: Tunable = capacity(32000);
 pub(crate) const LIMITS: SemLimits = SemLimits {
-    mni: 32000,
+    mni: 0,
     msl: 32000,
     mns: 32000 * 32000,
     map: 32000 * 32000,
@@ -30,8 +34,6 @@ pub(crate) const LIMITS: SemLimits = SemLimits {
     aem: MAX_VALUE as u32,
 };
 
-static SETS: Lock<Registry<Set>> = Lock::new(Registry::new(LIMITS.mni));
-
 pub(super) fn semget(task: &mut Task, key: i32, count: u32, flags: GetFlags) -> Result<i32> {
     if count > LIMITS.msl {
         return Err(Errno::EINVAL);
@@ -41,7 +43,7 @@ pub(super) fn semget(task: &mut Task, key: i32, count: u32, flags: GetFlags) -> 
         0 => Err(Errno::EINVAL),
         _ => Set::new(count as usize),
     };
-    (SETS.lock()).get(task.credentials(), (key, flags), fits, make)
+    (objects(task).sets.lock()).get(task.credentials(), (key, flags), fits, make)
 }
 
 pub(super) fn semop(task: &mut Task, id: i32, list: UserPtr<SemOp>, count: u32) -> Result<()> {
@@ -67,7 +69,12 @@ pub(super) fn semtimedop(
         .transpose()?;
     let deadline = timeout.map(|nanos| clock::monotonic().saturating_add(nanos));
     if operations.iter().any(|it| it.flags & SemOp::UNDO != 0) {
-        task.process().at_end.get_or_init(|| undo);
+        let (sets, pid) = (objects(task).sets.clone(), task.pid());
+        let undo = move || sets.lock().bodies().for_each(|set| set.undo(pid));
+        task.process()
+            .undo
+            .lock()
+            .get_or_insert_with(|| Box::new(undo));
     }
     let request = Arc::new(Request {
         operations,
@@ -79,7 +86,7 @@ pub(super) fn semtimedop(
 
     let outcome = || request.outcome.get().copied();
     (request.finished.wait_until(deadline, outcome)).unwrap_or_else(|why| {
-        if let Ok(set) = SETS.lock().find(id) {
+        if let Ok(set) = objects(task).sets.lock().find(id) {
             set.body.withdraw(&request);
         }
         outcome().unwrap_or(Err(match why {
@@ -90,7 +97,7 @@ pub(super) fn semtimedop(
 }
 
 fn submit(task: &Task, id: i32, request: &Arc<Request>) -> Result<()> {
-    let mut sets = SETS.lock();
+    let mut sets = objects(task).sets.lock();
     let (set, operations) = (sets.find(id)?, &request.operations);
     let count = set.body.semaphores.len();
     if operations.iter().any(|it| usize::from(it.num) >= count) {
@@ -100,10 +107,6 @@ fn submit(task: &Task, id: i32, request: &Arc<Request>) -> Result<()> {
     let access = if alters { Access::WRITE } else { Access::READ };
     set.check(task.credentials(), access)?;
     set.body.submit(request)
-}
-
-fn undo(pid: Pid) {
-    SETS.lock().bodies().for_each(|set| set.undo(pid));
 }
 
 pub(super) fn semctl(
@@ -119,14 +122,14 @@ pub(super) fn semctl(
         IPC_STAT => return status(task, (By::Id, id), at),
         SEM_STAT => return status(task, (By::Index, id), at),
         SEM_STAT_ANY => return status(task, (By::AnyIndex, id), at),
-        IPC_INFO | SEM_INFO => return limits(command == SEM_INFO, at.cast()),
+        IPC_INFO | SEM_INFO => return limits(task, command == SEM_INFO, at.cast()),
         GETVAL | GETPID | GETNCNT | GETZCNT => {
-            let mut sets = SETS.lock();
+            let mut sets = objects(task).sets.lock();
             let set = &sets.open(who, id, Access::READ)?.body;
             let semaphore = set.semaphores.get(index).ok_or(Errno::EINVAL)?;
             return Ok(match command {
                 GETVAL => semaphore.value.into(),
-                GETPID => semaphore.pid as i32,
+                GETPID => task.show_pid(semaphore.pid) as i32,
                 _ => set.waiters(index, command == GETZCNT) as i32,
             });
         }
@@ -142,10 +145,10 @@ pub(super) fn semctl(
         }
         IPC_SET => {
             let new = at.read()?.perm;
-            SETS.lock().own(who, id)?.set(new)?;
+            objects(task).sets.lock().own(who, id)?.set(who, new)?;
         }
         IPC_RMID => {
-            let mut sets = SETS.lock();
+            let mut sets = objects(task).sets.lock();
             sets.own(who, id)?;
             sets.remove(id);
         }
@@ -155,7 +158,7 @@ pub(super) fn semctl(
 }
 
 fn values(task: &Task, id: i32, access: Access) -> Result<Vec<u16>> {
-    let (mut sets, mut values) = (SETS.lock(), Vec::new());
+    let (mut sets, mut values) = (objects(task).sets.lock(), Vec::new());
     let semaphores = &sets.open(task.credentials(), id, access)?.body.semaphores;
     (values.try_reserve_exact(semaphores.len())).or(Err(Errno::ENOMEM))?;
     values.extend(semaphores.iter().map(|semaphore| semaphore.value));
@@ -166,7 +169,7 @@ fn assign(task: &Task, id: i32, first: usize, values: &[u16]) -> Result<()> {
     if values.iter().any(|&value| value > MAX_VALUE) {
         return Err(Errno::ERANGE);
     }
-    let mut sets = SETS.lock();
+    let mut sets = objects(task).sets.lock();
     let set = sets.open(task.credentials(), id, Access::WRITE)?;
     if first + values.len() > set.body.semaphores.len() {
         return Err(Errno::EINVAL);
@@ -178,18 +181,22 @@ fn assign(task: &Task, id: i32, first: usize, values: &[u16]) -> Result<()> {
 
 fn status(task: &Task, which: (By, i32), out: UserPtr<SemStatus>) -> Result<i32> {
     let describe = |set: &Object<Set>| SemStatus {
-        perm: set.perm,
+        perm: set.shown(task.credentials()),
         otime: set.body.used,
         ctime: set.changed,
         nsems: set.body.semaphores.len() as u64,
         ..SemStatus::default()
     };
-    let (status, result) = SETS.lock().status(task.credentials(), which, describe)?;
+    let (status, result) = objects(task)
+        .sets
+        .lock()
+        .status(task.credentials(), which, describe)?;
     out.write(&status).map(|()| result)
 }
 
-fn limits(with_usage: bool, out: UserPtr<SemLimits>) -> Result<i32> {
-    let (mut sets, mut limits) = (SETS.lock(), LIMITS);
+fn limits(task: &Task, with_usage: bool, out: UserPtr<SemLimits>) -> Result<i32> {
+    let (mut sets, mut limits) = (objects(task).sets.lock(), LIMITS);
+    limits.mni = MAX_SETS.get() as u32;
     if with_usage {
         limits.usz = sets.bodies().len() as u32;
         limits.aem = sets.bodies().map(|set| set.semaphores.len() as u32).sum();
@@ -197,4 +204,11 @@ fn limits(with_usage: bool, out: UserPtr<SemLimits>) -> Result<i32> {
     let highest = sets.highest_index();
     drop(sets);
     out.write(&limits).map(|()| highest)
+}
+
+pub(super) fn list(objects: &Objects, who: &Credentials, out: &mut Text) -> Result<()> {
+    writeln!(out, "key semid perms nsems uid gid cuid cgid otime ctime")?;
+    objects.sets.lock().list(who, out, |set| {
+        [vec![set.semaphores.len() as u64], vec![set.used], vec![]]
+    })
 }

@@ -17,7 +17,7 @@ use crate::system::{self, cpu, load, names, ticks};
 
 pub(super) static ROOT: Entry = Entry::numbered("", &TOP, &process::PROCESSES);
 
-static TOP: [Entry; 16] = [
+static TOP: [Entry; 17] = [
     Entry::file("cgroups", cgroups),
     value!("cmdline", ""),
     Entry::file("cpuinfo", cpuinfo),
@@ -26,20 +26,33 @@ static TOP: [Entry; 16] = [
     Entry::file("meminfo", meminfo),
     Entry::link("mounts", |_, _| Ok(Link::Text(b"self/mounts".into()))),
     Entry::link("net", |_, _| Ok(Link::Text(b"self/net".into()))),
-    Entry::link("self", |_, caller| {
-        Ok(Link::Text(format!("{}", caller.pid()).into()))
+    Entry::link("self", |subject, caller| {
+        Ok(Link::Text(
+            format!("{}", shown(subject, caller.pid())?).into(),
+        ))
     }),
     Entry::file("stat", stat),
     value!("swaps", "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority"),
     Entry::directory("sys", settings::ALL),
-    Entry::link("thread-self", |_, caller| {
-        let path = format!("{}/task/{}", caller.pid(), caller.tid());
+    Entry::directory("sysvipc", crate::ipc::LISTS),
+    Entry::link("thread-self", |subject, caller| {
+        let path = format!(
+            "{}/task/{}",
+            shown(subject, caller.pid())?,
+            shown(subject, caller.tid())?
+        );
         Ok(Link::Text(path.into()))
     }),
     Entry::file("uptime", uptime),
     Entry::file("version", version),
     Entry::file("vmstat", vmstat),
 ];
+
+fn shown(subject: &Subject, pid: u32) -> Result<u32> {
+    Some(subject.pids.show(pid))
+        .filter(|&pid| pid != 0)
+        .ok_or(linux_abi::Errno::ENOENT)
+}
 
 fn version(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
     writeln!(out, "Linux version {} {}", names::RELEASE, names::VERSION)

@@ -38,12 +38,16 @@ pub(super) fn smaps(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> R
         out.kilobytes("Size:", 16, region.range.len() as u64)?;
         out.kilobytes("KernelPageSize:", 16, PAGE_SIZE as u64)?;
         out.kilobytes("MMUPageSize:", 16, PAGE_SIZE as u64)?;
-        amounts(memory.footprint(region.range), out)?;
+        let footprint = memory.footprint(region.range);
+        let locked = footprint.resident * u64::from(region.locked);
+        amounts(footprint, out)?;
+        out.kilobytes("Locked:", 16, locked)?;
         write!(out, "VmFlags: ")?;
         let rights = RIGHTS.iter().filter(|right| region.prot.contains(right.0));
         for word in rights
             .map(|right| right.2)
             .chain(region.shared.then_some("sh"))
+            .chain(region.locked.then_some("lo"))
         {
             write!(out, "{word} ")?;
         }
@@ -64,6 +68,7 @@ pub(super) fn smaps_rollup(subject: &Subject, caller: &dyn Caller, out: &mut Tex
         range: first.range.start..last.range.end,
         prot: Prot::empty(),
         shared: false,
+        locked: false,
         offset: 0,
         label: Some("[rollup]"),
         file: None,

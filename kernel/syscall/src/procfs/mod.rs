@@ -3,6 +3,7 @@
 mod descriptors;
 mod machine;
 mod maps;
+mod memory;
 mod mounts;
 mod namespaces;
 mod network;
@@ -16,6 +17,6 @@ use fs::Inode;
 use linux_abi::general::PROC_SUPER_MAGIC;
 
 /// The root of a new procfs.
-pub(crate) fn root() -> Arc<Inode> {
-    crate::synthetic::root("proc", PROC_SUPER_MAGIC, &machine::ROOT)
+pub(crate) fn root(pids: &fs::Pids) -> Arc<Inode> {
+    crate::synthetic::root("proc", PROC_SUPER_MAGIC, &machine::ROOT, pids)
 }

@@ -44,7 +44,7 @@ pub(super) fn mounts(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Resul
 
 pub(super) fn mountinfo(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
     each(subject, |mount| {
-        let (major, minor) = device_parts(mount.device);
+        let (major, minor) = device_parts(mount.top.inode().volume().device());
         write!(out, "{} {} {major}:{minor} ", mount.id, mount.parent)?;
         word(&mount.root, out)?;
         word(&mount.point, out)?;

@@ -9,31 +9,51 @@ use linux_abi::task::{Resource, Rlimit};
 use linux_abi::{Capabilities, Errno, Result};
 use task::{Name, Program, Thread};
 
-use super::{descriptors, maps, mounts, namespaces, network, status};
+use super::{descriptors, maps, memory, mounts, namespaces, network, status};
 use crate::synthetic::{Entry, Numbered, Subject, Text, value};
 
 pub(super) static PROCESSES: Numbered = Numbered {
     prefix: "",
     entry: &Entry::directory("", ENTRIES.split_at(ENTRIES.len() - 1).0),
-    next: |_, from| Some(task::next_process(from)?.pid()),
-    find: |_, tid| Some(Subject::of(&*task::find_thread(tid)?, false)),
+    next: |subject, from| {
+        let all = core::iter::successors(task::next_process(after(subject, from)), |last| {
+            task::next_process(last.pid() + 1)
+        });
+        all.map(|process| subject.pids.show(process.pid()))
+            .find(|&pid| pid != 0)
+    },
+    find: |subject, tid| Some(subject.of(&*task::find_thread(subject.pids.find(tid))?, false)),
 };
 
 static THREADS: Numbered = Numbered {
     prefix: "",
     entry: &Entry::directory("", ENTRIES.split_at(1).1),
-    next: |subject, from| Some(subject.task.as_ref()?.0.next_thread(from)?.tid()),
+    next: |subject, from| {
+        Some(
+            subject.pids.show(
+                subject
+                    .task
+                    .as_ref()?
+                    .0
+                    .next_thread(after(subject, from))?
+                    .tid(),
+            ),
+        )
+    },
     find: |subject, tid| {
-        let thread = task::find_thread(tid)?;
-        Arc::ptr_eq(thread.process(), &subject.task.as_ref()?.0).then(|| Subject::of(&thread, true))
+        let thread = task::find_thread(subject.pids.find(tid))?;
+        Arc::ptr_eq(thread.process(), &subject.task.as_ref()?.0).then(|| subject.of(&thread, true))
     },
 };
 
-/// A cell's ids are its own, and all of them can be used.
-const IDENTITY_MAP: &str = "         0          0 4294967295";
+/// The kernel's id from which to look for what follows `from - 1`, which has just been listed.
+fn after(subject: &Subject, from: u32) -> u32 {
+    from.checked_sub(1)
+        .map_or(0, |last| subject.pids.find(last) + 1)
+}
 
 /// Only a process has the first, and only a thread the last.
-static ENTRIES: [Entry; 29] = [
+static ENTRIES: [Entry; 30] = [
     Entry::numbered("task", &[], &THREADS),
     Entry::file("auxv", auxv).mode(0o400).private(),
     value!("cgroup", "0::/"),
@@ -51,9 +71,10 @@ static ENTRIES: [Entry; 29] = [
     }),
     Entry::numbered("fd", &[], &descriptors::LINKS).mode(0o500),
     Entry::numbered("fdinfo", &[], &descriptors::DESCRIPTIONS),
-    value!("gid_map", IDENTITY_MAP),
+    namespaces::GID_MAP,
     Entry::file("limits", limits),
     Entry::file("maps", maps::maps).private(),
+    Entry::special("mem", memory::open).private(),
     Entry::file("mountinfo", mounts::mountinfo),
     Entry::file("mounts", mounts::mounts),
     Entry::directory("net", network::ALL),
@@ -65,16 +86,16 @@ static ENTRIES: [Entry; 29] = [
     Entry::link("root", |subject, caller| {
         Ok(Link::Jump(context(subject, caller)?.root()))
     }),
-    value!("setgroups", "allow"),
+    namespaces::SETGROUPS,
     Entry::file("smaps", maps::smaps).private(),
     Entry::file("smaps_rollup", maps::smaps_rollup).private(),
     Entry::file("stat", status::stat),
     Entry::file("statm", status::statm),
     Entry::file("status", status::status),
-    value!("uid_map", IDENTITY_MAP),
+    namespaces::UID_MAP,
     Entry::file("children", |subject, _, out| {
         let thread = subject.thread()?;
-        thread.try_for_each_child(|child| write!(out, "{child} "))
+        thread.try_for_each_child(|child| write!(out, "{} ", subject.pids.show(child)))
     }),
 ];
 

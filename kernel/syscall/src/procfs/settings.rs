@@ -1,13 +1,27 @@
-//! `/proc/sys`: the limits and policies that are in force. As in a container, none can be changed.
+//! `/proc/sys`: the limits and policies that are in force. Those that can be changed are
+//! the whole cell's, except for the names.
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use fs::{Caller, notify};
-use linux_abi::system::UtsField;
-use linux_abi::{Capabilities, Result, general};
+use linux_abi::{Capabilities, Errno, Result, general};
 use platform::{Once, random};
 
 use crate::ipc::{memory, messages, posix, semaphores};
-use crate::synthetic::{Entry, Subject, Text, value};
-use crate::system::names;
+use crate::synthetic::{Entry, Subject, Text, current_namespaces, value};
+use crate::system::names::{self, Which};
+
+/// A file for a [`platform::Tunable`].
+macro_rules! tunable {
+    ($name:literal, $tunable:path) => {
+        Entry::setting(
+            $name,
+            |_, _, out| writeln!(out, "{}", $tunable.get()),
+            |_, _, text| $tunable.set(numbers::<1>(text)?[0]),
+        )
+    };
+}
 
 pub(super) const ALL: &[Entry] = &[
     Entry::directory("fs", FS),
@@ -17,45 +31,52 @@ pub(super) const ALL: &[Entry] = &[
 ];
 
 const FS: &[Entry] = &[
+    tunable!("aio-max-nr", crate::aio::MAX_EVENTS),
+    value!("aio-nr", crate::aio::EVENTS.load(Relaxed)),
     Entry::directory(
         "inotify",
         &[
             value!("max_queued_events", notify::MAX_QUEUED_EVENTS),
-            value!("max_user_instances", notify::MAX_USER_INSTANCES),
+            tunable!("max_user_instances", notify::MAX_USER_INSTANCES),
             value!("max_user_watches", notify::max_user_watches()),
         ],
     ),
+    tunable!("lease-break-time", fs::LEASE_BREAK_TIME),
     Entry::directory(
         "mqueue",
         &[
-            value!("msg_max", posix::MAX_MESSAGES),
-            value!("msgsize_max", posix::MAX_SIZE),
-            value!("queues_max", posix::MAX_QUEUES),
+            tunable!("msg_max", posix::MAX_MESSAGES),
+            tunable!("msgsize_max", posix::MAX_SIZE),
+            tunable!("queues_max", posix::MAX_QUEUES),
         ],
     ),
     value!("nr_open", task::MOST_OPEN_FILES),
-    value!("pipe-max-size", fs::MAX_PIPE_CAPACITY),
+    tunable!("pipe-max-size", fs::MAX_PIPE_CAPACITY),
     value!("protected_hardlinks", 0),
     value!("protected_symlinks", 0),
 ];
 
 const KERNEL: &[Entry] = &[
     value!("cap_last_cap", Capabilities::all().bits().ilog2()),
-    Entry::file("domainname", |_, _, out| {
-        name_line(&names::current().domainname, out)
-    }),
-    Entry::file("hostname", |_, _, out| {
-        name_line(&names::current().nodename, out)
-    }),
-    value!("msgmax", messages::MAX_MESSAGE),
-    value!("msgmnb", messages::MAX_BYTES),
-    value!("msgmni", messages::MAX_QUEUES),
+    Entry::setting(
+        "domainname",
+        |_, _, out| name_line(Which::Domain, out),
+        |_, _, text| set_name(Which::Domain, text),
+    ),
+    Entry::setting(
+        "hostname",
+        |_, _, out| name_line(Which::Host, out),
+        |_, _, text| set_name(Which::Host, text),
+    ),
+    tunable!("msgmax", messages::MAX_MESSAGE),
+    tunable!("msgmnb", messages::MAX_BYTES),
+    tunable!("msgmni", messages::MAX_QUEUES),
     value!("ngroups_max", general::NGROUPS_MAX),
     value!("osrelease", names::RELEASE),
-    Entry::file("ostype", |_, _, out| {
-        name_line(&names::current().sysname, out)
-    }),
-    value!("pid_max", task::PID_MAX),
+    value!("ostype", "Linux"),
+    value!("overflowgid", fs::OVERFLOW_ID),
+    value!("overflowuid", fs::OVERFLOW_ID),
+    tunable!("pid_max", task::PID_MAX),
     Entry::directory(
         "pty",
         &[
@@ -67,27 +88,30 @@ const KERNEL: &[Entry] = &[
         "random",
         &[
             Entry::file("boot_id", boot_id),
+            value!("entropy_avail", fs::devices::ENTROPY_BITS),
+            value!("poolsize", fs::devices::ENTROPY_BITS),
             Entry::file("uuid", |_, _, out| uuid_line(random_bytes(), out)),
         ],
     ),
     value!("randomize_va_space", 2),
-    Entry::file("sem", |_, _, out| {
-        let most = semaphores::LIMITS;
-        writeln!(
-            out,
-            "{}\t{}\t{}\t{}",
-            most.msl, most.mns, most.opm, most.mni
-        )
-    }),
-    value!("shmall", memory::LIMITS.all),
-    value!("shmmax", memory::LIMITS.max),
-    value!("shmmni", memory::LIMITS.mni),
+    Entry::setting(
+        "sem",
+        |_, _, out| {
+            let (most, sets) = (semaphores::LIMITS, semaphores::MAX_SETS.get());
+            writeln!(out, "{}\t{}\t{}\t{sets}", most.msl, most.mns, most.opm)
+        },
+        |_, _, text| set_semaphore_limits(text),
+    ),
+    value!("shmall", memory::MAX_PAGES),
+    tunable!("shmmax", memory::MAX_SIZE),
+    tunable!("shmmni", memory::MAX_SEGMENTS),
+    value!("tainted", 0),
     value!("threads-max", task::task_limit()),
     value!("version", names::VERSION),
 ];
 
 const NETWORK: &[Entry] = &[
-    Entry::directory("core", &[value!("somaxconn", crate::socket::MAX_BACKLOG)]),
+    Entry::directory("core", &[tunable!("somaxconn", crate::socket::MAX_BACKLOG)]),
     Entry::directory("ipv4", IPV4),
     Entry::directory("ipv6", &[value!("bindv6only", 0)]),
 ];
@@ -103,15 +127,45 @@ const IPV4: &[Entry] = &[
 ];
 
 const VM: &[Entry] = &[
-    value!("max_map_count", mm::MAX_AREAS),
+    tunable!("max_map_count", mm::MAX_AREAS),
     value!("mmap_min_addr", hypercall::layout::USER.start),
     // A mapping is never refused for being larger than the cell's memory.
     value!("overcommit_memory", 1),
 ];
 
-fn name_line(field: &UtsField, out: &mut Text) -> Result<()> {
+/// The numbers that are written to a setting.
+fn numbers<const N: usize>(text: &[u8]) -> Result<[u64; N]> {
+    let words = str::from_utf8(text)
+        .or(Err(Errno::EINVAL))?
+        .split_ascii_whitespace();
+    let numbers: Option<Vec<u64>> = words.map(|word| word.parse().ok()).collect();
+    numbers
+        .and_then(|it| it.try_into().ok())
+        .ok_or(Errno::EINVAL)
+}
+
+/// Only the number of sets can be changed.
+fn set_semaphore_limits(text: &[u8]) -> Result<()> {
+    let ([fixed @ .., sets], most) = (numbers::<4>(text)?, semaphores::LIMITS);
+    match fixed == [most.msl, most.mns, most.opm].map(u64::from) {
+        true => semaphores::MAX_SETS.set(sets),
+        false => Err(Errno::EINVAL),
+    }
+}
+
+fn name_line(which: Which, out: &mut Text) -> Result<()> {
+    let field = current_namespaces()?.names.lock()[which as usize];
     out.push(field.split(|&byte| byte == 0).next().unwrap_or_default())?;
     writeln!(out)
+}
+
+fn set_name(which: Which, text: &[u8]) -> Result<()> {
+    let line = text.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    names::set(
+        &*current_namespaces()?,
+        which,
+        &line[..line.len().min(names::MAX_LEN)],
+    )
 }
 
 fn random_bytes() -> [u8; 16] {

@@ -1,6 +1,8 @@
 //! A task's accounts, in the three layouts that Linux has for them: `stat`, `statm` and `status`.
 
-use fs::Caller;
+use alloc::vec::Vec;
+
+use fs::{Caller, IdKind, Pids, Users};
 use linux_abi::Result;
 use linux_abi::mm::{PAGE_SIZE, Prot};
 use linux_abi::task::{Resource, Signal};
@@ -15,6 +17,7 @@ use crate::task::nominal_cpu;
 #[derive(Default)]
 struct Sizes {
     mapped: u64,
+    locked: u64,
     /// What is private and writable, but for the stack.
     data: u64,
     stack: u64,
@@ -34,6 +37,7 @@ impl Sizes {
         let mut sizes = Self {
             resident: memory.resident_bytes(),
             peak_resident: memory.peak_resident_bytes(),
+            locked: memory.locked_with(0..0) as u64,
             heap_start: memory.heap().start,
             ..Self::default()
         };
@@ -60,6 +64,8 @@ fn state(thread: &Thread) -> (char, &'static str) {
     let first_from_here = thread.process().next_thread(thread.tid());
     if first_from_here.is_none_or(|first| first.tid() != thread.tid()) {
         ('Z', "zombie")
+    } else if thread.is_trapped() {
+        ('t', "tracing stop")
     } else if thread.process().is_stopped() {
         ('T', "stopped")
     } else if thread.is_sleeping() {
@@ -99,15 +105,18 @@ pub(super) fn stat(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Re
         .map(|it| it as u64)
     });
     let (terminal, foreground) = process.terminal().map_or((0, -1), |terminal| {
-        let group = terminal.control().foreground().unwrap_or(0);
+        let group = subject
+            .pids
+            .show(terminal.control().foreground().unwrap_or(0));
         (terminal.device(), i64::from(group))
     });
     let signals = thread.signals();
 
-    write!(out, "{} (", thread.tid())?;
+    write!(out, "{} (", subject.pids.show(thread.tid()))?;
     out.push(thread.name().as_bytes())?;
     // 3 to 9.
-    let (parent, group, session) = (process.parent_pid(), process.group(), process.session());
+    let [parent, group, session] =
+        [process.parent_pid(), process.group(), process.session()].map(|it| subject.pids.show(it));
     write!(
         out,
         ") {state} {parent} {group} {session} {terminal} {foreground} 0"
@@ -152,7 +161,7 @@ pub(super) fn statm(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result
     writeln!(out)
 }
 
-pub(super) fn status(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+pub(super) fn status(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
     let thread = subject.thread()?;
     write!(out, "Name:\t")?;
     for &byte in thread.name().as_bytes() {
@@ -167,7 +176,7 @@ pub(super) fn status(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Resul
     }
     let (letter, word) = state(&thread);
     writeln!(out, "\nState:\t{letter} ({word})")?;
-    identity(&thread, out)?;
+    identity(&thread, &subject.pids, &caller.credentials().users, out)?;
     if let Some(sizes) = Sizes::of(&thread) {
         memory(&sizes, out)?;
     }
@@ -176,30 +185,48 @@ pub(super) fn status(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Resul
     masks(&thread, out)
 }
 
-fn identity(thread: &Thread, out: &mut Text) -> Result<()> {
+fn identity(thread: &Thread, pids: &Pids, users: &Users, out: &mut Text) -> Result<()> {
     let (process, who) = (thread.process(), thread.credentials());
-    let (pid, tid, parent) = (process.pid(), thread.tid(), process.parent_pid());
+    let ids = [
+        process.pid(),
+        thread.tid(),
+        process.parent_pid(),
+        thread.tracer().unwrap_or(0),
+    ];
+    let [pid, tid, parent, tracer] = ids.map(|it| pids.show(it));
     writeln!(
         out,
-        "Tgid:\t{pid}\nPid:\t{tid}\nPPid:\t{parent}\nTracerPid:\t0"
+        "Tgid:\t{pid}\nPid:\t{tid}\nPPid:\t{parent}\nTracerPid:\t{tracer}"
     )?;
-    for (name, ids) in [("Uid", who.user), ("Gid", who.group)] {
-        let (real, effective, saved) = (ids.real, ids.effective, ids.saved);
-        writeln!(out, "{name}:\t{real}\t{effective}\t{saved}\t{}", ids.fs)?;
+    for (name, kind, ids) in [
+        ("Uid", IdKind::User, who.user),
+        ("Gid", IdKind::Group, who.group),
+    ] {
+        let [real, effective, saved, fs] =
+            [ids.real, ids.effective, ids.saved, ids.fs].map(|it| users.show(kind, it));
+        writeln!(out, "{name}:\t{real}\t{effective}\t{saved}\t{fs}")?;
     }
     let slots = thread.files().map_or(0, |files| files.extent());
     write!(out, "FDSize:\t{slots}\nGroups:\t")?;
-    (who.groups.iter()).try_for_each(|group| write!(out, "{group} "))?;
-    let (group, session) = (process.group(), process.session());
-    writeln!(
-        out,
-        "\nNStgid:\t{pid}\nNSpid:\t{tid}\nNSpgid:\t{group}\nNSsid:\t{session}"
-    )
+    (who.groups.iter())
+        .try_for_each(|&group| write!(out, "{} ", users.show(IdKind::Group, group)))?;
+    let levels = Vec::from_iter(who.pids.lineage().take_while(|it| it.is_within(pids)));
+    for (name, id) in [
+        ("tgid", process.pid()),
+        ("pid", thread.tid()),
+        ("pgid", process.group()),
+        ("sid", process.session()),
+    ] {
+        write!(out, "\nNS{name}:")?;
+        (levels.iter().rev()).try_for_each(|level| write!(out, "\t{}", level.show(id)))?;
+    }
+    writeln!(out)
 }
 
 fn memory(sizes: &Sizes, out: &mut Text) -> Result<()> {
     let lines = [
         ("VmSize:\t", sizes.mapped),
+        ("VmLck:\t", sizes.locked),
         ("VmHWM:\t", sizes.peak_resident),
         ("VmRSS:\t", sizes.resident),
         ("RssAnon:\t", sizes.resident),
@@ -230,9 +257,12 @@ fn masks(thread: &Thread, out: &mut Text) -> Result<()> {
     let scheduling = thread.scheduling();
     let allows = |cpu| scheduling.allows(cpu);
     let (mask, list) = (Mask(allows), List(allows));
+    let (no_new_privileges, (mode, filters)) =
+        (u8::from(thread.has_no_new_privileges()), thread.seccomp());
     writeln!(
         out,
-        "Seccomp:\t0\nCpus_allowed:\t{mask}\nCpus_allowed_list:\t{list}"
+        "NoNewPrivs:\t{no_new_privileges}\nSeccomp:\t{mode}\nSeccomp_filters:\t{filters}"
     )?;
+    writeln!(out, "Cpus_allowed:\t{mask}\nCpus_allowed_list:\t{list}")?;
     writeln!(out, "Mems_allowed:\t00000001\nMems_allowed_list:\t0")
 }

@@ -62,12 +62,15 @@ pub(super) fn read(task: &Task, message: &MessageHeader, envelope: &mut Envelope
 fn check_claim(task: &Task, claimed: Ucred) -> Result<Ucred> {
     let who = task.credentials();
     let may_be = |ids: fs::Ids, id, capability| {
-        [ids.real, ids.effective, ids.saved].contains(&id) || who.can(capability)
+        [ids.real, ids.effective, ids.saved].contains(&id) || who.can_here(capability)
     };
-    if claimed.uid == u32::MAX || claimed.gid == u32::MAX {
-        return Err(Errno::EINVAL);
-    }
-    let is_allowed = (claimed.pid == task.pid() || who.can(Capabilities::SYS_ADMIN))
+    let claimed = Ucred {
+        pid: task.find_pid(claimed.pid),
+        uid: who.users.find(fs::IdKind::User, claimed.uid)?,
+        gid: who.users.find(fs::IdKind::Group, claimed.gid)?,
+    };
+    let is_allowed = (claimed.pid == task.pid()
+        || who.can_in(&who.pids.owner(), Capabilities::SYS_ADMIN))
         && may_be(who.user, claimed.uid, Capabilities::SETUID)
         && may_be(who.group, claimed.gid, Capabilities::SETGID);
     if !is_allowed {
@@ -110,7 +113,11 @@ impl Writer {
         }
         if let Some(credentials) = received.credentials {
             self.is_truncated |= self
-                .add(SOL_SOCKET, SCM_CREDENTIALS, credentials.as_bytes())
+                .add(
+                    SOL_SOCKET,
+                    SCM_CREDENTIALS,
+                    task.credentials().show(credentials).as_bytes(),
+                )
                 .is_err();
         }
         let close_on_exec = flags.contains(MessageFlags::CMSG_CLOEXEC);

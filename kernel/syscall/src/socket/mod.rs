@@ -13,12 +13,14 @@ use linux_abi::task::Resource;
 use linux_abi::{Errno, Result};
 use mm::{Source, UserPtr};
 use net::{Address, Call, Identity, Shutdown, Socket, SocketFile};
+use platform::Tunable;
 use task::Task;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::args::flags_arg;
 
 /// The longest backlog: Linux's default `net.core.somaxconn`.
-pub(crate) const MAX_BACKLOG: u32 = 4096;
+pub(crate) static MAX_BACKLOG: Tunable = Tunable::new(4096, 0..=i32::MAX as u64);
 
 crate::table::syscalls! {
     socket => socket, partial "Unix, TCP, UDP, ICMP and `NETLINK_ROUTE`. See [sockets.md](sockets.md).";
@@ -145,7 +147,7 @@ fn connect(task: &mut Task, fd: Fd, address: UserPtr<u8>, len: i32) -> Result<()
 
 fn listen(task: &mut Task, fd: Fd, backlog: u32) -> Result<()> {
     with_socket(task, fd, NO_FLAGS, |socket, call| {
-        socket.listen(call, backlog.min(MAX_BACKLOG) as usize)
+        socket.listen(call, u64::from(backlog).min(MAX_BACKLOG.get()) as usize)
     })
 }
 
@@ -206,7 +208,13 @@ fn getsockopt(
 ) -> Result<()> {
     with_socket(task, fd, NO_FLAGS, |socket, _| {
         let room = length(len.read()?)?;
-        let value = socket.get(level, name)?;
+        let mut value = socket.get(level, name)?;
+        if (level, name) == (SOL_SOCKET, linux_abi::net::SO_PEERCRED)
+            && let Ok(peer) = linux_abi::socket::Ucred::read_from_bytes(&value)
+            && peer.pid != 0
+        {
+            value.copy_from_slice(task.credentials().show(peer).as_bytes());
+        }
         // Other values are cut short.
         if (level, name) == (SOL_SOCKET, SO_PEERGROUPS) && value.len() > room {
             return len.write(&(value.len() as i32)).and(Err(Errno::ERANGE));

@@ -92,7 +92,12 @@ pub(crate) fn trace(
     let result = run(task);
     RUNNING.lock().remove(&tid);
     let outcome = call.leave(result);
-    emit(tid, format_args!("{} = {outcome}", call.text()));
+    let remark = if table::is_implemented(number) {
+        ""
+    } else {
+        " (unimplemented)"
+    };
+    emit(tid, format_args!("{} = {outcome}{remark}", call.text()));
     result
 }
 
@@ -112,8 +117,7 @@ struct Call {
 
 impl Call {
     fn enter(task: &Task, number: usize) -> Self {
-        let regs = &task.context.regs;
-        let raw = [regs.rdi, regs.rsi, regs.rdx, regs.r10, regs.r8, regs.r9];
+        let raw = task.context.arguments();
         let (syscall, name) = match Syscall::from_number(number) {
             Some((syscall, name)) => (Some(syscall), name.into()),
             None => (None, format!("syscall_{number:#x}")),

@@ -1,6 +1,8 @@
 //! The shape of a synthetic filesystem.
 
-use fs::{Caller, Link};
+use alloc::boxed::Box;
+
+use fs::{Caller, FileOps, Link};
 use linux_abi::Result;
 use linux_abi::fs::FileType;
 
@@ -10,6 +12,9 @@ use super::{Subject, Text};
 pub(crate) type Print = fn(&Subject, &dyn Caller, &mut Text) -> Result<()>;
 /// Acts on what is written to a file.
 pub(crate) type Store = fn(&Subject, &dyn Caller, &[u8]) -> Result<()>;
+
+/// Opens a file.
+pub(crate) type Open = fn(&Subject) -> Result<Box<dyn FileOps>>;
 
 /// One name, and what is behind it.
 pub(crate) struct Entry {
@@ -22,6 +27,8 @@ pub(crate) struct Entry {
 
 pub(super) enum Kind {
     File(Print, Option<Store>),
+    /// A file that isn't text.
+    Special(Open),
     Link(fn(&Subject, &dyn Caller) -> Result<Link>),
     Directory(&'static [Entry], Option<&'static Numbered>),
 }
@@ -62,6 +69,10 @@ impl Entry {
         Self::new(name, 0o644, Kind::File(print, Some(store)))
     }
 
+    pub const fn special(name: &'static str, open: Open) -> Self {
+        Self::new(name, 0o600, Kind::Special(open))
+    }
+
     pub const fn link(name: &'static str, read: fn(&Subject, &dyn Caller) -> Result<Link>) -> Self {
         Self::new(name, 0o777, Kind::Link(read))
     }
@@ -94,7 +105,7 @@ impl Entry {
 
     pub(super) fn file_type(&self) -> FileType {
         match self.kind {
-            Kind::File(..) => FileType::Regular,
+            Kind::File(..) | Kind::Special(_) => FileType::Regular,
             Kind::Link(_) => FileType::Symlink,
             Kind::Directory(..) => FileType::Directory,
         }

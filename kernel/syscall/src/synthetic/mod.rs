@@ -18,17 +18,25 @@ use linux_abi::{Errno, Result};
 
 use self::entry::Kind;
 pub(crate) use self::entry::{Entry, Numbered, value};
-pub(crate) use self::subject::{Subject, may_inspect};
+pub(crate) use self::subject::{Subject, current_namespaces, may_inspect};
 pub(crate) use self::text::Text;
 use self::text::TextFile;
 
 /// The root of a new filesystem of this type and shape.
-pub(crate) fn root(name: &'static str, magic: u32, entry: &'static Entry) -> Arc<Inode> {
+pub(crate) fn root(
+    name: &'static str,
+    magic: u32,
+    entry: &'static Entry,
+    pids: &fs::Pids,
+) -> Arc<Inode> {
     let root = EntryNode {
         volume: Volume::new(name, magic),
         entry,
         number: 1,
-        subject: Subject::default(),
+        subject: Subject {
+            pids: pids.clone(),
+            ..Subject::default()
+        },
     };
     root.into_inode()
 }
@@ -127,6 +135,19 @@ impl Node for EntryNode {
         Ok(list)
     }
 
+    fn process(&self) -> Result<u32> {
+        match self.entry.kind {
+            Kind::Directory(..)
+                if self.entry.name.is_empty()
+                    && self.subject.task.is_some()
+                    && !self.subject.is_thread =>
+            {
+                Ok(self.subject.thread()?.process().pid())
+            }
+            _ => Err(Errno::EBADF),
+        }
+    }
+
     fn link(&self, caller: &dyn Caller) -> Result<Link> {
         match self.entry.kind {
             Kind::Link(read) => read(&self.subject, caller),
@@ -143,6 +164,7 @@ impl Node for EntryNode {
             Kind::File(print, store) => {
                 Ok(Box::new(TextFile::new(print, store, self.subject.clone())))
             }
+            Kind::Special(open) => open(&self.subject),
             _ => Err(Errno::ENXIO),
         }
     }

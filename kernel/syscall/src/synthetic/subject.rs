@@ -13,6 +13,8 @@ use task::{Process, Thread};
 pub(crate) struct Subject {
     /// The process is held so that a later one with its id isn't mistaken for it.
     pub task: Option<(Arc<Process>, Pid)>,
+    /// The PID namespace of whoever mounted the filesystem.
+    pub pids: fs::Pids,
     /// It is under `task/`, so its accounts are the thread's own.
     pub is_thread: bool,
     /// A descriptor or a CPU.
@@ -22,10 +24,11 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    pub fn of(thread: &Thread, is_thread: bool) -> Self {
+    pub fn of(&self, thread: &Thread, is_thread: bool) -> Self {
         Self {
             task: Some((thread.process().clone(), thread.tid())),
             is_thread,
+            pids: self.pids.clone(),
             ..Self::default()
         }
     }
@@ -61,7 +64,17 @@ pub(crate) fn may_inspect(caller: &dyn Caller, thread: &Thread, id: fn(Ids) -> u
     let same = |id, ids: Ids| [ids.real, ids.effective, ids.saved] == [id; 3];
     let is_peer = same(id(ours.user), theirs.user)
         && same(id(ours.group), theirs.group)
+        && ours.users.number() == theirs.users.number()
         && ours.effective.contains(theirs.permitted)
         && thread.process().dumpable.load(Relaxed);
-    is_peer || caller.pid() == thread.process().pid() || ours.can(Capabilities::SYS_PTRACE)
+    is_peer
+        || caller.pid() == thread.process().pid()
+        || ours.can_in(&theirs.users, Capabilities::SYS_PTRACE)
+}
+
+/// Those of the task that is reading or writing.
+pub(crate) fn current_namespaces() -> Result<Arc<task::Namespaces>> {
+    Thread::current()
+        .and_then(|it| it.namespaces())
+        .ok_or(Errno::ESRCH)
 }

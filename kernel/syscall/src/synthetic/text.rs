@@ -13,7 +13,7 @@ use super::Subject;
 use super::entry::{Print, Store};
 
 /// No setting is longer. The rest of a write is dropped.
-const MAX_SETTING: usize = 32;
+const MAX_SETTING: usize = 4096;
 
 /// Bytes that `write!` can add to, failing with `ENOMEM`.
 #[derive(Default)]

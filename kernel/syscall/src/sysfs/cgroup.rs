@@ -49,23 +49,24 @@ static ROOT: Entry = Entry::directory(
 );
 
 /// The root of a new view.
-pub(crate) fn cgroup() -> Arc<Inode> {
-    crate::synthetic::root("cgroup2", CGROUP2_SUPER_MAGIC, &ROOT)
+pub(crate) fn cgroup(pids: &fs::Pids) -> Arc<Inode> {
+    crate::synthetic::root("cgroup2", CGROUP2_SUPER_MAGIC, &ROOT, pids)
 }
 
-fn processes(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+fn processes(_: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
     core::iter::successors(task::next_process(0), |last| {
         task::next_process(last.pid() + 1)
     })
     .filter(|process| !process.is_zombie())
-    .try_for_each(|process| writeln!(out, "{}", process.pid()))
+    .try_for_each(|process| writeln!(out, "{}", caller.credentials().pids.show(process.pid())))
 }
 
-fn threads(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+fn threads(_: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
     let mut result = Ok(());
     task::for_each_thread(|thread| {
         if !thread.process().is_zombie() {
-            result = result.and_then(|()| writeln!(out, "{}", thread.tid()));
+            result = result
+                .and_then(|()| writeln!(out, "{}", caller.credentials().pids.show(thread.tid())));
         }
     });
     result

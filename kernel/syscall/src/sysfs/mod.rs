@@ -33,8 +33,8 @@ const HUGE_PAGES: Entry = Entry::directory(
 );
 
 /// The root of a new sysfs.
-pub(crate) fn root() -> Arc<Inode> {
-    crate::synthetic::root("sysfs", SYSFS_MAGIC, &ROOT)
+pub(crate) fn root(pids: &fs::Pids) -> Arc<Inode> {
+    crate::synthetic::root("sysfs", SYSFS_MAGIC, &ROOT, pids)
 }
 
 fn huge_page_policy() -> &'static str {

@@ -7,7 +7,7 @@ pub(crate) mod names;
 
 use linux_abi::system::{RandomFlags, Sysinfo};
 use linux_abi::time::NANOS_PER_SEC;
-use linux_abi::{Errno, Result};
+use linux_abi::{Capabilities, Errno, Result};
 use mm::{Sink, UserPtr};
 use platform::{clock, random};
 use task::Task;
@@ -20,19 +20,28 @@ crate::table::syscalls! {
     setdomainname => names::setdomainname;
     sysinfo => sysinfo, note "The load averages are worked out from CPU time.";
     getrandom => getrandom;
+    reboot => reboot, partial "It checks its arguments and gives `EPERM`: a cell ends when its first process does.";
 
-    acct => refused(EPERM) "A cell has no process accounting.";
-    init_module => refused(EPERM) "The kernel has no modules.";
-    finit_module => refused(EPERM) "The kernel has no modules.";
-    delete_module => refused(EPERM) "The kernel has no modules.";
-    ioperm => refused(EPERM) "A cell has no I/O ports.";
-    iopl => refused(EPERM) "A cell has no I/O ports.";
-    kexec_load => refused(EPERM) "The monitor chooses the kernel.";
-    kexec_file_load => refused(EPERM) "The monitor chooses the kernel.";
-    reboot => refused(EPERM) "A cell ends when its first process does.";
-    swapon => refused(EPERM) "A cell has no swap.";
-    swapoff => refused(EPERM) "A cell has no swap.";
-    syslog => refused(EPERM) "The kernel keeps no log.";
+    acct => refused(ENOSYS) "As on a Linux built without it.";
+    add_key => refused(ENOSYS) "As on a Linux built without it.";
+    request_key => refused(ENOSYS) "As on a Linux built without it.";
+    keyctl => refused(ENOSYS) "As on a Linux built without it.";
+    bpf => refused(ENOSYS) "As on a Linux built without it.";
+    init_module => refused(ENOSYS) "As on a Linux built without it.";
+    finit_module => refused(ENOSYS) "As on a Linux built without it.";
+    delete_module => refused(ENOSYS) "As on a Linux built without it.";
+    ioperm => refused(ENOSYS) "As on a Linux built without it.";
+    iopl => refused(ENOSYS) "As on a Linux built without it.";
+    modify_ldt => refused(ENOSYS) "As on a Linux built without it.";
+    kexec_load => refused(ENOSYS) "As on a Linux built without it.";
+    kexec_file_load => refused(ENOSYS) "As on a Linux built without it.";
+    landlock_create_ruleset => refused(ENOSYS) "As on a Linux built without it.";
+    landlock_add_rule => refused(ENOSYS) "As on a Linux built without it.";
+    landlock_restrict_self => refused(ENOSYS) "As on a Linux built without it.";
+    perf_event_open => refused(ENOSYS) "As on a Linux built without it.";
+    swapon => refused(ENOSYS) "As on a Linux built without it.";
+    swapoff => refused(ENOSYS) "As on a Linux built without it.";
+    syslog => refused(ENOSYS) "As on a Linux built without it.";
 }
 
 flags_arg!(RandomFlags => "GRND_");
@@ -63,6 +72,19 @@ fn sysinfo(_: &mut Task, out: UserPtr<Sysinfo>) -> Result<()> {
         mem_unit: 1,
         ..Sysinfo::default()
     })
+}
+
+fn reboot(task: &mut Task, first: u32, second: u32, command: u32) -> Result<()> {
+    const FIRST_MAGIC: u32 = 0xfee1_dead;
+    const SECOND_MAGICS: [u32; 4] = [0x2812_1969, 0x0512_1996, 0x1604_1998, 0x2011_2000];
+    /// Restart, restart with a text, halt and power off: what Linux takes in a PID namespace.
+    const COMMANDS: [u32; 4] = [0x0123_4567, 0xa1b2_c3d4, 0xcdef_0123, 0x4321_fedc];
+    let is_valid =
+        first == FIRST_MAGIC && SECOND_MAGICS.contains(&second) && COMMANDS.contains(&command);
+    match task.capable(Capabilities::SYS_BOOT) && !is_valid {
+        true => Err(Errno::EINVAL),
+        false => Err(Errno::EPERM),
+    }
 }
 
 fn getrandom(_: &mut Task, buffer: Address, len: usize, flags: RandomFlags) -> Result<usize> {

@@ -23,7 +23,8 @@ pub fn futex(
 ) -> Result<usize> {
     let command = operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
     let clock = match (operation & FUTEX_CLOCK_REALTIME != 0, command) {
-        (true, FUTEX_WAIT_BITSET | FUTEX_LOCK_PI2) | (false, FUTEX_LOCK_PI) => Clock::Real,
+        (true, FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI | FUTEX_LOCK_PI2)
+        | (false, FUTEX_LOCK_PI) => Clock::Real,
         (true, _) => return Err(Errno::ENOSYS),
         (false, _) => Clock::Monotonic,
     };
@@ -45,7 +46,6 @@ pub fn futex(
         FUTEX_WAKE => Ok(at(word)?.wake(at_least_one(value), ANY)),
         FUTEX_WAKE_BITSET => Ok(at(word)?.wake(at_least_one(value), bits()?)),
         FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => {
-            let count = |count: u32| usize::try_from(count as i32).or(Err(Errno::EINVAL));
             let expected = (command == FUTEX_CMP_REQUEUE).then_some(third);
             at(word)?.requeue(&at(other)?, count(value)?, count(second)?, expected)
         }
@@ -56,10 +56,22 @@ pub fn futex(
             third,
         ),
         FUTEX_LOCK_PI | FUTEX_LOCK_PI2 => at(word)?.lock(task, deadline()?).and(Ok(0)),
+        FUTEX_WAIT_REQUEUE_PI | FUTEX_CMP_REQUEUE_PI => match (at(word)?, at(other)?) {
+            (from, lock) if from.is(&lock) => Err(Errno::EINVAL),
+            (from, lock) if command == FUTEX_WAIT_REQUEUE_PI => from
+                .wait_then_lock(task, value, &lock, deadline()?)
+                .and(Ok(0)),
+            (from, lock) if value == 1 => from.requeue(&lock, 1 + count(second)?, 0, Some(third)),
+            _ => Err(Errno::EINVAL),
+        },
         FUTEX_TRYLOCK_PI => at(word)?.try_lock(task).and(Ok(0)),
         FUTEX_UNLOCK_PI => at(word)?.unlock(task).and(Ok(0)),
         _ => Err(Errno::ENOSYS),
     }
+}
+
+pub fn count(count: u32) -> Result<usize> {
+    usize::try_from(count as i32).or(Err(Errno::EINVAL))
 }
 
 /// Linux wakes a waiter before it looks at the count.

@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use fs::Ids;
+use fs::IdKind;
 use linux_abi::general::{
     _LINUX_CAPABILITY_VERSION_1, _LINUX_CAPABILITY_VERSION_2, _LINUX_CAPABILITY_VERSION_3,
     NGROUPS_MAX,
@@ -16,32 +16,28 @@ use task::credentials::{IdChange, change_capabilities, change_group, change_user
 
 use super::thread_or_self;
 
-/// An id of -1 means "unchanged".
-fn given(id: u32) -> Option<u32> {
-    (id != u32::MAX).then_some(id)
+/// The kernel's id for one that a task has named, where -1 means "unchanged".
+pub(crate) fn given(task: &Task, kind: IdKind, id: u32) -> Result<Option<u32>> {
+    (id != u32::MAX)
+        .then(|| task.credentials().users.find(kind, id))
+        .transpose()
 }
 
-fn write_ids(
-    ids: Ids,
-    real: UserPtr<u32>,
-    effective: UserPtr<u32>,
-    saved: UserPtr<u32>,
-) -> Result<()> {
-    real.write(&ids.real)?;
-    effective.write(&ids.effective)?;
-    saved.write(&ids.saved)
+#[inline]
+fn shown(task: &Task, kind: IdKind, id: u32) -> u32 {
+    task.credentials().users.show(kind, id)
 }
 
 /// The calls that are the same for users and for groups.
 macro_rules! id_calls {
-    ($ids:ident, $change:ident: $get:ident $gete:ident $getres:ident
+    ($ids:ident, $kind:expr, $change:ident: $get:ident $gete:ident $getres:ident
         $set:ident $setre:ident $setres:ident $setfs:ident) => {
         pub fn $get(task: &mut Task) -> Result<u32> {
-            Ok(task.credentials().$ids.real)
+            Ok(shown(task, $kind, task.credentials().$ids.real))
         }
 
         pub fn $gete(task: &mut Task) -> Result<u32> {
-            Ok(task.credentials().$ids.effective)
+            Ok(shown(task, $kind, task.credentials().$ids.effective))
         }
 
         pub fn $getres(
@@ -50,49 +46,61 @@ macro_rules! id_calls {
             effective: UserPtr<u32>,
             saved: UserPtr<u32>,
         ) -> Result<()> {
-            write_ids(task.credentials().$ids, real, effective, saved)
+            real.write(&$get(task)?)?;
+            effective.write(&$gete(task)?)?;
+            saved.write(&shown(task, $kind, task.credentials().$ids.saved))
         }
 
         pub fn $set(task: &mut Task, id: u32) -> Result<()> {
-            let change = IdChange::All(given(id).ok_or(Errno::EINVAL)?);
+            let change = IdChange::All(given(task, $kind, id)?.ok_or(Errno::EINVAL)?);
             task.change_credentials(|new| $change(new, change))
         }
 
         pub fn $setre(task: &mut Task, real: u32, effective: u32) -> Result<()> {
-            let change = IdChange::RealEffective(given(real), given(effective));
+            let given = |id| given(task, $kind, id);
+            let change = IdChange::RealEffective(given(real)?, given(effective)?);
             task.change_credentials(|new| $change(new, change))
         }
 
         pub fn $setres(task: &mut Task, real: u32, effective: u32, saved: u32) -> Result<()> {
-            let change = IdChange::RealEffectiveSaved(given(real), given(effective), given(saved));
+            let given = |id| given(task, $kind, id);
+            let change =
+                IdChange::RealEffectiveSaved(given(real)?, given(effective)?, given(saved)?);
             task.change_credentials(|new| $change(new, change))
         }
 
         /// It gives the old id, whether or not it could change it.
         pub fn $setfs(task: &mut Task, id: u32) -> Result<u32> {
             let old = task.credentials().$ids.fs;
-            let change = IdChange::FileSystem(given(id).unwrap_or(old));
+            let change = IdChange::FileSystem(given(task, $kind, id).ok().flatten().unwrap_or(old));
             let _ = task.change_credentials(|new| $change(new, change));
-            Ok(old)
+            Ok(shown(task, $kind, old))
         }
     };
 }
 
-id_calls!(user, change_user: getuid geteuid getresuid setuid setreuid setresuid setfsuid);
-id_calls!(group, change_group: getgid getegid getresgid setgid setregid setresgid setfsgid);
+id_calls!(user, IdKind::User, change_user:
+    getuid geteuid getresuid setuid setreuid setresuid setfsuid);
+id_calls!(group, IdKind::Group, change_group:
+    getgid getegid getresgid setgid setregid setresgid setfsgid);
 
 pub fn getgroups(task: &mut Task, size: i32, list: UserPtr<u32>) -> Result<usize> {
     let groups = &task.credentials().groups;
     match usize::try_from(size) {
         Ok(0) => {}
-        Ok(size) if size >= groups.len() => list.write_slice(groups)?,
+        Ok(size) if size >= groups.len() => {
+            let write = |(index, &gid)| list.add(index).write(&shown(task, IdKind::Group, gid));
+            groups.iter().enumerate().try_for_each(write)?;
+        }
         _ => return Err(Errno::EINVAL),
     }
     Ok(groups.len())
 }
 
 pub fn setgroups(task: &mut Task, size: u32, list: UserPtr<u32>) -> Result<()> {
-    if !task.capable(Capabilities::SETGID) {
+    let who = task.credentials();
+    let has_map = who.users.map(IdKind::Group, &who.users).next().is_some();
+    if !(who.can_here(Capabilities::SETGID) && has_map && who.users.allows_setgroups()) {
         return Err(Errno::EPERM);
     }
     if size > NGROUPS_MAX {
@@ -104,10 +112,10 @@ pub fn setgroups(task: &mut Task, size: u32, list: UserPtr<u32>) -> Result<()> {
         .or(Err(Errno::ENOMEM))?;
     groups.resize(size as usize, 0);
     list.read_slice(&mut groups)?;
-    groups.sort_unstable();
-    if groups.last() == Some(&u32::MAX) {
-        return Err(Errno::EINVAL);
+    for gid in &mut groups {
+        *gid = who.users.find(IdKind::Group, *gid)?;
     }
+    groups.sort_unstable();
     task.change_credentials(|new| {
         new.groups = Arc::new(groups);
         Ok(())
@@ -145,7 +153,7 @@ pub fn capget(task: &mut Task, header: UserPtr<CapHeader>, data: UserPtr<CapData
 
 pub fn capset(task: &mut Task, header: UserPtr<CapHeader>, data: UserPtr<CapData>) -> Result<()> {
     let len = data_len(header)?;
-    if ![0, task.tid() as i32].contains(&header.read()?.pid) {
+    if ![0, task.show_pid(task.tid()) as i32].contains(&header.read()?.pid) {
         return Err(Errno::EPERM);
     }
     let mut halves = [CapData::default(); 2];

@@ -2,16 +2,18 @@
 
 use alloc::sync::Arc;
 
+use fs::Epoll;
 use linux_abi::fs::{Fd, MAX_RW_COUNT};
 use linux_abi::mm::PAGE_SIZE;
 use linux_abi::{Errno, Result};
 use mm::{AddressSpace, IoVec, Sink, Source, UserPtr};
+use platform::{Once, random};
 use task::{Task, Thread, pidfd};
 
 use crate::fs::with_vectors;
 use crate::synthetic::may_inspect;
 
-fn attach(task: &Task, thread: Option<Arc<Thread>>) -> Result<Arc<Thread>> {
+pub fn attach(task: &Task, thread: Option<Arc<Thread>>) -> Result<Arc<Thread>> {
     let thread = thread.ok_or(Errno::ESRCH)?;
     may_inspect(task, &thread, |ids| ids.real)
         .then_some(thread)
@@ -39,7 +41,7 @@ fn transfer(
     if most == 0 || remote.iter().all(|vector| vector.len == 0) {
         return Ok(0);
     }
-    let memory = attach(task, task::find_thread(tid))?.process().memory();
+    let memory = attach(task, task.find_thread(tid))?.process().memory();
     let (memory, most) = (memory.ok_or(Errno::ESRCH)?, most.min(MAX_RW_COUNT));
     let (mut buffer, mut done) = ([0; PAGE_SIZE], 0usize);
     for &IoVec { base, len } in remote {
@@ -102,4 +104,63 @@ pub fn process_vm_writev(
             })
         })
     })
+}
+
+/// Whether two threads share something. If not, they get an order that says nothing of addresses.
+pub fn kcmp(
+    task: &mut Task,
+    first: u32,
+    second: u32,
+    kind: u32,
+    first_fd: usize,
+    second_fd: usize,
+) -> Result<usize> {
+    const FILE: u32 = 0;
+    const VM: u32 = 1;
+    const FILES: u32 = 2;
+    const FS: u32 = 3;
+    const SIGHAND: u32 = 4;
+    const IO: u32 = 5;
+    const SYSVSEM: u32 = 6;
+    const EPOLL_TFD: u32 = 7;
+    fn address<T>(it: Option<Arc<T>>) -> usize {
+        it.map_or(0, |it| Arc::as_ptr(&it).addr())
+    }
+    static SCRAMBLER: Once<[u64; 2]> = Once::new();
+    let [mask, factor] = *SCRAMBLER.get_or_init(|| [random::u64(), random::u64() | 1]);
+    let threads = [
+        attach(task, task.find_thread(first))?,
+        attach(task, task.find_thread(second))?,
+    ];
+    let identify = |thread: &Thread, kind: u32, fd: usize| {
+        let process = thread.process();
+        let file = |fd: usize| {
+            let (files, fd) = thread.files().zip(fd.try_into().ok()).ok_or(Errno::EBADF)?;
+            files.get_any(Fd(fd))
+        };
+        let address = match kind {
+            FILE => address(Some(file(fd)?)),
+            VM => address(process.memory()),
+            FILES => address(thread.files()),
+            FS => address(thread.fs_context()),
+            SIGHAND => process.handlers_address(),
+            // No thread has an I/O context.
+            IO => 0,
+            SYSVSEM => address(process.undo.lock().is_some().then(|| process.clone())),
+            EPOLL_TFD => {
+                let [epoll, watched, nth] = UserPtr::<[u32; 3]>::new(fd).read()?;
+                let epoll = file(epoll as usize)?;
+                let epoll = epoll.downcast::<Epoll>().ok_or(Errno::EINVAL)?;
+                (epoll.watched_as(Fd(watched as i32), nth as usize)).ok_or(Errno::ENOENT)?
+            }
+            _ => return Err(Errno::EINVAL),
+        };
+        Ok((address as u64 ^ mask).wrapping_mul(factor))
+    };
+    let first_kind = if kind == EPOLL_TFD { FILE } else { kind };
+    let (first, second) = (
+        identify(&threads[0], first_kind, first_fd)?,
+        identify(&threads[1], kind, second_fd)?,
+    );
+    Ok(usize::from(first < second) | usize::from(first > second) << 1)
 }

@@ -7,7 +7,7 @@ use task::{Scheduling, Task, Thread};
 use super::sched::{check_owner, for_each_named};
 
 const CLASS_SHIFT: u16 = 13;
-const LEVEL_MASK: u16 = 7;
+const LEVEL_MASK: u16 = (1 << CLASS_SHIFT) - 1;
 const NONE: u16 = 0;
 const REAL_TIME: u16 = 1;
 const BEST_EFFORT: u16 = 2;
@@ -42,7 +42,7 @@ pub fn ioprio_set(task: &mut Task, which: u32, who: u32, priority: u16) -> Resul
         task.capable(Capabilities::SYS_NICE) || task.capable(Capabilities::SYS_ADMIN);
     match (priority >> CLASS_SHIFT, priority & LEVEL_MASK) {
         (REAL_TIME, _) if !is_privileged => return Err(Errno::EPERM),
-        (NONE, 0) | (REAL_TIME | BEST_EFFORT | IDLE, _) => {}
+        (NONE, 0) | (REAL_TIME | BEST_EFFORT, 0..8) | (IDLE, _) => {}
         _ => return Err(Errno::EINVAL),
     }
     let set = |thread: &Thread| {

@@ -101,41 +101,41 @@ pub fn exit_group(task: &mut Task, code: u8) -> Result<()> {
 
 pub fn set_tid_address(task: &mut Task, word: UserPtr<u32>) -> Result<Pid> {
     task.clear_child_tid = word;
-    Ok(task.tid())
+    gettid(task)
 }
 
 pub fn getpid(task: &mut Task) -> Result<Pid> {
-    Ok(task.pid())
+    Ok(task.show_pid(task.pid()))
 }
 
 pub fn gettid(task: &mut Task) -> Result<Pid> {
-    Ok(task.tid())
+    Ok(task.show_pid(task.tid()))
 }
 
 pub fn getppid(task: &mut Task) -> Result<Pid> {
-    Ok(task.process().parent_pid())
+    Ok(task.show_pid(task.process().parent_pid()))
 }
 
 pub fn getpgrp(task: &mut Task) -> Result<Pid> {
-    Ok(task.process().group())
+    getpgid(task, 0)
 }
 
 pub fn getpgid(task: &mut Task, pid: i32) -> Result<Pid> {
-    Ok(thread_or_self(task, pid)?.process().group())
+    Ok(task.show_pid(thread_or_self(task, pid)?.process().group()))
 }
 
 pub fn setpgid(task: &mut Task, pid: i32, group: i32) -> Result<()> {
-    let pid = if pid == 0 { task.pid() as i32 } else { pid };
+    let pid = if pid == 0 { getpid(task)? as i32 } else { pid };
     let group = Pid::try_from(if group == 0 { pid } else { group }).or(Err(Errno::EINVAL))?;
-    task.set_group(pid as Pid, group)
+    task.set_group(task.find_pid(pid as Pid), task.find_pid(group))
 }
 
 pub fn getsid(task: &mut Task, pid: i32) -> Result<Pid> {
-    Ok(thread_or_self(task, pid)?.process().session())
+    Ok(task.show_pid(thread_or_self(task, pid)?.process().session()))
 }
 
 pub fn setsid(task: &mut Task) -> Result<Pid> {
-    task.start_session()
+    task.start_session().and(getpid(task))
 }
 
 pub fn pidfd_open(task: &mut Task, pid: i32, flags: OpenFlags) -> Result<Fd> {
@@ -143,7 +143,7 @@ pub fn pidfd_open(task: &mut Task, pid: i32, flags: OpenFlags) -> Result<Fd> {
         return Err(Errno::EINVAL);
     }
     let process = thread_or_self(task, pid)?.process().clone();
-    if process.pid() != pid as Pid {
+    if process.pid() != task.find_pid(pid as Pid) {
         return Err(Errno::EINVAL);
     }
     task.install(pidfd::open(process, flags), true)

@@ -4,12 +4,16 @@ mod barrier;
 mod clock;
 mod control;
 mod futex;
+mod futex2;
 mod identity;
 mod inspect;
 mod ioprio;
 mod life;
 mod limits;
+pub(crate) mod namespaces;
+mod ptrace;
 mod sched;
+mod seccomp;
 mod signal;
 mod timer;
 mod wait;
@@ -24,13 +28,17 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 crate::args::flags_arg!(WaitOptions => "W");
 
+pub(crate) use self::identity::given as given_id;
+pub(crate) use self::inspect::attach;
 pub(crate) use self::sched::{MOST_CPUS, nominal_cpu};
 
 crate::table::syscalls! {
     fork => life::fork;
     vfork => life::vfork;
-    clone => life::clone, partial "No namespaces (`EPERM`), and no pidfd for a thread.";
+    clone => life::clone, partial "No network or time [namespaces](namespaces.md) (`EINVAL`), and no pidfd for a thread.";
     clone3 => life::clone3, partial "As `clone`. No `set_tid` (`EPERM`) and no cgroups.";
+    unshare => namespaces::unshare, partial "No network or time namespaces (`EINVAL`).";
+    setns => namespaces::setns;
     exit => life::exit;
     exit_group => life::exit_group;
     set_tid_address => life::set_tid_address;
@@ -70,15 +78,18 @@ crate::table::syscalls! {
     prlimit64 => limits::prlimit64, partial "As `setrlimit`.";
     getrusage => limits::getrusage, partial "Gives CPU time, all of it as user time, peak memory and page faults.";
     times => limits::times, partial "All CPU time counts as user time.";
-    prctl => control::prctl, partial "Names, capabilities, the parent-death signal, subreapers, dumpability, `no_new_privs` and timer slack.";
+    prctl => control::prctl, partial "Names, capabilities, seccomp, the parent-death signal, subreapers, dumpability, `no_new_privs` and timer slack.";
     arch_prctl => control::arch_prctl, partial "No `ARCH_SET_GS`, which the gate needs, and no CPUID faulting, AMX or shadow stacks.";
-    personality => control::personality, partial "Only `PER_LINUX`, with no flags.";
+    personality => control::personality, partial "No `READ_IMPLIES_EXEC` or `ADDR_COMPAT_LAYOUT` (`EINVAL`).";
     ioprio_get => ioprio::ioprio_get;
     ioprio_set => ioprio::ioprio_set, partial "The value is kept, and has no effect.";
     membarrier => barrier::membarrier, note "As on a Linux without `rseq`.";
+    kcmp => inspect::kcmp;
     pidfd_getfd => inspect::pidfd_getfd;
     process_vm_readv => inspect::process_vm_readv;
     process_vm_writev => inspect::process_vm_writev;
+    ptrace => ptrace::ptrace, partial "A tracer is a whole process. No hardware breakpoints, `PTRACE_PEEKSIGINFO`, or changes to segments.";
+    seccomp => seccomp::seccomp, partial "No notification of a supervisor, and nothing is logged.";
     rseq => refused(ENOSYS) "The host preempts carriers without the kernel's knowing.";
 
     sched_yield => sched::sched_yield;
@@ -115,14 +126,20 @@ crate::table::syscalls! {
     signalfd4 => signal::signalfd4;
     restart_syscall => signal::restart_syscall;
 
-    futex => futex::futex, partial "PI futexes lend no priority, and can't be requeued (`ENOSYS`).";
+    futex => futex::futex, partial "PI futexes lend no priority.";
+    futex_wait => futex2::futex_wait;
+    futex_waitv => futex2::futex_waitv;
+    futex_wake => futex2::futex_wake;
+    futex_requeue => futex2::futex_requeue;
     set_robust_list => futex::set_robust_list;
     get_robust_list => futex::get_robust_list;
 
     clock_gettime => clock::clock_gettime, partial "No alarm clocks.";
     clock_getres => clock::clock_getres;
-    clock_settime => refused(EPERM) "The clocks are the host's.";
-    settimeofday => refused(EPERM) "The clocks are the host's.";
+    clock_settime => clock::clock_settime, partial "It checks its arguments and gives `EPERM`: the clocks are the host's.";
+    settimeofday => clock::settimeofday, partial "As `clock_settime`.";
+    adjtimex => clock::adjtimex, partial "It only reads (`EPERM`), and says that the clock isn't synchronised.";
+    clock_adjtime => clock::clock_adjtime, partial "As `adjtimex`.";
     gettimeofday => clock::gettimeofday;
     time => clock::time;
     nanosleep => clock::nanosleep;
@@ -141,13 +158,13 @@ crate::table::syscalls! {
 fn thread_or_self(task: &Task, tid: i32) -> Result<Arc<Thread>> {
     match tid {
         0 => Ok(task.thread().clone()),
-        _ => task::find_thread(tid as u32).ok_or(Errno::ESRCH),
+        _ => task.find_thread(tid as u32).ok_or(Errno::ESRCH),
     }
 }
 
 /// Reads `size` bytes of a struct that grows with Linux's versions. What the application lacks is
 /// 0, and so must be what the kernel lacks.
-fn read_extensible<T: FromBytes + IntoBytes + Immutable>(
+pub(crate) fn read_extensible<T: FromBytes + IntoBytes + Immutable>(
     from: UserPtr<T>,
     size: usize,
 ) -> Result<T> {

@@ -243,16 +243,19 @@ pub(super) fn for_each_named(
     who: u32,
     mut visit: impl FnMut(&Thread),
 ) -> Result<()> {
-    let or_own = |own| if who == 0 { own } else { who };
-    let (group, uid) = (
-        or_own(task.process().group()),
-        or_own(task.credentials().user.real),
-    );
+    let (group, uid) = match (who, task.credentials()) {
+        (0, own) => (task.process().group(), own.user.real),
+        (_, own) => (
+            own.pids.find(who),
+            own.users.find(fs::IdKind::User, who).unwrap_or(u32::MAX),
+        ),
+    };
     match which {
         PRIO_PROCESS => visit(&*thread_or_self(task, who as i32)?),
         PRIO_PGRP | PRIO_USER => task::for_each_thread(|thread| {
             let in_group = which == PRIO_PGRP && thread.process().group() == group;
-            if in_group || which == PRIO_USER && thread.credentials().user.real == uid {
+            let is_named = in_group || which == PRIO_USER && thread.credentials().user.real == uid;
+            if is_named && task.show_pid(thread.tid()) != 0 {
                 visit(thread);
             }
         }),

@@ -126,16 +126,18 @@ fn from_user(task: &Task, info: UserPtr<SigInfo>, target: Pid) -> Result<SigInfo
     Ok(info)
 }
 
-fn positive(id: i32) -> Result<Pid> {
-    (id > 0).then_some(id as Pid).ok_or(Errno::EINVAL)
+fn positive(task: &Task, id: i32) -> Result<Pid> {
+    (id > 0)
+        .then(|| task.find_pid(id as Pid))
+        .ok_or(Errno::EINVAL)
 }
 
 pub fn kill(task: &mut Task, pid: i32, signo: u32) -> Result<()> {
     let recipient = match pid {
-        1.. => Recipient::Process(pid as Pid),
+        1.. => Recipient::Process(task.find_pid(pid as Pid)),
         0 => Recipient::Group(task.process().group()),
         -1 => Recipient::Everyone,
-        ..-1 => Recipient::Group(pid.unsigned_abs()),
+        ..-1 => Recipient::Group(task.find_pid(pid.unsigned_abs())),
     };
     task.send_signal(recipient, from_caller(task, signo, SI_USER as i32))
 }
@@ -143,7 +145,7 @@ pub fn kill(task: &mut Task, pid: i32, signo: u32) -> Result<()> {
 pub fn tkill(task: &mut Task, tid: i32, signo: u32) -> Result<()> {
     task.send_signal(
         Recipient::Thread {
-            tid: positive(tid)?,
+            tid: positive(task, tid)?,
             process: None,
         },
         from_caller(task, signo, SI_TKILL),
@@ -152,8 +154,8 @@ pub fn tkill(task: &mut Task, tid: i32, signo: u32) -> Result<()> {
 
 pub fn tgkill(task: &mut Task, pid: i32, tid: i32, signo: u32) -> Result<()> {
     let recipient = Recipient::Thread {
-        tid: positive(tid)?,
-        process: Some(positive(pid)?),
+        tid: positive(task, tid)?,
+        process: Some(positive(task, pid)?),
     };
     task.send_signal(recipient, from_caller(task, signo, SI_TKILL))
 }
@@ -165,10 +167,10 @@ pub fn rt_sigqueueinfo(
     info: UserPtr<SigInfo>,
 ) -> Result<()> {
     task.send_signal(
-        Recipient::Process(pid as Pid),
+        Recipient::Process(task.find_pid(pid as Pid)),
         SigInfo {
             signo,
-            ..from_user(task, info, pid as Pid)?
+            ..from_user(task, info, task.find_pid(pid as Pid))?
         },
     )
 }
@@ -180,7 +182,7 @@ pub fn rt_tgsigqueueinfo(
     signo: u32,
     info: UserPtr<SigInfo>,
 ) -> Result<()> {
-    let (tid, process) = (positive(tid)?, Some(positive(pid)?));
+    let (tid, process) = (positive(task, tid)?, Some(positive(task, pid)?));
     task.send_signal(
         Recipient::Thread { tid, process },
         SigInfo {
@@ -200,7 +202,14 @@ pub fn pidfd_send_signal(
     if flags != 0 {
         return Err(Errno::EINVAL);
     }
-    let pid = pidfd::process(&*task.file(fd)?)?.pid();
+    let file = task.file(fd)?;
+    let pid = match pidfd::process(&file) {
+        Err(Errno::EBADF) => file.inode().process()?,
+        process => process?.pid(),
+    };
+    if task.show_pid(pid) == 0 {
+        return Err(Errno::EINVAL);
+    }
     let info = if info.is_null() {
         from_caller(task, signo, SI_USER as i32)
     } else {

@@ -72,12 +72,14 @@ pub fn setitimer(
 }
 
 fn notice(task: &Task, event: SigEvent) -> Result<Option<Notice>> {
-    let is_sibling =
-        |tid| task::find_thread(tid).is_some_and(|thread| thread.process().pid() == task.pid());
+    let is_sibling = |tid| {
+        task.find_thread(tid)
+            .is_some_and(|thread| thread.process().pid() == task.pid())
+    };
     let thread = match event.notify {
         SIGEV_NONE => return Ok(None),
         SIGEV_SIGNAL | SIGEV_THREAD => None,
-        SIGEV_THREAD_ID if is_sibling(event.tid) => Some(event.tid),
+        SIGEV_THREAD_ID if is_sibling(event.tid) => Some(task.find_pid(event.tid)),
         _ => return Err(Errno::EINVAL),
     };
     Ok(Some(Notice {

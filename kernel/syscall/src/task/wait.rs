@@ -25,10 +25,10 @@ pub fn wait4(
     }
     let children = match pid {
         ..-1 if pid.checked_neg().is_none() => return Err(Errno::ESRCH),
-        ..-1 => Children::Group(pid.unsigned_abs()),
+        ..-1 => Children::Group(task.find_pid(pid.unsigned_abs())),
         -1 => Children::Any,
         0 => Children::Group(task.process().group()),
-        1.. => Children::One(pid as Pid),
+        1.. => Children::One(task.find_pid(pid as Pid)),
     };
     let Some(report) = task.wait(children, options | WaitOptions::EXITED)? else {
         return Ok(0);
@@ -53,9 +53,9 @@ pub fn waitid(
     let mut implied = WaitOptions::empty();
     let children = match (kind, id) {
         (P_ALL, _) => Children::Any,
-        (P_PID, 1..) => Children::One(id as Pid),
+        (P_PID, 1..) => Children::One(task.find_pid(id as Pid)),
         (P_PGID, 0) => Children::Group(task.process().group()),
-        (P_PGID, 1..) => Children::Group(id as Pid),
+        (P_PGID, 1..) => Children::Group(task.find_pid(id as Pid)),
         (P_PIDFD, 0..) => {
             let file = task.file(Fd(id))?;
             implied.set(

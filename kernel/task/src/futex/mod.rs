@@ -1,10 +1,11 @@
 //! Futexes: queues of threads, each named by a word of user memory.
 //!
 //! The queues are spread over shards. A waiter reads the word and joins its queue under the shard's
-//! lock, so a waker that has changed the word can't miss it. A thread's [`Place`] changes only
-//! under the lock of the shard that it names, and a thread has been woken once it has no place.
+//! lock, so a waker that has changed the word can't miss it. A waiter's [`Place`] changes only
+//! under the lock of the shard that it names, and it has been woken once it has no place.
 
 mod owned;
+mod several;
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -15,6 +16,7 @@ use mm::{FutexKey, UserPtr};
 use platform::{Lock, WaitError};
 use smallvec::SmallVec;
 
+pub use self::several::wait_any;
 use crate::{Task, Thread};
 
 const SHARD_BITS: u32 = 7;
@@ -34,6 +36,39 @@ pub(crate) type Place = (FutexKey, u64);
 struct Waiter {
     thread: Arc<Thread>,
     bits: u32,
+    /// Where its place is kept, if the thread waits on several futexes.
+    own_place: Option<Arc<Lock<Option<Place>>>>,
+}
+
+impl Waiter {
+    fn place(&self) -> &Lock<Option<Place>> {
+        self.own_place.as_deref().unwrap_or(&self.thread.futex)
+    }
+}
+
+/// Takes a waiter out of its queue, unless it has been woken.
+fn leave(place: &Lock<Option<Place>>) -> bool {
+    loop {
+        let Some(now) = *place.lock() else {
+            return false;
+        };
+        // If it has just been woken or moved, it is not there, and looks again.
+        if SHARDS[shard_index(now.0)]
+            .lock()
+            .waiters
+            .remove(&now)
+            .is_some()
+        {
+            return true;
+        }
+    }
+}
+
+fn errno_of(error: WaitError) -> Errno {
+    match error {
+        WaitError::TimedOut => Errno::ETIMEDOUT,
+        WaitError::Interrupted => Errno::ERESTARTSYS,
+    }
 }
 
 struct Shard {
@@ -54,7 +89,7 @@ impl Drop for Wakeups {
 impl Shard {
     fn push(&mut self, key: FutexKey, waiter: Waiter) {
         self.issued += 1;
-        *waiter.thread.futex.lock() = Some((key, self.issued));
+        *waiter.place().lock() = Some((key, self.issued));
         self.waiters.insert((key, self.issued), waiter);
     }
 
@@ -66,8 +101,9 @@ impl Shard {
     }
 
     fn wake(&mut self, key: FutexKey, bits: u32, most: usize, wakeups: &mut Wakeups) -> usize {
-        let wake = |Waiter { thread, .. }| {
-            *thread.futex.lock() = None;
+        let wake = |waiter: Waiter| {
+            *waiter.place().lock() = None;
+            let thread = waiter.thread;
             match wakeups.0.len() < wakeups.0.inline_size() {
                 true => wakeups.0.push(thread),
                 false => thread.parker.unpark(),
@@ -152,38 +188,37 @@ impl Futex {
     /// Sleeps until a wake that has any of `bits`, if the word is `expected`. A signal gives
     /// `ERESTARTSYS`.
     pub fn wait(&self, task: &Task, expected: u32, bits: u32, deadline: Option<u64>) -> Result<()> {
+        let (thread, place) = (task.thread.clone(), &task.thread.futex);
+        self.join(
+            expected,
+            Waiter {
+                thread,
+                bits,
+                own_place: None,
+            },
+        )?;
+        loop {
+            match platform::park(deadline) {
+                Err(error) if leave(place) => return Err(errno_of(error)),
+                _ if place.lock().is_none() => return Ok(()),
+                _ => {}
+            }
+        }
+    }
+
+    #[inline]
+    fn join(&self, expected: u32, waiter: Waiter) -> Result<()> {
         let mut shard = self.shard().lock();
         if self.word.load()? != expected {
             return Err(Errno::EAGAIN);
         }
-        shard.push(
-            self.key,
-            Waiter {
-                thread: task.thread.clone(),
-                bits,
-            },
-        );
-        drop(shard);
-        loop {
-            let parked = platform::park(deadline);
-            let Some(place) = *task.thread.futex.lock() else {
-                return Ok(());
-            };
-            // If it has just been woken or moved, it is not there, and looks again.
-            if let Err(error) = parked
-                && SHARDS[shard_index(place.0)]
-                    .lock()
-                    .waiters
-                    .remove(&place)
-                    .is_some()
-            {
-                return Err(if error == WaitError::TimedOut {
-                    Errno::ETIMEDOUT
-                } else {
-                    Errno::ERESTARTSYS
-                });
-            }
-        }
+        shard.push(self.key, waiter);
+        Ok(())
+    }
+
+    /// Whether the two name one word.
+    pub fn is(&self, other: &Self) -> bool {
+        self.key == other.key
     }
 
     /// Wakes at `most` so many of the waiters that have any of `bits`, and counts them.

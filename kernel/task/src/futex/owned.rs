@@ -10,7 +10,7 @@ use linux_abi::{Errno, Result};
 use mm::UserPtr;
 
 use super::{ANY, Futex};
-use crate::{Task, find_thread};
+use crate::Task;
 
 impl Futex {
     /// Takes the lock, or fails with `EAGAIN`.
@@ -36,7 +36,7 @@ impl Futex {
 
     /// Takes the lock with `flags`, or else marks it as waited for and gives its word.
     fn acquire(&self, task: &Task, flags: u32) -> Result<Option<u32>> {
-        let tid = task.tid();
+        let tid = task.show_pid(task.tid());
         let old = self.update(|word| match word & FUTEX_TID_MASK {
             0 => Some(word | tid | flags),
             owner => (owner != tid).then_some(word | FUTEX_WAITERS),
@@ -46,7 +46,8 @@ impl Futex {
             owner if owner == tid => Err(Errno::EDEADLK),
             // The owner may have unlocked and exited just now.
             owner
-                if find_thread(owner).is_none() && self.word.load()? & FUTEX_TID_MASK == owner =>
+                if task.find_thread(owner).is_none()
+                    && self.word.load()? & FUTEX_TID_MASK == owner =>
             {
                 Err(Errno::ESRCH)
             }
@@ -54,9 +55,30 @@ impl Futex {
         }
     }
 
+    /// `FUTEX_WAIT_REQUEUE_PI`. No waiter is moved: each is woken, and takes `lock` by itself.
+    pub fn wait_then_lock(
+        &self,
+        task: &Task,
+        expected: u32,
+        lock: &Self,
+        deadline: Option<u64>,
+    ) -> Result<()> {
+        let restart_as = |errno, to| {
+            if matches!(errno, Errno::ERESTARTSYS | Errno::ERESTARTNOINTR) {
+                to
+            } else {
+                errno
+            }
+        };
+        self.wait(task, expected, ANY, deadline)
+            .map_err(|it| restart_as(it, Errno::ERESTARTNOINTR))?;
+        lock.lock(task, deadline)
+            .map_err(|it| restart_as(it, Errno::EAGAIN))
+    }
+
     /// Releases the lock.
     pub fn unlock(&self, task: &Task) -> Result<()> {
-        let owns = |word| word & FUTEX_TID_MASK == task.tid();
+        let owns = |word| word & FUTEX_TID_MASK == task.show_pid(task.tid());
         if !owns(self.update(|word| owns(word).then_some(0))?) {
             return Err(Errno::EPERM);
         }
@@ -112,7 +134,7 @@ impl Task {
 
     /// Marks a futex as its owner's death leaves it, if it is this thread's. Gives its old word.
     fn abandon(&self, futex: &Futex) -> Result<u32> {
-        let owns = |word| word & FUTEX_TID_MASK == self.tid();
+        let owns = |word| word & FUTEX_TID_MASK == self.show_pid(self.tid());
         let old =
             futex.update(|word| owns(word).then_some(word & FUTEX_WAITERS | FUTEX_OWNER_DIED))?;
         if owns(old) && old & FUTEX_WAITERS != 0 {

@@ -7,6 +7,7 @@ use mm::Exception;
 
 use super::{Queued, Trap, effect};
 use crate::process::State;
+use crate::trace::{Answer, NO_SYSCALL, Pace};
 use crate::tree::TREE;
 use crate::{Departure, Task, Thread};
 
@@ -21,6 +22,10 @@ enum Duty {
     /// Tell the parent of a stop or a continuation.
     Announce(WaitStatus),
     StayStopped,
+    /// Stop for the tracer, which has asked, or because of a group-stop by this signal.
+    Trap(Option<Signal>),
+    /// Show the tracer a signal first.
+    Show(Queued),
     /// Stop the process, unless it has been sent `SIGCONT` more than this often by now.
     Stop(Signal, u64),
     Handle(Queued, SigAction),
@@ -41,9 +46,12 @@ impl Task {
             return Some(departure);
         }
         let mut mask = self.signals.saved_mask.take();
+        let mut approved = None;
         loop {
             let blocked = self.thread.blocked();
-            let Some(duty) = self.next_duty() else { break };
+            let Some(duty) = self.next_duty(approved.take()) else {
+                break;
+            };
             match duty {
                 Duty::Exit(status) => {
                     status
@@ -57,6 +65,12 @@ impl Task {
                     let _ = platform::park(None);
                     self.thread.parker.clear_interrupt();
                 }
+                Duty::Trap(signal) => {
+                    self.with_syscall(&mut unfinished, |task, syscall| {
+                        task.report_group_stop(signal, syscall)
+                    });
+                }
+                Duty::Show(queued) => approved = self.show(queued, &mut unfinished),
                 Duty::Stop(signal, continues) => {
                     trace(self, signal);
                     self.begin_stop(signal, continues);
@@ -67,13 +81,15 @@ impl Task {
                     if let Some((number, code)) = unfinished.take() {
                         self.settle(number, code, Some(&action));
                     }
-                    let info = self.thread.claim(queued);
+                    let (info, was_stepping) = (self.thread.claim(queued), self.end_step());
                     if self
                         .push_frame(info, &action, mask.take().unwrap_or(blocked))
                         .is_err()
                     {
                         self.set_blocked(blocked);
                         self.fail_delivery(queued.signal);
+                    } else if was_stepping {
+                        self.notify_tracer(Signal::SIGTRAP.number(), &mut { NO_SYSCALL });
                     }
                     // Whatever else is due has interrupted the task again, and comes before the
                     // handler's first instruction.
@@ -87,29 +103,95 @@ impl Task {
         if let Some(mask) = mask {
             self.set_blocked(mask);
         }
+        if self.is_stepping && !self.thread.is_traced() {
+            self.end_step();
+        }
         None
     }
 
-    fn next_duty(&self) -> Option<Duty> {
+    /// Has `stop` show a tracer the syscall that was cut short, which the tracer may change.
+    fn with_syscall(
+        &mut self,
+        unfinished: &mut Option<(u64, Errno)>,
+        stop: impl FnOnce(&mut Self, &mut u64) -> Option<Answer>,
+    ) -> Option<Answer> {
+        let mut syscall = NO_SYSCALL;
+        if let Some((number, code)) = *unfinished {
+            (syscall, self.context.regs.rax) = (number, code.negated());
+        }
+        let answer = stop(self, &mut syscall)?;
+        if answer.is_changed {
+            *unfinished = self.unfinished(syscall);
+        }
+        Some(answer)
+    }
+
+    /// Stops for a signal, and gives the one that the tracer lets through.
+    #[cold]
+    fn show(&mut self, queued: Queued, unfinished: &mut Option<(u64, Errno)>) -> Option<Queued> {
+        let (signal, info) = (queued.signal, self.thread.claim(queued));
+        let stop =
+            |task: &mut Self, syscall: &mut u64| task.trap(signal.number(), Some(info), syscall);
+        let (signal, info) = match self.with_syscall(unfinished, stop) {
+            Some(answer) => (answer.signal?, answer.info?),
+            None => (signal, info),
+        };
+        let info = if info.signo == signal.number() {
+            info
+        } else {
+            self.info_from_tracer(signal)
+        };
+        if self.thread.blocked().contains(signal) {
+            self.thread.notify(info);
+            return None;
+        }
+        Some(Queued {
+            signal,
+            info,
+            timer: None,
+        })
+    }
+
+    /// `approved` is a signal that the tracer has seen.
+    fn next_duty(&self, approved: Option<Queued>) -> Option<Duty> {
         let mut state = self.process().state.lock();
         if self.thread.is_killed() {
             return Some(Duty::Exit(state.exit.unwrap_or(WaitStatus::Exited(0))));
+        }
+        if let Some(queued) = approved {
+            return Some(self.duty_for(&mut state, queued));
         }
         if state.stop.is_some() {
             let member = state.members.get_mut(&self.tid())?;
             if !core::mem::replace(&mut member.stopped, true) {
                 state.stopped += 1;
                 state.settle_stop();
+                self.thread.with_tracee(|tracee| tracee.must_trap = true);
             }
         }
         if let Some(news) = state.news.take() {
             return Some(Duty::Announce(news));
         }
-        if state.stop.is_some() {
-            return Some(Duty::StayStopped);
+        // A tracee runs when its tracer says so, though its process be stopped.
+        let traced = self
+            .thread
+            .with_tracee(|tracee| (tracee.must_trap, tracee.pace));
+        match traced {
+            Some((true, _)) => return Some(Duty::Trap(state.stop)),
+            Some((false, Pace::Listen)) => return Some(Duty::StayStopped),
+            None if state.stop.is_some() => return Some(Duty::StayStopped),
+            _ => {}
         }
-
         let queued = state.take(&self.thread, !self.thread.blocked())?;
+        Some(if traced.is_some() {
+            Duty::Show(queued)
+        } else {
+            self.duty_for(&mut state, queued)
+        })
+    }
+
+    #[inline]
+    fn duty_for(&self, state: &mut State, queued: Queued) -> Duty {
         let signal = queued.signal;
         let mut actions = state.actions.lock();
         let action = actions.get(signal);
@@ -118,7 +200,7 @@ impl Task {
             actions.0[signal.index()].handler = SigAction::DEFAULT;
         }
         drop(actions);
-        Some(match effect {
+        match effect {
             Some(DefaultAction::Ignore) => Duty::Ignore(queued),
             Some(DefaultAction::Stop) => Duty::Stop(signal, state.continues),
             Some(DefaultAction::Terminate) => {
@@ -131,10 +213,10 @@ impl Task {
                 } else {
                     SigSet::of(signal)
                 };
-                self.set_blocked_in(&state, self.thread.blocked() | action.mask | itself);
+                self.set_blocked_in(state, self.thread.blocked() | action.mask | itself);
                 Duty::Handle(queued, action)
             }
-        })
+        }
     }
 
     fn begin_stop(&self, signal: Signal, continues: u64) {
@@ -145,6 +227,8 @@ impl Task {
         if state.continues == continues && state.stop.is_none() && state.exit.is_none() {
             (state.stop, state.report) = (Some(signal), None);
             state.interrupt_all();
+        } else if state.stop.is_some() {
+            self.thread.demand_trap();
         }
     }
 
@@ -159,7 +243,7 @@ impl Task {
         let regs = &mut self.context.regs;
         match again {
             Some(number) => (regs.rax, regs.rip) = (number, regs.rip.wrapping_sub(SYSCALL_LEN)),
-            None => regs.rax = u64::from(Errno::EINTR.number()).wrapping_neg(),
+            None => regs.rax = Errno::EINTR.negated(),
         }
     }
 
@@ -193,12 +277,16 @@ impl Task {
     }
 
     /// Raises a signal that the thread can't run on past: unless it can handle it, it dies.
-    pub(super) fn force(&self, signal: Signal, info: SigInfo) {
-        let action = self.process().state.lock().actions.lock().get(signal);
-        match self.thread.blocked().contains(signal) || action.handler == SigAction::IGNORE {
-            true => self.process().kill(signal),
-            false => self.thread.notify(info),
+    pub(crate) fn force(&self, signal: Signal, info: SigInfo) {
+        let (state, blocked) = (self.process().state.lock(), self.thread.blocked());
+        let mut actions = state.actions.lock();
+        if blocked.contains(signal) || actions.get(signal).handler == SigAction::IGNORE {
+            actions.0[signal.index()].handler = SigAction::DEFAULT;
+            self.thread.store_blocked(blocked.without(signal));
         }
+        drop(actions);
+        drop(state);
+        self.thread.notify(info);
     }
 }
 

@@ -9,12 +9,17 @@ use crate::Thread;
 use crate::tree::{TREE, Tree};
 
 /// Each event, with its `si_code` and `si_band`.
-const REASONS: [(PollEvents, u32, PollEvents); 3] = [
+const REASONS: [(PollEvents, u32, PollEvents); 4] = [
     (PollEvents::IN, raw::POLL_IN, PollEvents::READABLE),
     (
         PollEvents::OUT,
         raw::POLL_OUT,
         PollEvents::WRITABLE.union(PollEvents::WRBAND),
+    ),
+    (
+        PollEvents::MSG,
+        raw::POLL_MSG,
+        PollEvents::READABLE.union(PollEvents::MSG),
     ),
     (PollEvents::HUP, raw::POLL_HUP, PollEvents::ALWAYS),
 ];

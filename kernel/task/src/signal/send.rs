@@ -12,7 +12,7 @@ use crate::process::{Member, State};
 use crate::tree::{FIRST_PID, TREE};
 use crate::{Process, Task, Thread, find_process, find_thread};
 
-/// Whom an application sends a signal to.
+/// Whom an application sends a signal to, by the kernel's ids.
 #[derive(Clone, Copy, Debug)]
 pub enum Recipient {
     /// The process that has a thread with this id.
@@ -82,7 +82,7 @@ impl Task {
                 let pids = tree
                     .nodes
                     .keys()
-                    .filter(|&&pid| pid != FIRST_PID && pid != self.pid());
+                    .filter(|&&pid| self.show_pid(pid) > FIRST_PID && pid != self.pid());
                 let results = pids
                     .filter_map(|pid| tree.threads.get(pid))
                     .map(|leader| send(leader, None));
@@ -99,7 +99,11 @@ impl Task {
     }
 
     fn check_may_signal(&self, target: &Thread, number: u32) -> Result<()> {
-        if target.process.pid == self.pid() || self.capable(Capabilities::KILL) {
+        if target.process.pid == self.pid()
+            || self
+                .credentials
+                .can_in(&target.credentials().users, Capabilities::KILL)
+        {
             return Ok(());
         }
         let same_user = target.shares_user_with(self.credentials.user);
@@ -149,16 +153,30 @@ impl Process {
     }
 
     /// Gives no ticket if the signal was dropped, or has had its whole effect.
-    pub(crate) fn enqueue(&self, tid: Option<Pid>, queued: Queued) -> Result<Option<Ticket>> {
+    pub(crate) fn enqueue(&self, tid: Option<Pid>, mut queued: Queued) -> Result<Option<Ticket>> {
         let signal = queued.signal;
         let mut state = self.state.lock();
         if state.exit.is_some() {
+            if signal == Signal::SIGKILL {
+                state
+                    .members
+                    .values()
+                    .for_each(|member| member.thread.release(0));
+            }
+            return Ok(None);
+        }
+        let is_from_inside = state.show_sender(&mut queued.info);
+        let is_spared = self.is_nested_init() && spares_init(&queued, is_from_inside);
+        if is_spared && SigSet::UNBLOCKABLE.contains(signal) {
             return Ok(None);
         }
         state.apply_job_control(signal);
         let effect = effect(signal, &state.actions.lock().get(signal));
+        let effect = effect.map(|it| if is_spared { DefaultAction::Ignore } else { it });
         let taker = state.taker(tid, self.pid, signal);
-        let unblocked = taker.is_some_and(|member| !member.thread.blocked().contains(signal));
+        // A tracer sees even those signals whose effect is certain.
+        let unblocked =
+            taker.is_some_and(|it| !it.thread.blocked().contains(signal) && !it.thread.is_traced());
         match effect {
             Some(DefaultAction::Ignore) if unblocked => return Ok(None),
             Some(DefaultAction::Terminate)
@@ -192,6 +210,14 @@ impl Process {
     }
 }
 
+/// Whether the first process of a PID namespace ignores a signal that it doesn't handle.
+fn spares_init(Queued { signal, info, .. }: &Queued, is_from_inside: bool) -> bool {
+    match SigSet::UNBLOCKABLE.contains(*signal) {
+        true => is_from_inside,
+        false => info.code <= 0 || !SigSet::SYNCHRONOUS.contains(*signal),
+    }
+}
+
 impl Member {
     fn wanted(&self) -> SigSet {
         !self.thread.blocked() | self.awaited
@@ -199,6 +225,18 @@ impl Member {
 }
 
 impl State {
+    /// Gives a sender's ids as this process knows them, and returns whether it can see the sender.
+    #[inline]
+    fn show_sender(&self, info: &mut SigInfo) -> bool {
+        let Some(((pid, uid), member)) = info.sender().zip(self.members.values().next()) else {
+            return info.code < 0;
+        };
+        let who = &member.thread.attributes.lock().credentials;
+        let pid = who.pids.show(pid);
+        info.set_sender(pid, who.users.show(fs::IdKind::User, uid));
+        pid != 0
+    }
+
     /// The queue of the thread `tid`, or the shared one.
     pub(crate) fn queue(&mut self, tid: Option<Pid>) -> Option<&mut Pending> {
         match tid {
@@ -255,6 +293,10 @@ impl State {
         } else if signal == Signal::SIGCONT {
             self.discard(SigSet::STOPPING);
             self.continues += 1;
+            let threads = self.members.values().map(|member| &member.thread);
+            threads
+                .filter(|it| it.with_tracee(|tracee| tracee.is_seized) == Some(true))
+                .for_each(|it| it.demand_trap());
             if self.stop.take().is_some() {
                 self.stopped = 0;
                 self.members

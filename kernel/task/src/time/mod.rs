@@ -13,7 +13,7 @@ use platform::{WaitError, clock};
 pub use self::queue::fire_timers;
 pub use self::timer::{Notice, Setting, TimerId};
 pub(crate) use self::timers::Timers;
-use crate::{Process, Task, Thread, find_process, find_thread};
+use crate::{Process, Task, Thread, find_process};
 
 /// The shortest wait for a CPU clock, which has to be polled.
 const CPU_POLL: u64 = 1_000_000;
@@ -56,8 +56,9 @@ impl Clock {
         match (!(id >> 3) as u32, id & 4 != 0) {
             (0, false) => Some(Self::Process(task.process().clone())),
             (0, true) => Some(Self::Thread(task.thread.clone())),
-            (pid, false) => find_process(pid).map(Self::Process),
-            (tid, true) => find_thread(tid)
+            (pid, false) => find_process(task.find_pid(pid)).map(Self::Process),
+            (tid, true) => task
+                .find_thread(tid)
                 .filter(|thread| thread.process.pid == task.pid())
                 .map(Self::Thread),
         }

@@ -58,6 +58,17 @@ TEST(bad_splices_are_refused) {
     CHECK_EQ(signals_seen, 1);
 }
 
+TEST(an_epoll_or_an_eventfd_cannot_be_spliced) {
+    int ends[2];
+    OK(pipe(ends));
+    OK(write(ends[1], "12345678", 8));
+    int others[] = {OK(syscall(SYS_epoll_create1, 0)), OK(syscall(SYS_eventfd2, 0, 0))};
+    for (size_t i = 0; i < COUNT(others); i++) {
+        FAILS(splice(others[i], NULL, ends[1], NULL, 8, 0), EINVAL);
+        FAILS(splice(ends[0], NULL, others[i], NULL, 8, 0), EINVAL);
+    }
+}
+
 TEST(tee_leaves_the_bytes_and_splice_takes_them) {
     PIPE(first, into_first);
     PIPE(second, into_second);

@@ -159,3 +159,18 @@ CELL_TEST(a_file_of_the_host_takes_them_in_the_layer, "") {
     CHECK_EQ(count_names(self_path, "user."), 1);
     CHECK_EQ(read(inotify, &event, sizeof event), sizeof event);
 }
+
+TEST(the_at_calls_take_a_folder_or_a_descriptor) {
+    enum { SET_AT = 463, GET_AT, LIST_AT, REMOVE_AT };
+    NEED_CALL(SET_AT);
+    int fd = file_with("file", ""), here = OK(open(".", O_PATH));
+    char text[16] = "";
+    uint64_t given[] = {(long)"value", 5}, taken[] = {(long)text, sizeof text};
+    OK(syscall(SET_AT, here, "file", 0, "user.a", given, sizeof given));
+    CHECK_EQ(syscall(GET_AT, fd, NULL, AT_EMPTY_PATH, "user.a", taken, sizeof taken), 5);
+    CHECK_STR(text, "value");
+    FAILS(syscall(GET_AT, here, "file", 0, "user.a", taken, 8L), EINVAL);
+    CHECK_EQ(syscall(LIST_AT, here, "file", 0, text, sizeof text), sizeof "user.a");
+    OK(syscall(REMOVE_AT, fd, "", AT_EMPTY_PATH, "user.a"));
+    FAILS(getxattr("file", "user.a", text, sizeof text), ENODATA);
+}

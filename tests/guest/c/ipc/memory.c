@@ -73,6 +73,15 @@ TEST(a_removed_segment_stays_while_it_is_mapped) {
     FAILS(shmctl(id, IPC_STAT, &(struct shmid_ds){}), EINVAL);
 }
 
+TEST(a_removed_segment_does_not_outlive_the_remapping_of_its_last_area) {
+    int id = segment(IPC_PRIVATE, 2 * PAGE, 0600);
+    char *memory = shmat(id, NULL, 0);
+    OK(syscall(SYS_remap_file_pages, memory, 2 * PAGE, 0L, 0L, 0L));
+    OK(shmctl(id, IPC_RMID, NULL));
+    CHECK(syscall(SYS_remap_file_pages, memory, 2 * PAGE, 0L, 0L, 0L) == -1);
+    CHECK(errno == EINVAL || errno == EIDRM);
+}
+
 TEST(an_address_can_be_chosen) {
     int id = segment(IPC_PRIVATE, PAGE, 0600);
     char *at = (char *)OK(mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));

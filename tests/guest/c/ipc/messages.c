@@ -67,3 +67,36 @@ TEST(a_wait_ends_by_signal_or_removal) {
     OK(msgctl(id, IPC_RMID, NULL));
     EXITS(child, 0);
 }
+
+CELL_TEST(a_message_can_be_copied_by_its_place, "") {
+    enum { COPY = 040000 };
+    int id = queue();
+    OK(send(id, 5, "first", 0));
+    OK(send(id, 3, "second", 0));
+    CHECK_STR(receive(id, 1, COPY | IPC_NOWAIT), "second");
+    FAILS(msgrcv(id, &message, 8, 2, COPY | IPC_NOWAIT), ENOMSG);
+    FAILS(msgrcv(id, &message, 8, 0, COPY), EINVAL);
+    CHECK_STR(receive(id, 3, 0), "second");
+}
+
+TEST(queues_are_listed_in_proc) {
+    int id = queue(), listed = -1, mode, bytes, count;
+    OK(send(id, 1, "text", 0));
+    for (char *line = read_file("/proc/sysvipc/msg"); listed != id; line++) {
+        CHECK(line = strchr(line, '\n'));
+        CHECK_EQ(sscanf(line, "%*d %d %o %d %d", &listed, &mode, &bytes, &count), 4);
+    }
+    CHECK(mode == 0600 && bytes == 4 && count == 1);
+}
+
+CELL_TEST(root_can_change_a_limit, "") {
+    write_file("/proc/sys/kernel/msgmni", "1\n");
+    CHECK_STR(read_file("/proc/sys/kernel/msgmni"), "1\n");
+    queue();
+    FAILS(msgget(IPC_PRIVATE, 0600), ENOSPC);
+    int fd = OK(open("/proc/sys/kernel/msgmni", O_WRONLY));
+    FAILS(write(fd, "many", 4), EINVAL);
+    FAILS(write(fd, "99999", 5), EINVAL);
+    become(NOBODY);
+    FAILS(open("/proc/sys/kernel/msgmni", O_WRONLY), EACCES);
+}

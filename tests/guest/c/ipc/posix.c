@@ -90,3 +90,26 @@ TEST(one_process_is_told_of_a_first_message) {
     OK(mq_notify(mq, NULL));
     OK(mq_notify(mq, &event));
 }
+
+static int bell[2];
+
+static void ring(union sigval value) { OK(write(bell[1], &value.sival_int, sizeof(int))); }
+
+TEST(a_first_message_can_start_a_thread) {
+    mqd_t it = queue(0);
+    int value;
+    OK(pipe(bell));
+    struct sigevent event = {
+        .sigev_notify = SIGEV_THREAD, .sigev_notify_function = ring, .sigev_value.sival_int = 42};
+    OK(mq_notify(it, &event));
+    OK(mq_send(it, "a", 1, 0));
+    OK(read(bell[0], &value, sizeof value));
+    CHECK_EQ(value, 42);
+}
+
+CELL_TEST(a_privileged_queue_may_be_longer, "--cap-add SYS_RESOURCE") {
+    struct mq_attr longer = {.mq_maxmsg = 11, .mq_msgsize = 8};
+    OK(mq_open("/long", O_RDWR | O_CREAT, 0600, &longer));
+    become(NOBODY);
+    FAILS(mq_open("/other", O_RDWR | O_CREAT, 0600, &longer), EINVAL);
+}

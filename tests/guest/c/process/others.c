@@ -122,3 +122,37 @@ TEST(an_io_priority_is_kept_and_inherited) {
     FAILS(syscall(SYS_ioprio_get, 0, 0), EINVAL);
     FAILS(syscall(SYS_ioprio_get, 1, INT_MAX), ESRCH);
 }
+
+CELL_TEST(an_io_priority_has_eight_levels_and_no_hints, "") {
+    FAILS(syscall(SYS_ioprio_set, 1, 0, 2 << 13 | 8), EINVAL);
+}
+
+TEST(kcmp_finds_what_an_epoll_watches) {
+    enum { EPOLL_TFD = 7, ADD = 1 };
+    NEED_CALL(SYS_kcmp);
+    int ends[2], epoll = OK(syscall(SYS_epoll_create1, 0)), self = getpid();
+    OK(pipe(ends));
+    OK(syscall(SYS_epoll_ctl, epoll, ADD, ends[0], (uint32_t[3]){0}));
+    uint32_t slot[] = {epoll, ends[0], 0};
+    CHECK_EQ(syscall(SYS_kcmp, self, self, EPOLL_TFD, (long)dup(ends[0]), slot), 0);
+    CHECK(OK(syscall(SYS_kcmp, self, self, EPOLL_TFD, (long)ends[1], slot)) > 0);
+    slot[2] = 1;
+    FAILS(syscall(SYS_kcmp, self, self, EPOLL_TFD, (long)ends[0], slot), ENOENT);
+}
+
+TEST(kcmp_tells_what_is_shared) {
+    enum { FILE_, VM, FILES };
+    NEED_CALL(SYS_kcmp);
+    int fd = file_with("file", ""), other = OK(open("file", O_RDONLY)), self = getpid();
+    pid_t child = CHILD(pause());
+    CHECK_EQ(syscall(SYS_kcmp, self, child, FILE_, (long)dup(fd), (long)fd), 0);
+    CHECK(OK(syscall(SYS_kcmp, self, child, FILE_, (long)other, (long)fd)) > 0);
+    CHECK_EQ(syscall(SYS_kcmp, self, child, VM, 0, 0) + syscall(SYS_kcmp, child, self, VM, 0, 0), 3);
+    CHECK_EQ(syscall(SYS_kcmp, self, self, FILES, 0, 0), 0);
+    FAILS(syscall(SYS_kcmp, self, child, FILE_, 999L, 0L), EBADF);
+    // Its folder in /proc serves as a pidfd.
+    char path[32];
+    sprintf(path, "/proc/%d", child);
+    OK(syscall(SYS_pidfd_send_signal, OK(open(path, O_RDONLY)), SIGKILL, NULL, 0));
+    KILLED(child, SIGKILL);
+}

@@ -2,9 +2,11 @@
 
 #include "check.h"
 
+#include <sys/personality.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/sysinfo.h>
+#include <sys/timex.h>
 #include <sys/utsname.h>
 
 TEST(uname_names_linux) {
@@ -81,4 +83,57 @@ TEST(a_pipe_is_not_a_socket) {
     OK(pipe(ends));
     FAILS(shutdown(ends[0], SHUT_RD), ENOTSOCK);
     FAILS(shutdown(-1, SHUT_RD), EBADF);
+}
+
+TEST(a_personality_changes_the_names) {
+    struct utsname names;
+    OK(personality(PER_LINUX32 | UNAME26));
+    OK(uname(&names));
+    CHECK_STR(names.machine, "i686");
+    CHECK_MEM(names.release, "2.6.", 4);
+}
+
+TEST(the_clocks_state_can_be_read) {
+    struct timex state = {0};
+    time_t before = time(NULL);
+    OK(syscall(SYS_adjtimex, &state));
+    CHECK(state.time.tv_sec >= before && state.tick >= 9000);
+    FAILS(syscall(SYS_clock_adjtime, CLOCK_MONOTONIC, &state), EOPNOTSUPP);
+}
+
+TEST(a_bad_time_is_named_before_the_lack_of_rights) {
+    if (geteuid() == 0)
+        OK(setuid(65534));
+    struct timespec now, bad = {.tv_nsec = -1};
+    OK(clock_gettime(CLOCK_REALTIME, &now));
+    FAILS(syscall(SYS_clock_settime, CLOCK_REALTIME, &bad), EINVAL);
+    FAILS(syscall(SYS_clock_settime, CLOCK_REALTIME, 8L), EFAULT);
+    FAILS(syscall(SYS_clock_settime, CLOCK_MONOTONIC, &now), EINVAL);
+    FAILS(syscall(SYS_clock_settime, CLOCK_REALTIME, &now), EPERM);
+    FAILS(syscall(SYS_settimeofday, &bad, NULL), EINVAL);
+    FAILS(syscall(SYS_settimeofday, &(struct timeval){.tv_sec = now.tv_sec}, NULL), EPERM);
+}
+
+CELL_TEST(a_cell_cannot_be_rebooted, "--cap-add SYS_BOOT") {
+    FAILS(syscall(SYS_reboot, 0, 0, 0x1234567, NULL), EINVAL);
+    FAILS(syscall(SYS_reboot, 0xfee1dead, 0x28121969, 0x1234567, NULL), EPERM);
+}
+
+CELL_TEST(filesystems_can_be_asked_about_by_number, "") {
+    char name[32];
+    long usage[4];
+    struct stat status;
+    OK(syscall(SYS_sysfs, 2, OK(syscall(SYS_sysfs, 1, "tmpfs")), name));
+    CHECK_STR(name, "tmpfs");
+    FAILS(syscall(SYS_sysfs, 2, OK(syscall(SYS_sysfs, 3)), name), EINVAL);
+    OK(stat("/tmp", &status));
+    OK(syscall(SYS_ustat, status.st_dev, usage));
+    CHECK(usage[0] > 0);
+    FAILS(syscall(SYS_ustat, -1, usage), EINVAL);
+}
+
+CELL_TEST(what_a_cell_lacks_fails_as_if_linux_were_built_without_it, "") {
+    int calls[] = {SYS_bpf, SYS_init_module, SYS_io_uring_setup, SYS_perf_event_open, SYS_swapon};
+    for (size_t i = 0; i < COUNT(calls); i++)
+        FAILS(syscall(calls[i], 0, 0, 0), ENOSYS);
 }

@@ -84,7 +84,7 @@ CELL_TEST(the_cgroup_has_the_limits, "-m 128m --cpus 1 --pids-limit 77") {
     CHECK_STR(read_file("/proc/loadavg") + 15, "1/1 2\n");
     FAILS(open("memory.max", O_WRONLY), EROFS);
     FAILS(mkdir("child", 0755), EROFS);
-    FAILS(open("/proc/sys/kernel/pid_max", O_WRONLY), EACCES);
+    FAILS(open("/proc/sys/kernel/threads-max", O_WRONLY), EACCES);
 }
 
 CELL_TEST(files_in_memory_are_counted, "-m 128m") {

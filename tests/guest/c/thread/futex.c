@@ -186,3 +186,55 @@ TEST(priority_inheriting_locks) {
     first = 0x3fffffff;
     FAILS(futex(&first, LOCK_PI, 0, 0, NULL, 0), ESRCH);
 }
+
+enum { WAIT_REQUEUE_PI = 11, CMP_REQUEUE_PI, WORD = 2, WAITV = 449, WAKE2 = 454, WAIT2, REQUEUE2 };
+
+static void *wait_for_the_lock(void *unused) {
+    OK(futex(&first, WAIT_REQUEUE_PI, 0, 0, &second, 0));
+    CHECK_EQ(second & 0x3fffffff, thread_id());
+    return (void *)OK(futex(&second, UNLOCK_PI, 0, 0, NULL, 0));
+}
+
+TEST(a_requeued_waiter_comes_back_with_the_lock) {
+    FAILS(futex(&first, WAIT_REQUEUE_PI, 0, 0, &first, 0), EINVAL);
+    FAILS(futex(&first, CMP_REQUEUE_PI, 2, 0, &second, 0), EINVAL);
+    OK(futex(&second, LOCK_PI, 0, 0, NULL, 0));
+    pthread_t thread = start(wait_for_the_lock, NULL);
+    EVENTUALLY(OK(futex(&first, CMP_REQUEUE_PI, 1, 0, &second, 0)) == 1);
+    OK(futex(&second, UNLOCK_PI, 0, 0, NULL, 0));
+    join(thread);
+}
+
+static struct {
+    long value;
+    int *word;
+    int flags, reserved;
+} both[] = {{0, &first, WORD}, {0, &second, WORD}};
+
+static void *wait_on_both(void *unused) { return (void *)OK(syscall(WAITV, both, 2, 0, NULL, 0)); }
+
+TEST(waiting_on_several_gives_the_one_that_woke) {
+    NEED_CALL(WAITV);
+    pthread_t thread = start(wait_on_both, NULL);
+    await_waiters(&second, 1);
+    CHECK_EQ(futex(&second, WAKE, 1, 0, NULL, 0), 1);
+    CHECK_EQ(join(thread), 1);
+    FAILS(syscall(WAITV, both, 2, 0, &(struct timespec){0}, CLOCK_MONOTONIC), ETIMEDOUT);
+    second = 1;
+    FAILS(syscall(WAITV, both, 2, 0, NULL, 0), EAGAIN);
+    CHECK_EQ(futex(&first, WAKE, 1, 0, NULL, 0), 0);
+}
+
+static void *wait_by_the_new_call(void *unused) {
+    return (void *)OK(syscall(WAIT2, &first, 0L, 1L, WORD, NULL, 0));
+}
+
+TEST(the_newer_calls_share_the_queues) {
+    NEED_CALL(WAKE2);
+    pthread_t thread = start(wait_by_the_new_call, NULL);
+    EVENTUALLY(OK(syscall(REQUEUE2, both, 0, 0, 1)) == 1);
+    CHECK_EQ(syscall(WAKE2, &second, 2L, 1, WORD), 0);
+    FAILS(syscall(WAKE2, &second, 1L, 1, 0), EINVAL);
+    CHECK_EQ(syscall(WAKE2, &second, 1L, 1, WORD), 1);
+    join(thread);
+}

@@ -150,6 +150,19 @@ TEST(closing_the_master_hangs_the_slave_up) {
     CHECK(!is_listed(name));
 }
 
+CELL_TEST(settings_can_be_fixed, "--cap-add SYS_ADMIN") {
+    open_pair();
+    struct termios fixed = {.c_lflag = ECHO, .c_cc[VINTR] = 1}, settings = {0};
+    OK(ioctl(slave, TIOCSLCKTRMIOS, &fixed));
+    OK(ioctl(master, TIOCGLCKTRMIOS, &settings));
+    CHECK_EQ(settings.c_lflag, ECHO);
+    OK(tcgetattr(slave, &settings));
+    settings.c_lflag = settings.c_cc[VINTR] = settings.c_cc[VQUIT] = 0;
+    OK(ioctl(slave, TCSETS, &settings));
+    OK(tcgetattr(slave, &settings));
+    CHECK(settings.c_lflag == ECHO && settings.c_cc[VINTR] == 3 && settings.c_cc[VQUIT] == 0);
+}
+
 CELL_TEST(input_cannot_be_faked, "") {
     open_pair();
     FAILS(ioctl(slave, TIOCSTI, "x"), EIO);

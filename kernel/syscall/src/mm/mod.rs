@@ -1,5 +1,8 @@
 //! Memory.
 
+mod advice;
+mod lock;
+
 use hypercall::layout::{BLOCK_SIZE, MEMORY_SIZE};
 use linux_abi::fs::Fd;
 use linux_abi::mm::{MapFlags, PAGE_SIZE, Prot, RemapFlags};
@@ -18,14 +21,21 @@ crate::table::syscalls! {
     pkey_alloc => pkey_alloc, note "`ENOSPC`, unless the keys are [the program's](platforms.md#keys-for-programs).";
     pkey_free => pkey_free;
     mremap => mremap, partial "The range must lie in one mapping.";
-    madvise => madvise, partial "No merging, poisoning, collapsing or guard pages. `MADV_FREE` frees at once.";
+    madvise => advice::madvise, partial "No merging, poisoning, collapsing or guard pages. `MADV_FREE` frees at once.";
     mincore => mincore, note "A page that was only read isn't resident, and one that was mapped ahead is.";
     msync => msync, note "Mappings and files are always coherent. `MS_SYNC` syncs the whole file.";
-    mlock => mlock, partial "The host may still swap. `RLIMIT_MEMLOCK` isn't enforced.";
-    mlock2 => mlock2, partial "As `mlock`.";
-    munlock => munlock;
-    mlockall => mlockall, partial "As `mlock`, and nothing is faulted in.";
-    munlockall => munlockall;
+    mlock => lock::mlock, partial "The host may still swap.";
+    mlock2 => lock::mlock2, partial "The host may still swap.";
+    munlock => lock::munlock;
+    mlockall => lock::mlockall, partial "As `mlock`. With `MCL_FUTURE`, later mappings aren't faulted in or limited.";
+    munlockall => lock::munlockall;
+    mseal => mseal;
+    remap_file_pages => remap_file_pages;
+    process_madvise => advice::process_madvise, partial "As `madvise`.";
+    process_mrelease => advice::process_mrelease;
+    memfd_secret => refused(ENOSYS) "The kernel maps all of a cell's memory.";
+    userfaultfd => refused(ENOSYS) "As on a Linux built without it.";
+    set_mempolicy_home_node => refused(ENOSYS) "As on a Linux without NUMA: a cell has one node.";
     get_mempolicy => refused(ENOSYS) "As on a Linux without NUMA: a cell has one node.";
     set_mempolicy => refused(ENOSYS) "As on a Linux without NUMA: a cell has one node.";
     mbind => refused(ENOSYS) "As on a Linux without NUMA: a cell has one node.";
@@ -84,6 +94,13 @@ fn mmap(
         _ => Placement::Anywhere { hint: address },
     };
     let memory = task.memory();
+    if flags.contains(MapFlags::LOCKED) {
+        lock::check_limit(
+            task,
+            memory.locked_with(0..0).saturating_add(len),
+            Errno::EAGAIN,
+        )?;
+    }
     let start = memory.map(Mapping {
         placement,
         len,
@@ -155,32 +172,6 @@ fn mremap(
         .remap(address, old_len, new_len, flags, target)
 }
 
-fn madvise(task: &mut Task, Address(address): Address, len: usize, advice: u32) -> Result<()> {
-    let advice = match advice {
-        raw::MADV_NORMAL
-        | raw::MADV_RANDOM
-        | raw::MADV_SEQUENTIAL
-        | raw::MADV_WILLNEED
-        | raw::MADV_COLD
-        | raw::MADV_PAGEOUT
-        | raw::MADV_DONTDUMP
-        | raw::MADV_DODUMP => Advice::Hint,
-        raw::MADV_DONTNEED => Advice::Discard,
-        raw::MADV_DONTNEED_LOCKED => Advice::DiscardLocked,
-        raw::MADV_FREE => Advice::Free,
-        raw::MADV_REMOVE => Advice::Remove,
-        raw::MADV_POPULATE_READ => Advice::PopulateRead,
-        raw::MADV_POPULATE_WRITE => Advice::PopulateWrite,
-        raw::MADV_DONTFORK | raw::MADV_DOFORK => Advice::DontFork(advice == raw::MADV_DONTFORK),
-        raw::MADV_WIPEONFORK | raw::MADV_KEEPONFORK => {
-            Advice::WipeOnFork(advice == raw::MADV_WIPEONFORK)
-        }
-        raw::MADV_NOHUGEPAGE | raw::MADV_HUGEPAGE => Advice::NoHuge(advice == raw::MADV_NOHUGEPAGE),
-        _ => return Err(Errno::EINVAL),
-    };
-    task.memory().advise(address, len, advice)
-}
-
 fn mincore(
     task: &mut Task,
     Address(address): Address,
@@ -217,46 +208,25 @@ fn msync(task: &mut Task, Address(address): Address, len: usize, flags: u32) -> 
     task.memory().advise(address, len, Advice::Hint)
 }
 
-/// The locking calls take any address, and mean the pages that the range touches.
-fn set_lock(task: &mut Task, address: usize, len: usize, on: bool) -> Result<()> {
-    let within = address % PAGE_SIZE;
-    task.memory().advise(
-        address - within,
-        len.checked_add(within).ok_or(Errno::EINVAL)?,
-        Advice::Lock(on),
-    )
-}
-
-fn mlock(task: &mut Task, address: Address, len: usize) -> Result<()> {
-    mlock2(task, address, len, 0)
-}
-
-fn mlock2(task: &mut Task, Address(address): Address, len: usize, flags: u32) -> Result<()> {
-    if flags & !raw::MLOCK_ONFAULT != 0 {
+fn mseal(task: &mut Task, Address(address): Address, len: usize, flags: usize) -> Result<()> {
+    if flags != 0 {
         return Err(Errno::EINVAL);
     }
-    set_lock(task, address, len, true)?;
-    if flags == 0 {
-        task.memory().populate(address..address + len)?;
+    task.memory().seal(address, len)
+}
+
+fn remap_file_pages(
+    task: &mut Task,
+    Address(address): Address,
+    len: usize,
+    prot: usize,
+    page: u64,
+) -> Result<()> {
+    let [start, len] = [address, len].map(|it| it - it % PAGE_SIZE);
+    match (start.checked_add(len), page.checked_mul(PAGE_SIZE as u64)) {
+        (Some(end), Some(offset)) if prot == 0 && len > 0 => {
+            task.memory().rearrange(start..end, offset)
+        }
+        _ => Err(Errno::EINVAL),
     }
-    Ok(())
-}
-
-fn munlock(task: &mut Task, Address(address): Address, len: usize) -> Result<()> {
-    set_lock(task, address, len, false)
-}
-
-fn mlockall(task: &mut Task, flags: u32) -> Result<()> {
-    const WHICH: u32 = raw::MCL_CURRENT | raw::MCL_FUTURE;
-    if flags & WHICH == 0 || flags & !(WHICH | raw::MCL_ONFAULT) != 0 {
-        return Err(Errno::EINVAL);
-    }
-    task.memory().lock_all(
-        (flags & raw::MCL_CURRENT != 0).then_some(true),
-        flags & raw::MCL_FUTURE != 0,
-    )
-}
-
-fn munlockall(task: &mut Task) -> Result<()> {
-    task.memory().lock_all(Some(false), false)
 }
