@@ -47,5 +47,5 @@ pub use vfs::{
     Inode, Item, Link, Location, Lookup, Mirror, MountInfo, MountTree, NameIn, NewFile, NewTime,
     Node, Path, Status, Store, Stored, Volume, bind, check_mount, check_own_volume, create, link,
     mount, mounts, move_mount, open, open_executable, pivot_root, remount, remove_directory,
-    rename, resolve, sync_all, unlink, unmount,
+    rename, resolve, shows_all_of, sync_all, unlink, unmount,
 };

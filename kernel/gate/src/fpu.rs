@@ -179,7 +179,8 @@ impl FpuState {
         image.0[..len].copy_from_slice(&bytes[..len]);
         image.0[SOFTWARE..HEADER.start].copy_from_slice(&self.0.0[SOFTWARE..HEADER.start]);
         let is_valid = image.get::<u32>(MXCSR) & !format.mxcsr_mask == 0
-            && image.get::<u64>(HEADER.start) & !(u64::from(format.features) | PKRU) == 0;
+            && image.get::<u64>(HEADER.start) & !(u64::from(format.features) | PKRU) == 0
+            && image.0[HEADER][8..].iter().all(|&byte| byte == 0);
         if is_valid {
             self.0 = image;
         }

@@ -25,6 +25,8 @@ pub struct Image {
     pub name: Name,
     /// Who it runs as.
     pub credentials: Credentials,
+    /// Its files may be read, and not only run.
+    pub is_readable: bool,
 }
 
 impl Task {
@@ -40,12 +42,7 @@ impl Task {
         fs::share::settle();
         self.process().timers.lock().delete_posix(self.process());
         self.thread.set_name(image.name);
-        let Credentials { user, group, .. } = image.credentials;
-        self.set_credentials(image.credentials);
-        self.process().dumpable.store(
-            user.real == user.effective && group.real == group.effective,
-            Relaxed,
-        );
+        let is_dumpable = self.assume(image.credentials, image.is_readable);
         self.process().barriers.store(0, Relaxed);
         self.signals = Default::default();
         self.context = image.context;
@@ -65,6 +62,7 @@ impl Task {
         let loaded = state
             .loaded
             .replace((self.memory().clone(), Arc::new(image.program)));
+        self.process().dumpable.store(is_dumpable, Relaxed);
         drop(state);
         drop(loaded);
         match is_last {
@@ -75,6 +73,24 @@ impl Task {
         drop(old);
         self.report_exec(old_tid);
         Ok(())
+    }
+
+    /// Takes a new program's credentials, and returns whether it is to be dumpable. If anything changes, the
+    /// process is shut to others until it has that program. Tracers attach under the same lock.
+    fn assume(&mut self, mut new: Credentials, is_readable: bool) -> bool {
+        let _tree = TREE.lock();
+        if self.has_unprivileged_tracer() {
+            new = crate::credentials::after_exec(&self.credentials, None, None);
+        }
+        let Credentials { user, group, .. } = new;
+        let is_dumpable =
+            is_readable && user.real == user.effective && group.real == group.effective;
+        let old = &self.credentials;
+        if !is_dumpable || (user, group, new.permitted) != (old.user, old.group, old.permitted) {
+            self.process().dumpable.store(false, Relaxed);
+        }
+        self.set_credentials(new);
+        is_dumpable
     }
 
     /// Kills the process's other threads, waits for them, and takes the process's id.

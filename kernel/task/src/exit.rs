@@ -54,6 +54,7 @@ impl Task {
             let parent = tree.process(process.parent_pid()).cloned();
             process.zombie.store(true, SeqCst);
             tree.reap(process.pid);
+            tree.bury_last_of(&process.pids);
             parent.inspect(|parent| parent.child_changed.notify(0));
         });
         errno
@@ -110,7 +111,7 @@ impl Process {
         let status = *self.state.lock().exit.get_or_insert(status);
         match END_CELL.get() {
             Some(end_cell) if self.pid == FIRST_PID => end_cell(status),
-            _ => TREE.lock().bury(self, status),
+            _ => TREE.lock().end(self, status),
         }
     }
 
@@ -156,18 +157,44 @@ impl Tree {
         state.members.is_empty()
     }
 
+    /// Buries a process, or if it is the first of a PID namespace, has the others end first.
+    fn end(&mut self, process: &Process, status: WaitStatus) {
+        if process.is_nested_init() {
+            self.abandon_tracees(process.pid);
+            process.pids.close();
+            self.inside(&process.pids)
+                .for_each(|it| it.notify(SigInfo::kernel(Signal::SIGKILL)));
+            self.last_to_leave
+                .insert(process.pids.number(), (process.pid, status));
+        } else {
+            self.bury(process, status);
+        }
+        self.bury_last_of(&process.pids);
+    }
+
+    /// The processes of a PID namespace, newest first.
+    fn inside(&self, pids: &fs::Pids) -> impl Iterator<Item = &Arc<Process>> {
+        let all = self.nodes.values().rev().map(|node| &node.process);
+        all.filter(|it| it.pids.is_within(pids))
+    }
+
+    /// Buries the first process of each namespace from `pids` outwards, if it has ended and so has all else there.
+    fn bury_last_of(&mut self, pids: &fs::Pids) {
+        for pids in pids.lineage() {
+            if let Some(&(pid, status)) = self.last_to_leave.get(&pids.number())
+                && self.inside(pids).all(|it| it.pid == pid || it.is_zombie())
+                && let Some(first) = self.process(pid).cloned()
+            {
+                self.last_to_leave.remove(&pids.number());
+                self.bury(&first, status);
+            }
+        }
+    }
+
     /// Makes a zombie of a process.
     fn bury(&mut self, process: &Process, status: WaitStatus) {
         process.zombie.store(true, SeqCst);
         self.abandon_tracees(process.pid);
-        if process.is_nested_init() {
-            process.pids.close();
-            let inside = self
-                .nodes
-                .values()
-                .filter(|it| it.process.pids.is_within(&process.pids));
-            inside.for_each(|it| it.process.notify(SigInfo::kernel(Signal::SIGKILL)));
-        }
         self.bury_tie(process);
         self.reparent_children(process);
         if let Some(parent) = self.process(process.parent_pid()) {

@@ -45,8 +45,8 @@ pub enum AnyNamespace {
 
 impl AnyNamespace {
     /// Its kind, its inode's number, and the user namespace in which it was made.
-    pub fn identity(&self) -> (CloneFlags, u32, Option<Users>) {
-        fn of<T>(kind: CloneFlags, it: &Namespace<T>) -> (CloneFlags, u32, Option<Users>) {
+    pub fn identity(&self) -> (CloneFlags, u64, Option<Users>) {
+        fn of<T>(kind: CloneFlags, it: &Namespace<T>) -> (CloneFlags, u64, Option<Users>) {
             (kind, it.number, Some(it.owner.clone()))
         }
         match self {

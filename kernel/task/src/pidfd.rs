@@ -8,7 +8,7 @@ use linux_abi::fs::{OpenFlags, PollEvents};
 use linux_abi::{Errno, Result};
 use platform::WaitQueue;
 
-use crate::{Process, find_process};
+use crate::{Process, Thread, find_process};
 
 struct ProcessFile(Arc<Process>);
 
@@ -32,7 +32,12 @@ impl FileOps for ProcessFile {
     }
 
     fn describe(&self, out: &mut dyn fmt::Write) -> fmt::Result {
-        let pid = self.unreaped().map_or(-1, |process| process.pid as i32);
+        let pids = Thread::current()
+            .map(|it| it.process.pids.clone())
+            .unwrap_or_default();
+        let pid = self
+            .unreaped()
+            .map_or(-1, |process| pids.show(process.pid) as i32);
         writeln!(out, "Pid:\t{pid}\nNSpid:\t{pid}")
     }
 }

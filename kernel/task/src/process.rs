@@ -30,6 +30,8 @@ pub struct Program {
     pub auxv: Range<usize>,
     /// Its first stack pointer.
     pub stack: usize,
+    /// While its process isn't dumpable, looking inside takes `CAP_SYS_PTRACE` here.
+    pub keeper: fs::Users,
 }
 
 /// An account of resources.
@@ -218,7 +220,8 @@ impl Process {
         !self.pids.is_first() && self.pids.show(self.pid) == crate::FIRST_PID
     }
 
-    pub(crate) fn undo_semaphores(&self) {
+    /// Applies its `SEM_UNDO` adjustments.
+    pub fn undo_semaphores(&self) {
         let undo = self.undo.lock().take();
         undo.into_iter().for_each(|undo| undo());
     }
@@ -236,6 +239,17 @@ impl Process {
     /// Its address space, unless it has ended.
     pub fn memory(&self) -> Option<Arc<AddressSpace>> {
         Some(self.state.lock().loaded.as_ref()?.0.clone())
+    }
+
+    /// Whether it is dumpable, or else `who` has the right to look inside all the same.
+    pub fn is_open_to(&self, who: &fs::Credentials) -> bool {
+        self.dumpable.load(Relaxed) || {
+            let keeper = self.program().map(|it| it.keeper.clone());
+            who.can_in(
+                &keeper.unwrap_or_default(),
+                linux_abi::Capabilities::SYS_PTRACE,
+            )
+        }
     }
 
     /// Its program, unless it has ended.

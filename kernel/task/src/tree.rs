@@ -8,7 +8,7 @@ use alloc::sync::Arc;
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux_abi::task::{Pid, Signal};
+use linux_abi::task::{Pid, Signal, WaitStatus};
 use platform::{Lock, Tunable};
 
 use crate::{Process, Thread};
@@ -81,6 +81,8 @@ pub(crate) struct Tree {
     pub tracees: BTreeMap<(Pid, Pid), Arc<Thread>>,
     /// The PID namespace of each id that is in a nested one. An id stays there for a while after its use.
     aliases: BTreeMap<Pid, fs::Pids>,
+    /// First processes that have ended, by their PID namespace's number. Each becomes a zombie after all the others.
+    pub last_to_leave: BTreeMap<u64, (Pid, WaitStatus)>,
     pub last_pid: Pid,
     /// How many tasks there have been.
     pub started: u64,
@@ -101,6 +103,7 @@ impl Tree {
             sessions: Relation::new(),
             tracees: BTreeMap::new(),
             aliases: BTreeMap::new(),
+            last_to_leave: BTreeMap::new(),
             last_pid: FIRST_PID,
             started: 1,
             spent_time: 0,

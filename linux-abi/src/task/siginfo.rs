@@ -95,7 +95,8 @@ impl SigInfo {
     pub const fn sender(&self) -> Option<(Pid, u32)> {
         let is_of_child =
             self.signo == raw::SIGCHLD && self.code > 0 && self.code < raw::SI_KERNEL as i32;
-        match is_of_child || matches!(self.code, 0 | raw::SI_TKILL | raw::SI_MESGQ) {
+        match is_of_child || matches!(self.code, 0 | raw::SI_QUEUE | raw::SI_TKILL | raw::SI_MESGQ)
+        {
             true => Some((self.fields[0] as u32, (self.fields[0] >> 32) as u32)),
             false => None,
         }

@@ -7,7 +7,7 @@ mod pids;
 mod users;
 
 use core::ops::Deref;
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 pub use self::pids::Pids;
@@ -19,8 +19,8 @@ const MAX_LEVEL: usize = 32;
 /// A namespace that holds a `T`.
 #[derive(Debug)]
 pub struct Namespace<T> {
-    /// Its inode's number.
-    pub number: u32,
+    /// Its inode's number, which is never used again.
+    pub number: u64,
     /// The user namespace in which it was made.
     pub owner: Users,
     body: T,
@@ -29,7 +29,7 @@ pub struct Namespace<T> {
 impl<T> Namespace<T> {
     /// A new one.
     pub fn new(owner: Users, body: T) -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(0xf000_0000);
+        static NEXT: AtomicU64 = AtomicU64::new(0xf000_0000);
         Self {
             number: NEXT.fetch_add(1, Relaxed),
             owner,

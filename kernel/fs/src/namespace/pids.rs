@@ -51,7 +51,7 @@ impl Pids {
     }
 
     /// Its inode's number.
-    pub fn number(&self) -> u32 {
+    pub fn number(&self) -> u64 {
         self.0.as_ref().map_or(0xefff_fffc, |it| it.number)
     }
 
@@ -99,6 +99,11 @@ impl Pids {
                 .copied()
                 .unwrap_or(Self::NOBODY)
         })
+    }
+
+    /// The id that it gave last, unless it is the cell's first.
+    pub fn last(&self) -> Option<Pid> {
+        Some(self.tables().next()?.lock().last)
     }
 
     fn tables(&self) -> impl Iterator<Item = &Lock<Table>> {

@@ -73,7 +73,7 @@ impl Users {
     }
 
     /// Its inode's number.
-    pub fn number(&self) -> u32 {
+    pub fn number(&self) -> u64 {
         self.0.as_ref().map_or(0xefff_fffd, |it| it.number)
     }
 
@@ -189,8 +189,14 @@ impl Users {
         })
     }
 
-    /// Writes a map, which can be done once.
-    pub fn set_map(&self, kind: IdKind, who: &Credentials, text: &[u8]) -> Result<()> {
+    /// Writes a map, which can be done once. `who` has opened its file, and may have passed that to a
+    /// more privileged `writer`.
+    pub fn set_map(
+        &self,
+        kind: IdKind,
+        [who, writer]: [&Credentials; 2],
+        text: &[u8],
+    ) -> Result<()> {
         let nested = self.0.as_ref().ok_or(Errno::EPERM)?;
         let (parent, may_set_groups) = (&nested.owner, nested.may_set_groups.lock());
         let is_near = [self, parent]
@@ -214,7 +220,8 @@ impl Users {
             ),
         };
         let is_modest = matches!(extents[..], [Extent { outer, len: 1, .. }] if Some(outer) == own);
-        if !(is_modest && nested.maker == who.user.effective || who.can_in(parent, capability)) {
+        let is_privileged = who.can_in(parent, capability) && writer.can_in(parent, capability);
+        if !(is_modest && nested.maker == who.user.effective || is_privileged) {
             return Err(Errno::EPERM);
         }
         nested.maps[kind as usize].get_or_init(|| extents);
@@ -268,7 +275,7 @@ mod tests {
             let who = Credentials::new(0, 0);
             let users = Users::nested(&who).unwrap();
             let text: String = lines.iter().map(|[a, b, c]| format!("{a} {b} {c}\n")).collect();
-            let is_set = users.set_map(IdKind::User, &who, text.as_bytes()).is_ok();
+            let is_set = users.set_map(IdKind::User, [&who; 2], text.as_bytes()).is_ok();
             let is_listed = lines.iter().any(|&[inner, _, len]| id >= inner && id - inner < len);
             let found = users.find(IdKind::User, id);
             prop_assert_eq!(found.map(|outer| users.show(IdKind::User, outer)).ok(), (is_set && is_listed).then_some(id));

@@ -4,6 +4,7 @@ mod attributes;
 mod cache;
 mod confine;
 mod context;
+mod detaching;
 mod inode;
 mod location;
 #[cfg(test)]
@@ -34,7 +35,7 @@ pub(crate) use mount::{Mount, reclaim};
 pub use mount_tree::MountTree;
 pub use mounting::{
     MountInfo, bind, check_mount, check_own_volume, mount, mounts, move_mount, pivot_root, remount,
-    sync_all, unmount,
+    shows_all_of, sync_all, unmount,
 };
 pub(crate) use names::graft;
 pub use names::{create, link, remove_directory, unlink};

@@ -160,6 +160,8 @@ impl Tree {
     /// Puts a mount that is nowhere on a place that is bare.
     pub(super) fn cover(&mut self, point: Location, mount: Arc<Mount>) {
         self.key.rw(&point.dentry.links).covers += 1;
+        self.mount_points
+            .insert(addresses(&point, &mount), Arc::downgrade(&mount));
         let children = &mut self.key.rw(&point.mount.links).children;
         children.push((point.dentry.clone(), mount.clone()));
         self.key.rw(&mount.links).point = Some(point);
@@ -169,6 +171,7 @@ impl Tree {
     pub(super) fn uncover(&mut self, mount: &Arc<Mount>) -> Option<Location> {
         let point = self.key.rw(&mount.links).point.take()?;
         self.key.rw(&point.dentry.links).covers -= 1;
+        self.mount_points.remove(&addresses(&point, mount));
         let children = &mut self.key.rw(&point.mount.links).children;
         children.retain(|it| !Arc::ptr_eq(&it.1, mount));
         Some(point)
@@ -210,6 +213,7 @@ impl Tree {
     /// Frees the volumes that are no longer used.
     pub(super) fn sweep(&mut self) {
         self.dismantle_abandoned();
+        self.part_unused();
         let mut pending = core::mem::take(&mut *ABANDONED.lock());
         while let Some(directory) = pending.pop() {
             let children = self.key.rw(&directory.links).children.take();
@@ -220,6 +224,10 @@ impl Tree {
             }
         }
     }
+}
+
+fn addresses(point: &Location, mount: &Arc<Mount>) -> (usize, usize) {
+    (Arc::as_ptr(&point.dentry).addr(), Arc::as_ptr(mount).addr())
 }
 
 /// Frees what the tree can do without. Memory may run short under its lock, so this doesn't wait.

@@ -155,6 +155,17 @@ pub fn check_own_volume(at: &Location) -> Result<()> {
         .ok_or(Errno::EPERM)
 }
 
+/// Whether the tree that `root` is in has a mount of this type with nothing hidden for good. A cgroup's place
+/// is empty.
+pub fn shows_all_of(root: &Location, kind: &[u8]) -> bool {
+    let tree = Tree::read();
+    let name = |mount: &Mount| mount.root.inode.volume().name().as_bytes();
+    let hides = |it: &(_, Arc<Mount>)| it.1.has_lock(Mount::FIXED) && name(&it.1) != b"cgroup2";
+    let is_whole = |it: &Arc<Mount>| !it.is_partial() && !tree.submounts(it).iter().any(hides);
+    let all = tree.family(tree.first_mount(&root.mount));
+    all.iter().any(|it| name(it) == kind && is_whole(it))
+}
+
 /// Gives a mount new flags. With `volume_too`, `RDONLY` applies to all mounts of its volume.
 pub fn remount(root: &Location, at: &Location, flags: MountFlags, volume_too: bool) -> Result<()> {
     let tree = Tree::write();
@@ -204,17 +215,9 @@ pub fn unmount(root: &Location, at: Location, lazily: bool) -> Result<()> {
     if tree.point(&top.mount).is_none() {
         return Err(Errno::EINVAL);
     }
-    let family = tree.family(&top.mount);
+    let mount = top.mount.clone();
     drop(top);
-    let mut gone = Vec::new();
-    for mount in family.into_iter().rev() {
-        if let Some(point) = tree.uncover(&mount) {
-            tree.unpin(point.dentry);
-        }
-        if Arc::strong_count(&mount.top) == 1 {
-            gone.push(mount.root.inode.volume().clone());
-        }
-    }
+    let gone = tree.detach_family(mount);
     tree.sweep();
     drop(tree);
     gone.iter().for_each(|volume| notify::unmounted(volume));

@@ -247,19 +247,19 @@ fn remove(caller: &dyn Caller, slot: &Slot, directory: bool) -> Result<()> {
     }
     slot.check_removable(caller.credentials(), &victim, directory)?;
     let (parent, dentry) = (&slot.directory.dentry, &victim.dentry);
-    if Tree::read().is_covered(dentry) {
-        return Err(Errno::EBUSY);
-    }
+    let is_covered_elsewhere = Tree::read().check_bare(&victim.mount, dentry)?;
     if let Some(live) = slot.live() {
         live.remove(dentry)?;
+        if is_covered_elsewhere {
+            Tree::write().evict_mounts(dentry);
+        }
     } else {
         check_empty(dentry)?;
         let mut tree = Tree::write();
-        if tree.is_covered(dentry) {
-            return Err(Errno::EBUSY);
-        }
+        tree.check_bare(&victim.mount, dentry)?;
         tree.take_over(parent, slot.name)?;
         tree.detach(dentry);
+        tree.evict_mounts(dentry);
         tree.tidy(parent);
         drop(tree);
         note_removal(&parent.inode, &dentry.inode);

@@ -137,25 +137,28 @@ impl Move<'_> {
         Ok(())
     }
 
-    fn check_uncovered(&self, tree: &Tree) -> Result<()> {
+    /// Returns whether either name is a mount point in another namespace.
+    fn check_uncovered(&self, tree: &Tree) -> Result<bool> {
         let mut both = self.target.iter().chain([&self.source]);
-        match both.any(|it| tree.is_covered(&it.dentry)) {
-            true => Err(Errno::EBUSY),
-            false => Ok(()),
-        }
+        both.try_fold(false, |any, it| {
+            Ok(any | tree.check_bare(&it.mount, &it.dentry)?)
+        })
     }
 
     fn apply(&self, flags: RenameFlags) -> Result<()> {
         let (from, to) = (&self.from.directory.dentry, &self.to.directory.dentry);
         let source = &self.source.dentry;
         let target = self.target.as_ref().map(|target| &target.dentry);
-        self.check_uncovered(&Tree::read())?;
+        let replaced = target.filter(|_| !self.exchange);
+        let is_covered_elsewhere = self.check_uncovered(&Tree::read())?;
         if let Some((from, to)) = self.from.live().zip(self.to.live()) {
-            return from.rename(to, source, target, flags);
+            from.rename(to, source, target, flags)?;
+            if let Some(replaced) = replaced.filter(|_| is_covered_elsewhere) {
+                Tree::write().evict_mounts(replaced);
+            }
+            return Ok(());
         }
-        if let Some(target) = target.filter(|_| !self.exchange) {
-            check_empty(target)?;
-        }
+        replaced.map(check_empty).transpose()?;
 
         let mut tree = Tree::write();
         self.check_uncovered(&tree)?;
@@ -172,6 +175,7 @@ impl Move<'_> {
         if let Some(target) = target.filter(|_| self.exchange) {
             tree.attach(from, self.from.name, vacated, target);
         }
+        replaced.inspect(|replaced| tree.evict_mounts(replaced));
         tree.tidy(from);
         drop(tree);
 

@@ -6,8 +6,8 @@
 //! further lock and no reference count. Writers hold it only to move pointers.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
-use alloc::sync::Arc;
+use alloc::collections::{BTreeMap, LinkedList};
+use alloc::sync::{Arc, Weak};
 use core::hash::{BuildHasher, Hasher};
 use core::ops::{Deref, DerefMut};
 
@@ -19,6 +19,7 @@ use qcell::{TCell, TCellOwner};
 use smallvec::SmallVec;
 
 use super::cache::{Clock, DENTRY_WEIGHT, Known, Weight};
+use super::mount::Mount;
 use crate::{Inode, notify};
 
 /// The position of a directory's first child. Later ones count down, so that a listing gives the
@@ -124,6 +125,10 @@ pub(crate) struct Tree {
     pub(super) key: TCellOwner<Tree>,
     pub(super) hasher: NameHasher,
     pub(super) clock: Clock,
+    /// Each mount that covers something, by the addresses of that dentry and of itself.
+    pub(super) mount_points: BTreeMap<(usize, usize), Weak<Mount>>,
+    /// The tops of detached mounts that are still in use, and hide something.
+    pub(super) kept_whole: LinkedList<Arc<Mount>>,
 }
 
 /// Hashes names, with a seed that applications don't know.
@@ -148,6 +153,8 @@ impl Tree {
                 key: TCellOwner::new(),
                 hasher: NameHasher(FixedState::with_seed(random::u64())),
                 clock: Clock::default(),
+                mount_points: BTreeMap::new(),
+                kept_whole: LinkedList::new(),
             })
         })
     }

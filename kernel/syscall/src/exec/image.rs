@@ -4,12 +4,12 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use fs::{Caller, File, Follow, Path};
+use fs::{Caller, File, Follow, IdKind, Path};
 use hypercall::flaw::Flaw;
 use linux_abi::Errno;
 use linux_abi::auxvec::*;
 use linux_abi::elf::ProgramHeader;
-use linux_abi::fs::MountFlags;
+use linux_abi::fs::{Access, MountFlags};
 use linux_abi::general::{S_ISGID, S_ISUID, S_IXGRP};
 use linux_abi::mm::{PAGE_SIZE, Prot};
 use mm::{AddressSpace, Limits, Sink};
@@ -105,6 +105,14 @@ impl Request {
             None => (0, entry),
         };
         let Credentials { user, group, .. } = credentials;
+        let uid = |id| credentials.users.show(IdKind::User, id) as usize;
+        let gid = |id| credentials.users.show(IdKind::Group, id) as usize;
+        let may_read = |file: &File| {
+            file.inode()
+                .check(caller.credentials(), Access::READ)
+                .is_ok()
+        };
+        let is_readable = may_read(&self.file) && linker.iter().all(|it| may_read(&it.0));
         let auxv = [
             (AT_SYSINFO_EHDR, load::vdso(&memory)?),
             (AT_MINSIGSTKSZ, FpuState::frame_len() + SIGNAL_FRAME_LEN),
@@ -117,10 +125,10 @@ impl Request {
             (AT_BASE, linker_bias),
             (AT_FLAGS, 0),
             (AT_ENTRY, entry),
-            (AT_UID, user.real as usize),
-            (AT_EUID, user.effective as usize),
-            (AT_GID, group.real as usize),
-            (AT_EGID, group.effective as usize),
+            (AT_UID, uid(user.real)),
+            (AT_EUID, uid(user.effective)),
+            (AT_GID, gid(group.real)),
+            (AT_EGID, gid(group.effective)),
             (AT_SECURE, credentials.is_set_id().into()),
             (AT_HWCAP2, platform::HWCAP2 as usize),
         ];
@@ -137,9 +145,14 @@ impl Request {
                 env: stack.env,
                 auxv: stack.auxv,
                 stack: stack.pointer,
+                keeper: match is_readable {
+                    true => credentials.users.clone(),
+                    false => fs::Users::default(),
+                },
             },
             name: self.name,
             credentials,
+            is_readable,
         })
     }
 

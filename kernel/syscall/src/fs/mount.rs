@@ -153,6 +153,11 @@ pub(super) fn mount(
         Err(Errno::EINVAL)
     } else {
         let top = kind.with_path(|kind| {
+            // A new one would show what a more privileged namespace has covered.
+            let is_nested = !task.namespaces().mounts.owner.is_first();
+            if is_nested && matches!(kind, b"proc" | b"sysfs") && !fs::shows_all_of(root, kind) {
+                return Err(Errno::EPERM);
+            }
             with_text(options, |options| make(task.credentials(), kind, options))
         })?;
         with_text(source, |source| {

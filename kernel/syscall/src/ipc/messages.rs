@@ -91,7 +91,7 @@ pub(super) fn msgsnd(
     if kind < 1 || len > MAX_MESSAGE.get() as usize {
         return Err(Errno::EINVAL);
     }
-    let mut text = vec![0; len];
+    let mut text = super::zeroed(len)?;
     message.add(1).cast().read_slice(&mut text)?;
     exchange(task, (id, Access::WRITE), (flags, Errno::EAGAIN), |queue| {
         let (status, count) = (&mut queue.status, queue.messages.len() as u64);
@@ -134,7 +134,9 @@ pub(super) fn msgrcv(
             return Err(Errno::E2BIG);
         }
         if copies {
-            return Ok(Some(queue.messages[index].clone()));
+            let ((kind, text), mut copy) = (&queue.messages[index], super::zeroed(len)?);
+            copy.copy_from_slice(text);
+            return Ok(Some((*kind, copy)));
         }
         queue.status.cbytes -= len as u64;
         (queue.status.rtime, queue.status.lrpid) = (now(), task.pid());

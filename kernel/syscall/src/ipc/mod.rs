@@ -11,8 +11,10 @@ mod set;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use linux_abi::ipc::{AttachFlags, GetFlags, MessageFlags};
+use linux_abi::{Errno, Result};
 use platform::Lock;
 use task::{Namespaces, Task};
 
@@ -93,4 +95,12 @@ impl Objects {
 
 fn objects(task: &Task) -> &Objects {
     Objects::of(task.namespaces())
+}
+
+/// Room for a message, which a setting can make too large to count on.
+fn zeroed(len: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len).or(Err(Errno::ENOMEM))?;
+    bytes.resize(len, 0);
+    Ok(bytes)
 }

@@ -147,7 +147,7 @@ pub(super) fn mq_timedsend(
     if len > queue.size {
         return Err(Errno::EMSGSIZE);
     }
-    let mut message = alloc::vec![0; len];
+    let mut message = super::zeroed(len)?;
     text.read_slice(&mut message)?;
     queue.send(task, wait, priority, message)
 }

@@ -121,14 +121,15 @@ impl Queue {
     pub fn send(&self, task: &Task, wait: Wait, priority: u32, mut message: Vec<u8>) -> Result<()> {
         let told = self.when(wait, |state| {
             (state.messages.len() < self.capacity).then(|| {
+                state.messages.try_reserve(1).or(Err(Errno::ENOMEM))?;
                 let place = state.messages.partition_point(|it| it.0 < priority);
                 state
                     .messages
                     .insert(place, (priority, mem::take(&mut message)));
                 let is_news = state.messages.len() == state.receivers + 1;
-                state.subscription().take_if(|_| is_news)
+                Ok::<_, Errno>(state.subscription().take_if(|_| is_news))
             })
-        })?;
+        })??;
         self.changed.notify(PollEvents::READABLE.bits());
         if let Some(mut told) = told {
             let uid = task.credentials().user.real;

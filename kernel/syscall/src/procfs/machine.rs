@@ -82,13 +82,17 @@ fn uptime(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
     hundredths(out, idle_ticks(task::census().cpu_time), '\n')
 }
 
-fn loadavg(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
+fn loadavg(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
     for average in load::averages() {
         hundredths(out, (average * 100 + load::ONE / 2) / load::ONE, ' ')?;
     }
     let census = task::census();
     let (running, all) = (census.running, task::task_count());
-    writeln!(out, "{running}/{all} {}", census.last_pid)
+    writeln!(
+        out,
+        "{running}/{all} {}",
+        subject.pids.last().unwrap_or(census.last_pid)
+    )
 }
 
 /// The host moves carriers between CPUs unseen, so each CPU shows an equal share.

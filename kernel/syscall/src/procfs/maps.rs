@@ -1,12 +1,10 @@
 //! A task's mappings: `maps`, and `smaps` with the memory that each takes.
 
-use alloc::sync::Arc;
-
 use fs::Caller;
 use linux_abi::Result;
 use linux_abi::fs::device_parts;
 use linux_abi::mm::{PAGE_SIZE, Prot};
-use mm::{AddressSpace, Footprint, Region};
+use mm::{Footprint, Region};
 
 use crate::synthetic::{Subject, Text};
 
@@ -19,18 +17,13 @@ const RIGHTS: [(Prot, char, &str); 3] = [
     (Prot::EXEC, 'x', "ex"),
 ];
 
-/// A zombie has none.
-fn memory(subject: &Subject, caller: &dyn Caller) -> Result<Option<Arc<AddressSpace>>> {
-    Ok(subject.inspect(caller)?.process().memory())
-}
-
 pub(super) fn maps(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
-    let regions = memory(subject, caller)?.map(|memory| memory.regions());
+    let regions = subject.memory(caller)?.map(|memory| memory.regions());
     (regions.iter().flatten()).try_for_each(|region| heading(region, out))
 }
 
 pub(super) fn smaps(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
-    let Some(memory) = memory(subject, caller)? else {
+    let Some(memory) = subject.memory(caller)? else {
         return Ok(());
     };
     for region in memory.regions() {
@@ -57,7 +50,7 @@ pub(super) fn smaps(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> R
 }
 
 pub(super) fn smaps_rollup(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
-    let Some(memory) = memory(subject, caller)? else {
+    let Some(memory) = subject.memory(caller)? else {
         return Ok(());
     };
     let regions = memory.regions();

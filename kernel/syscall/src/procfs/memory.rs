@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 
-use fs::{Addressing, File, FileOps, Io, Seek};
+use fs::{Addressing, Caller, File, FileOps, Io, Seek};
 use linux_abi::mm::PAGE_SIZE;
 use linux_abi::{Errno, Result};
 use mm::{AddressSpace, Sink, Source};
@@ -13,9 +13,9 @@ use crate::synthetic::Subject;
 
 struct Memory(Weak<Process>, Weak<AddressSpace>);
 
-pub(super) fn open(subject: &Subject) -> Result<Box<dyn FileOps>> {
+pub(super) fn open(subject: &Subject, caller: &dyn Caller) -> Result<Box<dyn FileOps>> {
     let process = subject.thread()?.process().clone();
-    let memory = process.memory().ok_or(Errno::ESRCH)?;
+    let memory = subject.memory(caller)?.ok_or(Errno::ESRCH)?;
     Ok(Box::new(Memory(
         Arc::downgrade(&process),
         Arc::downgrade(&memory),

@@ -48,7 +48,7 @@ macro_rules! map {
             |subject, caller, text| {
                 subject.thread()?.credentials().users.set_map(
                     IdKind::$kind,
-                    caller.credentials(),
+                    [subject.opener()?, caller.credentials()],
                     text,
                 )
             },
@@ -71,7 +71,7 @@ fn setgroups(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
     writeln!(out, "{}", if is_allowed { "allow" } else { "deny" })
 }
 
-fn set_setgroups(subject: &Subject, caller: &dyn Caller, text: &[u8]) -> Result<()> {
+fn set_setgroups(subject: &Subject, _: &dyn Caller, text: &[u8]) -> Result<()> {
     let allow = match text.trim_ascii_end() {
         b"allow" => true,
         b"deny" => false,
@@ -81,5 +81,5 @@ fn set_setgroups(subject: &Subject, caller: &dyn Caller, text: &[u8]) -> Result<
         .thread()?
         .credentials()
         .users
-        .set_setgroups(caller.credentials(), allow)
+        .set_setgroups(subject.opener()?, allow)
 }

@@ -20,10 +20,10 @@ pub(super) const ALL: &[Entry] = &[
     Entry::file("if_inet6", addresses),
     Entry::file("ipv6_route", routes6),
     Entry::file("route", routes),
-    Entry::file("tcp", |_, _, out| sockets(AF_INET, TCP, out)),
-    Entry::file("tcp6", |_, _, out| sockets(AF_INET6, TCP, out)),
-    Entry::file("udp", |_, _, out| sockets(AF_INET, UDP, out)),
-    Entry::file("udp6", |_, _, out| sockets(AF_INET6, UDP, out)),
+    Entry::file("tcp", |_, caller, out| sockets(caller, AF_INET, TCP, out)),
+    Entry::file("tcp6", |_, caller, out| sockets(caller, AF_INET6, TCP, out)),
+    Entry::file("udp", |_, caller, out| sockets(caller, AF_INET, UDP, out)),
+    Entry::file("udp6", |_, caller, out| sockets(caller, AF_INET6, UDP, out)),
 ];
 
 fn devices(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
@@ -119,7 +119,7 @@ impl core::fmt::Display for Words {
     }
 }
 
-fn sockets(family: u32, protocol: u32, out: &mut Text) -> Result<()> {
+fn sockets(caller: &dyn fs::Caller, family: u32, protocol: u32, out: &mut Text) -> Result<()> {
     let remote = if family == AF_INET {
         "rem_address"
     } else {
@@ -143,7 +143,11 @@ fn sockets(family: u32, protocol: u32, out: &mut Text) -> Result<()> {
         write!(
             out,
             " 00:00000000 00000000 {:5}        0 {}",
-            socket.user, socket.inode
+            caller
+                .credentials()
+                .users
+                .show(fs::IdKind::User, socket.user),
+            socket.inode
         )?;
         writeln!(
             out,

@@ -164,14 +164,30 @@ fn cmdline(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
     Ok(())
 }
 
+/// Like [`copy`], for one who may look inside. It adds nothing if the program is replaced meanwhile.
+fn copy_private(
+    subject: &Subject,
+    caller: &dyn Caller,
+    pick: fn(&Program) -> Range<usize>,
+    out: &mut Text,
+) -> Result<()> {
+    let (thread, memory) = (subject.thread()?, subject.memory(caller)?);
+    copy(&thread, pick, out)?;
+    if !memory
+        .zip(thread.process().memory())
+        .is_some_and(|(old, new)| Arc::ptr_eq(&old, &new))
+    {
+        out.truncate(0);
+    }
+    Ok(())
+}
+
 fn environ(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
-    let thread = subject.inspect(caller)?;
-    copy(&thread, |program| program.env.clone(), out).map(drop)
+    copy_private(subject, caller, |program| program.env.clone(), out)
 }
 
 fn auxv(subject: &Subject, caller: &dyn Caller, out: &mut Text) -> Result<()> {
-    let thread = subject.inspect(caller)?;
-    copy(&thread, |program| program.auxv.clone(), out).map(drop)
+    copy_private(subject, caller, |program| program.auxv.clone(), out)
 }
 
 fn limits(subject: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {

@@ -51,7 +51,17 @@ const FS: &[Entry] = &[
         ],
     ),
     value!("nr_open", task::MOST_OPEN_FILES),
-    tunable!("pipe-max-size", fs::MAX_PIPE_CAPACITY),
+    Entry::setting(
+        "pipe-max-size",
+        |_, _, out| writeln!(out, "{}", fs::MAX_PIPE_CAPACITY.get()),
+        |_, _, text| {
+            fs::MAX_PIPE_CAPACITY.set(
+                numbers::<1>(text)?[0]
+                    .checked_next_power_of_two()
+                    .unwrap_or(0),
+            )
+        },
+    ),
     value!("protected_hardlinks", 0),
     value!("protected_symlinks", 0),
 ];

@@ -14,7 +14,7 @@ pub(crate) type Print = fn(&Subject, &dyn Caller, &mut Text) -> Result<()>;
 pub(crate) type Store = fn(&Subject, &dyn Caller, &[u8]) -> Result<()>;
 
 /// Opens a file.
-pub(crate) type Open = fn(&Subject) -> Result<Box<dyn FileOps>>;
+pub(crate) type Open = fn(&Subject, &dyn Caller) -> Result<Box<dyn FileOps>>;
 
 /// One name, and what is behind it.
 pub(crate) struct Entry {

@@ -18,7 +18,7 @@ use linux_abi::{Errno, Result};
 
 use self::entry::Kind;
 pub(crate) use self::entry::{Entry, Numbered, value};
-pub(crate) use self::subject::{Subject, current_namespaces, may_inspect};
+pub(crate) use self::subject::{Subject, checked_memory, current_namespaces, may_inspect};
 pub(crate) use self::text::Text;
 use self::text::TextFile;
 
@@ -162,9 +162,15 @@ impl Node for EntryNode {
         match self.entry.kind {
             Kind::File(_, None) if flags.writes() => Err(Errno::EACCES),
             Kind::File(print, store) => {
-                Ok(Box::new(TextFile::new(print, store, self.subject.clone())))
+                let subject = Subject {
+                    opener: flags
+                        .writes()
+                        .then(|| Arc::new(caller.credentials().clone())),
+                    ..self.subject.clone()
+                };
+                Ok(Box::new(TextFile::new(print, store, subject)))
             }
-            Kind::Special(open) => open(&self.subject),
+            Kind::Special(open) => open(&self.subject, caller),
             _ => Err(Errno::ENXIO),
         }
     }

@@ -1,12 +1,12 @@
 //! What a file is about, and who may know.
 
 use alloc::sync::Arc;
-use core::sync::atomic::Ordering::Relaxed;
 
 use fs::{Caller, Ids};
 use linux_abi::task::Pid;
 use linux_abi::{Capabilities, Errno, Result};
-use task::{Process, Thread};
+use mm::AddressSpace;
+use task::{Credentials, Process, Thread};
 
 /// What the numbers in a path have named.
 #[derive(Clone, Default)]
@@ -21,6 +21,8 @@ pub(crate) struct Subject {
     pub number: u32,
     /// Bits that a link's mode lacks. They tell how a descriptor is open.
     pub denied: u32,
+    /// Who opened the file, if it is a setting and open for writing.
+    pub opener: Option<Arc<Credentials>>,
 }
 
 impl Subject {
@@ -55,6 +57,15 @@ impl Subject {
             .then_some(thread)
             .ok_or(Errno::EACCES)
     }
+
+    /// Its memory, on the same terms.
+    pub fn memory(&self, caller: &dyn Caller) -> Result<Option<Arc<AddressSpace>>> {
+        checked_memory(&*self.thread()?, || self.inspect(caller))
+    }
+
+    pub fn opener(&self) -> Result<&Credentials> {
+        self.opener.as_deref().ok_or(Errno::EBADF)
+    }
 }
 
 /// Linux's rule for `ptrace`. Files judge the caller by its filesystem ids, and calls by its real
@@ -65,11 +76,25 @@ pub(crate) fn may_inspect(caller: &dyn Caller, thread: &Thread, id: fn(Ids) -> u
     let is_peer = same(id(ours.user), theirs.user)
         && same(id(ours.group), theirs.group)
         && ours.users.number() == theirs.users.number()
-        && ours.effective.contains(theirs.permitted)
-        && thread.process().dumpable.load(Relaxed);
-    is_peer
-        || caller.pid() == thread.process().pid()
-        || ours.can_in(&theirs.users, Capabilities::SYS_PTRACE)
+        && ours.effective.contains(theirs.permitted);
+    caller.pid() == thread.process().pid()
+        || (is_peer || ours.can_in(&theirs.users, Capabilities::SYS_PTRACE))
+            && thread.process().is_open_to(ours)
+}
+
+/// The memory that a thread had while `check` passed: `execve` may replace it at any time.
+/// A zombie has none.
+pub(crate) fn checked_memory<T>(
+    thread: &Thread,
+    check: impl Fn() -> Result<T>,
+) -> Result<Option<Arc<AddressSpace>>> {
+    loop {
+        let before = thread.process().memory();
+        check()?;
+        if thread.process().memory().as_ref().map(Arc::as_ptr) == before.as_ref().map(Arc::as_ptr) {
+            return Ok(before);
+        }
+    }
 }
 
 /// Those of the task that is reading or writing.

@@ -11,7 +11,7 @@ use platform::{Once, random};
 use task::{Task, Thread, pidfd};
 
 use crate::fs::with_vectors;
-use crate::synthetic::may_inspect;
+use crate::synthetic::{checked_memory, may_inspect};
 
 pub fn attach(task: &Task, thread: Option<Arc<Thread>>) -> Result<Arc<Thread>> {
     let thread = thread.ok_or(Errno::ESRCH)?;
@@ -25,8 +25,11 @@ pub fn pidfd_getfd(task: &mut Task, process: Fd, fd: Fd, flags: u32) -> Result<F
         return Err(Errno::EINVAL);
     }
     let thread = pidfd::process(&*task.file(process)?)?.next_thread(0);
-    let files = attach(task, thread)?.files().ok_or(Errno::ESRCH)?;
-    task.install(files.get_any(fd)?, true)
+    let thread = attach(task, thread)?;
+    let file = thread.files().ok_or(Errno::ESRCH)?.get_any(fd)?;
+    // It may have run a set-user-ID program meanwhile.
+    attach(task, Some(thread))?;
+    task.install(file, true)
 }
 
 /// Has `step` move each piece of another's memory, of at most a page, by way of a buffer. It stops
@@ -41,7 +44,8 @@ fn transfer(
     if most == 0 || remote.iter().all(|vector| vector.len == 0) {
         return Ok(0);
     }
-    let memory = attach(task, task.find_thread(tid))?.process().memory();
+    let thread = task.find_thread(tid).ok_or(Errno::ESRCH)?;
+    let memory = checked_memory(&thread, || attach(task, Some(thread.clone())))?;
     let (memory, most) = (memory.ok_or(Errno::ESRCH)?, most.min(MAX_RW_COUNT));
     let (mut buffer, mut done) = ([0; PAGE_SIZE], 0usize);
     for &IoVec { base, len } in remote {

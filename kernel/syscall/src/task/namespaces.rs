@@ -50,12 +50,12 @@ impl Handle {
         }))
     }
 
-    fn identity(&self) -> (CloneFlags, u32, Option<Users>) {
+    fn identity(&self) -> (CloneFlags, u64, Option<Users>) {
         match self {
             Self::Of(namespace) => namespace.identity(),
             Self::Only(kind) => (
                 *kind,
-                0xefff_0000 + kind.bits().ilog2(),
+                0xefff_0000 + u64::from(kind.bits().ilog2()),
                 Some(Users::default()),
             ),
         }
@@ -74,7 +74,7 @@ impl Handle {
         let (kind, number, _) = self.identity();
         let name = KINDS.iter().find(|it| it.0 == kind).map_or("", |it| it.1);
         VOLUME.described(
-            VOLUME.numbered(number.into(), self),
+            VOLUME.numbered(number, self),
             format!("{name}:[{number}]").as_bytes(),
         )
     }
@@ -130,6 +130,9 @@ pub fn unshare(task: &mut Task, flags: u64) -> Result<()> {
     }
     if flags.intersects(F::NAMESPACES) {
         task.unshare_namespaces(flags)?;
+    }
+    if flags.contains(F::SYSVSEM) && task.process().thread_count() == 1 {
+        task.process().undo_semaphores();
     }
     if flags.contains(F::FILES) {
         task.unshare_files()?;

@@ -12,8 +12,8 @@ use task::Task;
 use task::trace::{Pace, Stop, Traced, Tracee};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::inspect;
 use crate::args::Address;
+use crate::synthetic::may_inspect;
 
 /// The sets of registers, by their numbers in a core dump.
 const GENERAL: usize = 1;
@@ -46,7 +46,9 @@ pub fn ptrace(
                 ),
                 _ => None,
             };
-            task.attach(&inspect::attach(task, Some(thread))?, options)?;
+            task.attach(&thread, options, || {
+                may_inspect(task, &thread, |ids| ids.real)
+            })?;
         }
         PTRACE_KILL => task.traced(tid as u32)?.kill(),
         PTRACE_INTERRUPT => task.traced(tid as u32)?.interrupt()?,
@@ -70,7 +72,6 @@ fn while_stopped(traced: &Traced, request: u32, address: usize, data: usize) -> 
             .then_some(data as u32)
             .ok_or(Errno::EIO)
     };
-    let memory = || traced.thread().process().memory().ok_or(Errno::ESRCH);
     match request {
         PTRACE_CONT => traced.resume(Pace::Free, signal()?)?,
         PTRACE_SYSCALL => traced.resume(Pace::Syscall, signal()?)?,
@@ -82,12 +83,14 @@ fn while_stopped(traced: &Traced, request: u32, address: usize, data: usize) -> 
         PTRACE_DETACH => traced.detach(signal()?)?,
         PTRACE_PEEKTEXT | PTRACE_PEEKDATA => {
             let mut word = [0; 8];
-            memory()?
+            traced
+                .memory()?
                 .read_bytes(address, &mut word)
                 .or(Err(Errno::EIO))?;
             UserPtr::new(data).write(&word)?;
         }
-        PTRACE_POKETEXT | PTRACE_POKEDATA => memory()?
+        PTRACE_POKETEXT | PTRACE_POKEDATA => traced
+            .memory()?
             .force_bytes(address, data.as_bytes())
             .or(Err(Errno::EIO))?,
         PTRACE_PEEKUSR | PTRACE_POKEUSR

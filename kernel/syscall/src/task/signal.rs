@@ -119,7 +119,11 @@ fn from_caller(task: &Task, signo: u32, code: i32) -> SigInfo {
 
 /// Reads what a sender has to say. Only to itself may it pass that off as the kernel's word.
 fn from_user(task: &Task, info: UserPtr<SigInfo>, target: Pid) -> Result<SigInfo> {
-    let info = info.read()?;
+    let mut info = info.read()?;
+    if let Some((pid, uid)) = info.sender() {
+        let uid = task.credentials().users.find(fs::IdKind::User, uid);
+        info.set_sender(task.find_pid(pid), uid.unwrap_or(u32::MAX));
+    }
     if (info.code >= 0 || info.code == SI_TKILL) && target != task.tid() {
         return Err(Errno::EPERM);
     }

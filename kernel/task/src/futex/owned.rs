@@ -8,9 +8,13 @@ use linux_abi::general::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS, ROBUST
 use linux_abi::task::RobustListHead;
 use linux_abi::{Errno, Result};
 use mm::UserPtr;
+use platform::clock;
 
 use super::{ANY, Futex};
 use crate::Task;
+
+/// How often a waiter looks for an owner that has ended without a robust list, and so without a word.
+const OWNER_CHECK_NANOS: u64 = 250_000_000;
 
 impl Futex {
     /// Takes the lock, or fails with `EAGAIN`.
@@ -23,7 +27,21 @@ impl Futex {
     pub fn lock(&self, task: &Task, deadline: Option<u64>) -> Result<()> {
         let mut others = 0;
         while let Some(word) = self.acquire(task, others)? {
-            match self.wait(task, word, ANY, deadline) {
+            let look = clock::monotonic() + OWNER_CHECK_NANOS;
+            match self.wait(
+                task,
+                word,
+                ANY,
+                Some(deadline.map_or(look, |it| it.min(look))),
+            ) {
+                Err(Errno::ETIMEDOUT) if deadline.is_none_or(|it| it > look) => {
+                    let owner = task.find_thread(word & FUTEX_TID_MASK);
+                    if owner.and_then(|it| it.namespaces()).is_none() {
+                        self.update(|now| {
+                            (now == word).then_some(FUTEX_WAITERS | FUTEX_OWNER_DIED)
+                        })?;
+                    }
+                }
                 // Unlocking woke only this waiter, which has to pass the turn on.
                 Ok(()) => others = FUTEX_WAITERS,
                 Err(Errno::EAGAIN) => {}

@@ -56,6 +56,17 @@ impl Task {
                 return Err(Errno::EINVAL);
             }
             self.check_may_signal(target, info.signo)?;
+            // Whether such a signal is spared depends on who really sends it.
+            let stern = Signal::new(info.signo).filter(|it| SigSet::UNBLOCKABLE.contains(*it));
+            let info = match stern.filter(|_| target.process.is_nested_init()) {
+                Some(signal) => SigInfo::sent(
+                    signal,
+                    general::SI_USER as i32,
+                    self.pid(),
+                    self.credentials.user.real,
+                ),
+                None => info,
+            };
             target.process.send(tid, info)
         };
         match recipient {
@@ -211,7 +222,7 @@ impl Process {
 }
 
 /// Whether the first process of a PID namespace ignores a signal that it doesn't handle.
-fn spares_init(Queued { signal, info, .. }: &Queued, is_from_inside: bool) -> bool {
+pub(super) fn spares_init(Queued { signal, info, .. }: &Queued, is_from_inside: bool) -> bool {
     match SigSet::UNBLOCKABLE.contains(*signal) {
         true => is_from_inside,
         false => info.code <= 0 || !SigSet::SYNCHRONOUS.contains(*signal),

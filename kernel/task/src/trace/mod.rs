@@ -11,14 +11,14 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use linux_abi::ptrace::PTRACE_O_EXITKILL;
 use linux_abi::task::{ActionFlags, Pid, SigAction, SigInfo, SigSet, Signal, WaitStatus};
-use linux_abi::{Errno, Result};
+use linux_abi::{Capabilities, Errno, Result};
 use platform::UserContext;
 
 pub(crate) use self::stop::Answer;
 pub use self::stop::NO_SYSCALL;
 use crate::thread::TRACED;
 use crate::tree::{TREE, Tree};
-use crate::{Process, Task, Thread};
+use crate::{Credentials, Process, Task, Thread};
 
 /// How far a tracee is to run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub enum Pace {
 /// What a traced thread has.
 pub struct Tracee {
     tracer: Arc<Process>,
+    /// Those of the task that made the tie, as they were then.
+    authority: Arc<Credentials>,
     /// `PTRACE_O_*`.
     pub options: u32,
     /// It was attached by `PTRACE_SEIZE`.
@@ -68,9 +70,15 @@ pub struct Stop {
 }
 
 impl Tracee {
-    fn new(tracer: Arc<Process>, options: u32, is_seized: bool) -> Self {
+    fn new(
+        tracer: Arc<Process>,
+        authority: Arc<Credentials>,
+        options: u32,
+        is_seized: bool,
+    ) -> Self {
         Self {
             tracer,
+            authority,
             options,
             is_seized,
             message: 0,
@@ -139,6 +147,19 @@ impl Traced {
         &self.0
     }
 
+    /// Its memory, unless it has become a secret since the tie was made.
+    pub fn memory(&self) -> Result<Arc<mm::AddressSpace>> {
+        let (process, authority) = (
+            &self.0.process,
+            self.0.with_tracee(|it| it.authority.clone()),
+        );
+        let (memory, authority) = process.memory().zip(authority).ok_or(Errno::ESRCH)?;
+        process
+            .is_open_to(&authority)
+            .then_some(memory)
+            .ok_or(Errno::EIO)
+    }
+
     /// Acts on it if it is stopped. `action` must take no lock, and touch no application's memory.
     pub fn stopped<R>(&self, action: impl FnOnce(&mut Tracee) -> Result<R>) -> Result<R> {
         let checked = |tracee: &mut Tracee| tracee.stop().map(drop).and_then(|()| action(tracee));
@@ -195,19 +216,32 @@ impl Task {
             .process(self.process().parent_pid())
             .cloned()
             .ok_or(Errno::EPERM)?;
-        tree.trace(&self.thread, Tracee::new(parent, 0, false))
+        tree.trace(
+            &self.thread,
+            Tracee::new(parent, self.credentials.clone(), 0, false),
+        )
     }
 
-    /// `PTRACE_SEIZE` with these options, or else `PTRACE_ATTACH`. The caller has checked that it may.
-    pub fn attach(&self, thread: &Arc<Thread>, options: Option<u32>) -> Result<()> {
+    /// `PTRACE_SEIZE` with these options, or else `PTRACE_ATTACH`. `may` is asked while no `execve` can
+    /// change the answer.
+    pub fn attach(
+        &self,
+        thread: &Arc<Thread>,
+        options: Option<u32>,
+        may: impl FnOnce() -> bool,
+    ) -> Result<()> {
         let (mut tree, process) = (TREE.lock(), &thread.process);
-        if process.pid == self.pid() || !process.state.lock().members.contains_key(&thread.tid()) {
+        if process.pid == self.pid()
+            || !process.state.lock().members.contains_key(&thread.tid())
+            || !may()
+        {
             return Err(Errno::EPERM);
         }
         tree.trace(
             thread,
             Tracee::new(
                 self.process().clone(),
+                self.credentials.clone(),
                 options.unwrap_or(0),
                 options.is_some(),
             ),
@@ -233,8 +267,13 @@ impl Task {
 
     /// Whether its tracer lacks the right to trace what a set-user-ID program would make of it.
     pub fn has_unprivileged_tracer(&self) -> bool {
-        let tracer = self.thread.tracer().and_then(crate::find_thread);
-        tracer.is_some_and(|it| !it.credentials().can(linux_abi::Capabilities::SYS_PTRACE))
+        let (own, authority) = (
+            &self.credentials,
+            self.thread.with_tracee(|it| it.authority.clone()),
+        );
+        authority.is_some_and(|it| {
+            !it.can_in(&own.users, Capabilities::SYS_PTRACE) && !own.can_here(Capabilities::SETUID)
+        })
     }
 }
 
@@ -253,7 +292,14 @@ impl Tree {
 
     /// Gives a new thread the tracer of the one that made it. Its first step is to stop.
     pub(crate) fn trace_child(&mut self, parent: &Thread, child: &Arc<Thread>) {
-        let like = |it: &mut Tracee| Tracee::new(it.tracer.clone(), it.options, it.is_seized);
+        let like = |it: &mut Tracee| {
+            Tracee::new(
+                it.tracer.clone(),
+                it.authority.clone(),
+                it.options,
+                it.is_seized,
+            )
+        };
         if let Some(tracee) = parent.with_tracee(like) {
             let is_seized = tracee.is_seized;
             match self.trace(child, tracee) {

@@ -173,7 +173,12 @@ impl Task {
 
     /// What a signal says once the tracer has put it in place of another.
     pub(crate) fn info_from_tracer(&self, signal: Signal) -> SigInfo {
-        SigInfo::sent(signal, SI_USER as i32, self.thread.tracer().unwrap_or(0), 0)
+        let tracer = self.thread.tracer().unwrap_or(0);
+        let uid = self
+            .credentials
+            .users
+            .show(fs::IdKind::User, crate::tree::TREE.lock().uid(tracer));
+        SigInfo::sent(signal, SI_USER as i32, self.show_pid(tracer), uid)
     }
 
     fn report_syscall(&mut self, message: u32, syscall: &mut u64) -> bool {

@@ -100,3 +100,13 @@ CELL_TEST(root_can_change_a_limit, "") {
     become(NOBODY);
     FAILS(open("/proc/sys/kernel/msgmni", O_WRONLY), EACCES);
 }
+
+CELL_TEST(large_messages_run_out_of_memory_gracefully, "-m 64m") {
+    static long message[MIB / sizeof(long) + 1] = {1};
+    write_file("/proc/sys/kernel/msgmax", "1048576");
+    write_file("/proc/sys/kernel/msgmnb", "2000000000");
+    int id = OK(msgget(IPC_PRIVATE, 0600));
+    while (msgsnd(id, message, MIB, IPC_NOWAIT) == 0) {}
+    CHECK_EQ(errno, ENOMEM);
+    OK(msgctl(id, IPC_RMID, NULL));
+}

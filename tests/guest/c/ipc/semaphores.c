@@ -78,3 +78,12 @@ TEST(a_process_that_ends_is_undone) {
     KILLED(holder, SIGKILL);
     CHECK_EQ(semctl(id, 1, GETVAL), 9);
 }
+
+TEST(unsharing_undoes) {
+    int id = OK(semget(IPC_PRIVATE, 1, 0600));
+    OK(semop(id, &(struct sembuf){0, 1, SEM_UNDO}, 1));
+    OK(unshare(CLONE_SYSVSEM));
+    int value = semctl(id, 0, GETVAL);
+    OK(semctl(id, 0, IPC_RMID));
+    CHECK_EQ(value, 0);
+}

@@ -2,8 +2,10 @@
 #include "check.h"
 
 #include <dirent.h>
+#include <sys/auxv.h>
 #include <sys/mount.h>
 #include <sys/msg.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/utsname.h>
 
@@ -195,4 +197,102 @@ TEST(a_network_namespace_takes_rights_to_make_or_join) {
         OK(setuid(65534));
     FAILS(unshare(CLONE_NEWNET), EPERM);
     FAILS(setns(own, 0), EPERM);
+}
+
+TEST(the_first_process_is_spared_a_signal_that_it_had_blocked) {
+    enter(CLONE_NEWPID);
+    IN_CHILD({
+        sigset_t all;
+        sigfillset(&all);
+        OK(sigprocmask(SIG_BLOCK, &all, NULL));
+        OK(kill(1, SIGTERM));
+        OK(sigprocmask(SIG_UNBLOCK, &all, NULL));
+    });
+}
+
+TEST(the_first_process_can_be_killed_by_sigqueue_and_is_the_last_to_go) {
+    int ends[2];
+    OK(pipe(ends));
+    enter(CLONE_NEWPID);
+    pid_t first = CHILD({
+        for (int i = 0; i < 8; i++)
+            CHILD(pause());
+        OK(sigqueue(1, SIGKILL, (union sigval){0}));
+        OK(write(ends[1], "x", 1));
+        pause();
+    });
+    OK(close(ends[1]));
+    CHECK_EQ(read(ends[0], &(char){0}, 1), 1);
+    OK(fcntl(ends[0], F_SETFL, O_NONBLOCK));
+    OK(sigqueue(first, SIGKILL, (union sigval){0}));
+    KILLED(first, SIGKILL);
+    CHECK_EQ(read(ends[0], &(char){0}, 1), 0);
+}
+
+HELPER(is_root_by_its_auxv) {
+    CHECK(getauxval(AT_UID) == 0 && getauxval(AT_EGID) == 0);
+    return 0;
+}
+
+CELL_TEST(a_program_starts_with_the_ids_that_it_knows, "--user 1000:1000") {
+    enter(0);
+    IN_CHILD(exec_helper("is_root_by_its_auxv", NULL));
+}
+
+TEST(a_mount_elsewhere_keeps_no_name_from_being_removed) {
+    int ends[2];
+    OK(pipe(ends));
+    OK(mkdir("folder", 0755));
+    write_file("file", "");
+    write_file("other", "");
+    enter(CLONE_NEWNS);
+    pid_t child = CHILD({
+        OK(unshare(CLONE_NEWNS));
+        OK(mount("", "folder", "tmpfs", 0, NULL));
+        OK(mount("/dev/null", "file", "", MS_BIND, NULL));
+        OK(write(ends[1], "x", 1));
+        pause();
+    });
+    CHECK_EQ(read(ends[0], &(char){0}, 1), 1);
+    OK(rmdir("folder"));
+    OK(rename("other", "file"));
+    char path[40];
+    sprintf(path, "/proc/%d/mounts", child);
+    CHECK(!strstr(read_file(path), "/folder"));
+    OK(kill(child, SIGKILL));
+}
+
+TEST(what_was_covered_stays_covered) {
+    OK(mkdir("a", 0755));
+    OK(mkdir("a/covered", 0755));
+    OK(mkdir("b", 0755));
+    write_file("a/covered/hidden", "");
+    enter(CLONE_NEWNS);
+    OK(mount("", "a/covered", "tmpfs", 0, NULL));
+    OK(mount("", "/proc/sys", "tmpfs", 0, NULL));
+    enter(CLONE_NEWNS | CLONE_NEWPID);
+    OK(mount("a", "b", "", MS_BIND | MS_REC, NULL));
+    int folder = OK(open("b", O_PATH));
+    OK(umount2("b", MNT_DETACH));
+    FAILS(openat(folder, "covered/hidden", O_RDONLY), ENOENT);
+    IN_CHILD(FAILS(mount("", "b", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL), EPERM));
+}
+
+CELL_TEST(a_map_takes_the_rights_of_its_opener_too, "") {
+    int ends[2];
+    OK(pipe(ends));
+    pid_t child = CHILD({
+        OK(setuid(1000));
+        OK(prctl(PR_SET_DUMPABLE, 1));
+        enter_unmapped(0);
+        OK(write(ends[1], "x", 1));
+        pause();
+    });
+    CHECK_EQ(read(ends[0], &(char){0}, 1), 1);
+    char path[40];
+    sprintf(path, "/proc/%d/uid_map", child);
+    OK(seteuid(1000));
+    int map = OK(open(path, O_WRONLY));
+    OK(seteuid(0));
+    FAILS(write(map, "0 0 65536", 9), EPERM);
 }

@@ -257,3 +257,64 @@ TEST(a_layout_can_be_the_same_each_time) {
     }
     CHECK_STR(seen[0], seen[1]);
 }
+
+TEST(a_user_namespace_opens_no_process_that_is_not_dumpable) {
+    int ends[2];
+    OK(pipe(ends));
+    if (geteuid() == 0)
+        OK(setuid(65534));
+    pid_t child = CHILD({
+        OK(prctl(PR_SET_DUMPABLE, 0));
+        CHECK(unshare(CLONE_NEWUSER) == 0 || !in_cell());
+        OK(write(ends[1], "x", 1));
+        pause();
+    });
+    CHECK_EQ(read(ends[0], &(char){0}, 1), 1);
+    FAILS(ptrace(PTRACE_SEIZE, child, 0, 0), EPERM);
+    OK(kill(child, SIGKILL));
+}
+
+static void copy_self(mode_t mode) {
+    int from = OK(open(self_path, O_RDONLY)), to = OK(creat("copy", 0700));
+    static char buffer[64 * KIB];
+    for (ssize_t len; (len = OK(read(from, buffer, sizeof buffer)));)
+        CHECK_EQ(write(to, buffer, len), len);
+    OK(fchmod(to, mode));
+    OK(close(to));
+    OK(chmod(".", 0755));
+}
+
+static void become_a_user(void) {
+    OK(setgid(1000));
+    OK(setuid(1000));
+    OK(prctl(PR_SET_DUMPABLE, 1));
+}
+
+HELPER(tell_rights) { return geteuid() == 0; }
+
+CELL_TEST(a_program_that_cannot_be_read_cannot_be_peeked_at, "") {
+    copy_self(0111);
+    become_a_user();
+    pid_t child = TRACEE(PTRACE_O_TRACEEXEC, execl("./copy", "copy", NULL));
+    GO(CONT, child, 0);
+    STOPS(child, EVENT(EXEC));
+    FAILS(ptrace(PTRACE_PEEKTEXT, child, registers(child).rip, 0), EIO);
+}
+
+CELL_TEST(no_tracer_slips_into_a_set_user_id_program, "") {
+    copy_self(04755);
+    become_a_user();
+    static char padding[100 * KIB];
+    memset(padding, 'x', sizeof padding - 1);
+    volatile int *started = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    for (int round = 0, status; round < 60; round++) {
+        *started = 0;
+        pid_t child = CHILD(*started = 1, execl("./copy", "copy", "--helper", "tell_rights", padding, NULL));
+        while (!*started)
+            sched_yield();
+        for (int64_t end = now_ns() + round * 5000; now_ns() < end;) {}
+        bool is_traced = ptrace(PTRACE_SEIZE, child, 0, 0) == 0;
+        status = next_status(child);
+        CHECK(WIFEXITED(status) && WEXITSTATUS(status) <= !is_traced);
+    }
+}

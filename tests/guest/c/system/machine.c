@@ -105,7 +105,7 @@ static int files_read;
 
 static int read_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
     CHECK(kind == FTW_F || kind == FTW_D || kind == FTW_SL);
-    if (kind == FTW_F && !strstr(path, "/fdinfo/"))
+    if (kind == FTW_F && !strstr(path, "/fdinfo/") && strcmp(path + place->base, "mem"))
         files_read += !!read_file(path);
     return 0;
 }

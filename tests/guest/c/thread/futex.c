@@ -238,3 +238,24 @@ TEST(the_newer_calls_share_the_queues) {
     CHECK_EQ(syscall(WAKE2, &second, 1L, 1, WORD), 1);
     join(thread);
 }
+
+static void *own_and_leave(void *word) {
+    atomic_int *lock = word;
+    *lock = syscall(SYS_gettid);
+    // The top bit says that there is a waiter.
+    while (*lock > 0)
+        sleep_ms(1);
+    sleep_ms(20);
+    return NULL;
+}
+
+TEST(a_pi_futex_passes_on_when_its_owner_ends) {
+    enum { LOCK_PI = 6, OWNER_DIED = 1 << 30 };
+    static atomic_int word;
+    pthread_t owner;
+    CHECK_EQ(pthread_create(&owner, NULL, own_and_leave, &word), 0);
+    while (!word)
+        sched_yield();
+    OK(syscall(SYS_futex, &word, LOCK_PI, 0, NULL));
+    CHECK_EQ(word & INT_MAX, OWNER_DIED | syscall(SYS_gettid));
+}

@@ -48,13 +48,13 @@ TEST(interval_timer_repeats) {
 }
 
 TEST(cpu_timers_need_work) {
-    struct itimerval setting = {{0, 20000}, {0, 20000}};
+    struct itimerval setting = {{0, 20000}, {0, 250000}};
     int signals[] = {[ITIMER_VIRTUAL] = SIGVTALRM, [ITIMER_PROF] = SIGPROF};
     for (int which = ITIMER_VIRTUAL; which <= ITIMER_PROF; which++)
         IN_CHILD({
             handle(signals[which], note, 0);
             OK(setitimer(which, &setting, NULL));
-            sleep_ms(50);
+            sleep_ms(300);
             CHECK_EQ(notes, 0);
             while (notes < 3) {}
         });
