@@ -3,9 +3,12 @@
 //! Linux is the reference. A case runs natively first, so one that expects the wrong thing fails
 //! there, and then in a cell with each gate. `PARACELL_TEST_ON` narrows that, with a list such as
 //! `native` or `rewrite,musl`. With `PARACELL_TEST_NO_SKIP` set, a case that skips fails.
+//! `PARACELL_TEST_TOGETHER` is for hosts on which a cell takes seconds to start.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{env, fs};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -78,12 +81,13 @@ fn run_case(file: &CFile, case: &Case) -> Result<Completion, Failed> {
             programs
                 .iter()
                 .take(count)
+                .filter(|it| !passes_with_the_others(file, case, it, gate))
                 .map(|it| ("in a cell", cell(it))),
         );
     }
 
     let mut skips = Vec::new();
-    if runs.is_empty() {
+    if runs.is_empty() && gates().next().is_none() {
         skips.push("left out by PARACELL_TEST_ON".into());
     }
     for (place, run) in runs {
@@ -103,6 +107,26 @@ fn run_case(file: &CFile, case: &Case) -> Result<Completion, Failed> {
         true => Completion::Completed,
         false => Completion::ignored_with(skips.join("; ")),
     })
+}
+
+/// With `PARACELL_TEST_TOGETHER`, the cases of a file that need no options first share one cell.
+fn passes_with_the_others(file: &CFile, case: &Case, program: &Path, gate: Gate) -> bool {
+    type Passed = Arc<OnceLock<String>>;
+    static RUNS: Mutex<BTreeMap<(PathBuf, &str), Passed>> = Mutex::new(BTreeMap::new());
+    let is_plain = |case: &&Case| case.cell_options.as_ref().is_none_or(Vec::is_empty);
+    if env::var_os("PARACELL_TEST_TOGETHER").is_none() || !is_plain(&case) {
+        return false;
+    }
+    let key = (program.to_owned(), gate.name());
+    let passed = RUNS.lock().unwrap().entry(key).or_default().clone();
+    let passed = passed.get_or_init(|| {
+        let names = file.cases.iter().filter(is_plain).map(|case| &case.name);
+        let cell = Run::cell(program).gate(gate).options(["--timeout=200s"]);
+        cell.args(["--each"]).args(names).output().stderr
+    });
+    let parts = passed.split_inclusive(" has ended well\n");
+    let mut own = parts.filter(|part| part.ends_with(&format!("\n{} has ended well\n", case.name)));
+    own.any(|part| !part.contains("check failed at "))
 }
 
 /// Guards against a case that is compiled in but not seen in the source, and so never runs.

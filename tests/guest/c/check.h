@@ -1,6 +1,7 @@
 // Named cases and checks for the C tests. Including this file supplies main().
 //
 //     PROGRAM CASE                  runs one case, in a new and empty directory
+//     PROGRAM --each CASE...        runs several, and says which have passed
 //     PROGRAM --list                prints the cases' names
 //     PROGRAM --helper NAME ARG...  runs a helper, which is what a case has to exec
 //
@@ -239,8 +240,23 @@ static void check_enter_directory(void) {
     OK(chdir(path));
 }
 
+// Returns in a child for each name, one after another.
+static char *check_fork_each(char **names) {
+    for (int status; *names; names++) {
+        pid_t child = OK(fork());
+        if (!child)
+            return OK(setsid()), *names;
+        if (waitpid(child, &status, 0) == child && status == 0)
+            dprintf(2, "\n%s has ended well\n", *names);
+        kill(-child, SIGKILL);
+    }
+    exit(0);
+}
+
 int main(int argc, char **argv) {
     static char path[PATH_MAX];
+    if (argc > 1 && !strcmp(argv[1], "--each"))
+        argv[1] = check_fork_each(argv + 2);
     self_path = readlink("/proc/self/exe", path, sizeof path - 1) > 0 ? path : argv[0];
     for (struct check_entry *entry = check_entries; entry && argc > 1; entry = entry->next) {
         if (entry->helper) {
