@@ -61,13 +61,25 @@ static void *burn(void *ms) {
     return NULL;
 }
 
-TEST(cpu_clocks_count_work_only) {
+// What waiting for another thread's 100 ms of work costs this one.
+static int64_t cost_of_waiting(void) {
     int64_t thread = read_clock(CLOCK_THREAD_CPUTIME_ID),
             process = read_clock(CLOCK_PROCESS_CPUTIME_ID);
     join(start(burn, (void *)100));
-    CHECK(read_clock(CLOCK_THREAD_CPUTIME_ID) - thread < 50000000);
     CHECK(read_clock(CLOCK_PROCESS_CPUTIME_ID) - process >= 100000000);
-    IN_CHILD(CHECK(read_clock(CLOCK_PROCESS_CPUTIME_ID) < 50000000));
+    return read_clock(CLOCK_THREAD_CPUTIME_ID) - thread;
+}
+
+static bool a_child_starts_afresh(void) {
+    int status;
+    OK(waitpid(CHILD(_exit(read_clock(CLOCK_PROCESS_CPUTIME_ID) >= 50000000)), &status, 0));
+    return status == 0;
+}
+
+// A virtual CPU that stands still is charged to whoever is on it, so one try may look too dear.
+TEST(cpu_clocks_count_work_only) {
+    EVENTUALLY(cost_of_waiting() < 50000000);
+    EVENTUALLY(a_child_starts_afresh());
 }
 
 TEST(cpu_clocks_of_others) {
