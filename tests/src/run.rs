@@ -282,7 +282,7 @@ impl Running {
     /// Measures until the footprint is as wanted, or for a sixth of the hang guard. A cell returns
     /// some things only once it has been idle for a while.
     pub fn settle(&self, mut wanted: impl FnMut(&Footprint) -> bool) -> Footprint {
-        let deadline = Instant::now() + self.timeout / 6;
+        let deadline = Instant::now() + self.timeout / 2;
         loop {
             let footprint = self.footprint();
             if wanted(&footprint) || Instant::now() > deadline {

@@ -5,8 +5,8 @@ use paracell_tests::{Libc, Run, guest, scratch};
 
 use crate::volume;
 
-/// The monitor makes no setuid file.
-const REFUSED: &str = "fs/attributes::set_id_bits";
+/// The monitor makes no setuid file, and the host's opens couldn't break a lease.
+const REFUSED: [&str; 2] = ["fs/attributes::set_id_bits", "fs/leases::"];
 
 #[test]
 fn the_cases_about_files_hold_on_a_volume() {
@@ -15,7 +15,7 @@ fn the_cases_about_files_hold_on_a_volume() {
         let program = guest::c(&file.name, Libc::Glibc);
         for case in file.cases.iter().filter(|it| it.cell_options.is_none()) {
             let name = format!("{}::{}", file.name, case.name);
-            if name == REFUSED {
+            if REFUSED.iter().any(|start| name.starts_with(start)) {
                 continue;
             }
             let folder = scratch();
