@@ -6,7 +6,8 @@ export PARACELL_TEST_NO_SKIP=1 PARACELL_TEST_ON=rewrite,glibc
 kvm-tests --color never -- wrpkru
 for mode in mpk address-space; do
     PARACELL_PLATFORM=kvm PARACELL_ISOLATION=$mode run-tests \
-        c/mm/kernel_memory::every_way_back c/thread/life::cancellation sh/pipelines
+        c/mm/kernel_memory::every_way_back c/thread/life::cancellation
+    [ "$(paracell run -q --platform kvm --isolation $mode busybox sh -c 'echo a | busybox tr a b')" = b ]
 done
 PARACELL_PLATFORM=kvm PARACELL_ISOLATION=address-space run-tests c/mm/keys::a_handler
 [ "${1:-}" != keys ] || PARACELL_TEST_ON=glibc run-tests c/mm/kernel_memory c/gate/

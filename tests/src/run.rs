@@ -279,7 +279,7 @@ impl Running {
         })
     }
 
-    /// Measures until the footprint is as wanted, or for a sixth of the hang guard. A cell returns
+    /// Measures until the footprint is as wanted, or for half of the hang guard. A cell returns
     /// some things only once it has been idle for a while.
     pub fn settle(&self, mut wanted: impl FnMut(&Footprint) -> bool) -> Footprint {
         let deadline = Instant::now() + self.timeout / 2;
