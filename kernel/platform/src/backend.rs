@@ -101,6 +101,10 @@ pub trait Backend: Sync {
     fn unmap(&self, crew: &Crew, range: Range<usize>);
     /// Frees the host's page tables for the direct map, of another space or else of the caller's.
     fn shed_tables(&self, _other: Option<&Crew>) {}
+    /// Whether a space's tables take much of the cell's own memory. If so, any carrier can empty it.
+    fn is_bulky(&self, _crew: &Crew) -> bool {
+        false
+    }
 
     /// The handle of the next attached file.
     fn receive(&self) -> Result<u32>;

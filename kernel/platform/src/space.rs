@@ -155,6 +155,10 @@ impl Drop for Space {
     fn drop(&mut self) {
         let mut roster = self.0.lock();
         (roster.abandoned, roster.owner) = (true, None);
+        // Once its process is known to have ended, others count on having that memory.
+        if backend().is_bulky(&self.0) {
+            empty(&self.0, roster.keepsake.as_ref());
+        }
         if roster.busy == 0 {
             roster.assign(Order::Recycle);
         }

@@ -191,6 +191,10 @@ impl Backend for Kvm {
         crew.tables.get().restrict(range, Prot::empty());
     }
 
+    fn is_bulky(&self, crew: &Crew) -> bool {
+        crew.tables.get().is_bulky()
+    }
+
     fn receive(&self) -> Result<u32> {
         call(Call::Receive, []).map(|handle| handle as u32)
     }

@@ -20,7 +20,7 @@ use super::boot::machine;
 use super::cpu::{self, Cpu, call_with_runs, masked};
 use super::panes::{self, Uses};
 use super::tables::{
-    Change, READY, Walk, frame_of, free_table, index, key_flags, new_table, set, table_at,
+    Change, KEPT, READY, Walk, frame_of, free_table, index, key_flags, new_table, set, table_at,
     translate,
 };
 use crate::backend::Mapping;
@@ -183,6 +183,10 @@ impl Tables {
             self.kernel_root as u64,
             self.application_root.unwrap_or(0) as u64,
         ]
+    }
+
+    pub fn is_bulky(&self) -> bool {
+        *self.count.lock() > KEPT
     }
 
     /// Changes a range. When this returns, no vCPU can use what it showed before.

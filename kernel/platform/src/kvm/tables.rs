@@ -19,7 +19,7 @@ pub const LINK: Flags = Flags::PRESENT
     .union(Flags::WRITABLE)
     .union(Flags::USER_ACCESSIBLE);
 /// A space with no more tables than this keeps those that become empty, as it may soon use them again.
-const KEPT: usize = 128;
+pub const KEPT: usize = 128;
 
 /// The bits of an entry that give it a protection key.
 pub fn key_flags(key: u32) -> Flags {
