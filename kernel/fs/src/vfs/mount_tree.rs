@@ -79,12 +79,9 @@ impl Tree {
     pub(super) fn dismantle_abandoned(&mut self) {
         let abandoned = core::mem::take(&mut *ABANDONED.lock());
         for anchor in abandoned {
-            let family = self.family(self.first_mount(&self.key.ro(&anchor.root).mount));
-            for mount in family.into_iter().rev() {
-                if let Some(point) = self.uncover(&mount) {
-                    self.unpin(point.dentry);
-                }
-            }
+            let top = self.first_mount(&self.key.ro(&anchor.root).mount).clone();
+            drop(anchor);
+            self.detach_family(top);
         }
     }
 }

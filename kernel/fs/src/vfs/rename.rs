@@ -150,6 +150,7 @@ impl Move<'_> {
         let source = &self.source.dentry;
         let target = self.target.as_ref().map(|target| &target.dentry);
         let replaced = target.filter(|_| !self.exchange);
+        let swapped = target.filter(|_| self.exchange);
         let is_covered_elsewhere = self.check_uncovered(&Tree::read())?;
         if let Some((from, to)) = self.from.live().zip(self.to.live()) {
             from.rename(to, source, target, flags)?;
@@ -172,19 +173,16 @@ impl Move<'_> {
         let standing = target.map_or(fresh, |target| tree.detach(target));
         let vacated = tree.detach(source);
         tree.attach(to, self.to.name, standing, source);
-        if let Some(target) = target.filter(|_| self.exchange) {
-            tree.attach(from, self.from.name, vacated, target);
+        if let Some(swapped) = swapped {
+            tree.attach(from, self.from.name, vacated, swapped);
         }
         replaced.inspect(|replaced| tree.evict_mounts(replaced));
         tree.tidy(from);
         drop(tree);
 
         note_move(&source.inode, &from.inode, &to.inode);
-        match target {
-            Some(target) if self.exchange => note_move(&target.inode, &to.inode, &from.inode),
-            Some(target) => note_removal(&to.inode, &target.inode),
-            None => {}
-        }
+        swapped.inspect(|it| note_move(&it.inode, &to.inode, &from.inode));
+        replaced.inspect(|it| note_removal(&to.inode, &it.inode));
         Ok(())
     }
 

@@ -278,6 +278,17 @@ TEST(what_was_covered_stays_covered) {
     IN_CHILD(FAILS(mount("", "b", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL), EPERM));
 }
 
+TEST(what_was_covered_stays_covered_when_its_namespace_ends) {
+    OK(mkdir("covered", 0755));
+    write_file("covered/hidden", "");
+    enter(CLONE_NEWNS);
+    OK(mount("", "covered", "tmpfs", 0, NULL));
+    enter(CLONE_NEWNS);
+    int folder = OK(open(".", O_PATH));
+    OK(unshare(CLONE_NEWNS));
+    FAILS(openat(folder, "covered/hidden", O_RDONLY), ENOENT);
+}
+
 CELL_TEST(a_map_takes_the_rights_of_its_opener_too, "") {
     int ends[2];
     OK(pipe(ends));
