@@ -99,7 +99,7 @@ pub fn boot(
     ready.store(1, SeqCst);
     futex::wake(ready, futex::Flags::empty(), 1).context("wake the loader")?;
     let carriers = Carriers::new(spawned.group, spawned.listener, limits.carrier_cap());
-    let (uid, gid) = (boot_config.uid, boot_config.gid);
+    let (uid, gid) = (boot_config.launch.uid, boot_config.launch.gid);
     let user = Owner { uid, gid };
     let files = FileDevice::start(&memory, &carriers, spawned.attachments, shares, user)?;
     image::release_embedded();

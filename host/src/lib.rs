@@ -19,12 +19,16 @@
 //! ```
 
 mod boot;
+mod cell;
 mod clock;
+#[doc(hidden)]
+pub mod commands;
 mod config;
 mod devices;
 mod engine;
 mod error;
 mod event;
+mod exec;
 mod executable;
 pub mod host;
 mod image;
@@ -34,6 +38,8 @@ mod memory;
 mod monitor;
 mod net;
 mod notices;
+#[doc(hidden)]
+pub mod oci;
 mod outcome;
 mod process;
 mod program;
@@ -46,15 +52,17 @@ mod warden;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use cell::Cell;
 pub use config::{Backing, Cgroup, Config, Gate, Isolation, Platform, Root, Terminal, Volume};
 pub use devices::stdio::Stdio;
 pub use error::{Error, describe, printable};
+pub use exec::{Exec, Process};
 pub use ipnet::IpNet;
 pub use linux_abi::Capabilities;
-pub use monitor::Cell;
 pub use net::{Mode, Network, Publish, Rule};
 pub use outcome::{End, Outcome, Stats};
 pub use paracell_image::Pull;
+pub use signals::{parse_signal, signal_name};
 pub use usage::Usage;
 
 /// Locks a mutex, even one whose holder has panicked.

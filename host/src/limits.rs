@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use hypercall::boot::CPU_PERIOD;
+use hypercall::boot::{Allowance, CPU_PERIOD};
 use hypercall::layout::{CARRIER_BYTES, MAX_CARRIERS, memory_slack};
 use hypercall::process::carrier_slack;
 use rustix::process::{Resource, getrlimit};
@@ -47,6 +47,24 @@ impl Limits {
             cpus,
             available_cpus: available.count(),
         })
+    }
+
+    /// All that they let its programs have.
+    pub fn allowance(&self) -> Allowance {
+        Allowance {
+            memory: self.memory,
+            tasks: self.tasks,
+            cpu_quota: self.cpu_time(),
+        }
+    }
+
+    /// As much of `wanted` as they allow.
+    pub fn bound(&self, wanted: Allowance) -> Allowance {
+        Allowance {
+            memory: wanted.memory.min(self.memory),
+            tasks: wanted.tasks.min(self.tasks),
+            cpu_quota: wanted.cpu_quota.min(self.cpu_time()),
+        }
     }
 
     /// Its CPU time in each [`CPU_PERIOD`], whatever bounds that.

@@ -7,8 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use hypercall::boot::BootConfig;
+use hypercall::boot::{BootConfig, Root, Source};
 use hypercall::device::Report;
+use hypercall::launch::Launch;
 
 use crate::boot::Booted;
 use crate::config::{Backing, Isolation, Platform};
@@ -64,8 +65,6 @@ pub fn explain(
     cell: &Booted,
     config: &BootConfig,
 ) -> Result<End> {
-    let os_error = |errno: u16| io::Error::from_raw_os_error(errno.into());
-    let shown = |name: &[u8]| printable(OsStr::from_bytes(name));
     let broke = |how: String| Err(Error::Kernel(how));
     let status = match death {
         Death::Exit(status) => status,
@@ -83,31 +82,74 @@ pub fn explain(
         return broke(format!("the guest kernel panicked: {text}"));
     }
     match report {
-        Some(Report::Exited(code)) => Ok(End::Exited(code)),
-        Some(Report::Killed(signal @ 1..=64)) => Ok(End::Killed(signal)),
-        Some(Report::OutOfMemory) => Ok(End::OutOfMemory),
-        Some(Report::ExecFailed(errno, flaw)) => {
-            let why = flaw.map_or_else(|| describe(&os_error(errno)), |flaw| flaw.to_string());
-            let line = format!("{}: {why}", shown(&config.args[0]));
-            Err(match (errno.into(), flaw) {
-                (libc::ENOENT, None) => Error::NotFound(line),
-                _ => Error::NotExecutable(line),
-            })
-        }
-        Some(Report::WorkdirFailed(errno)) => {
-            let workdir = shown(&config.workdir);
-            Err(os_error(errno)).context(format_args!("work in {workdir}"))
-        }
-        Some(Report::VolumeFailed(index, errno)) => {
-            let volume = config.root.volumes.get(usize::from(index));
-            let path = volume.map_or_else(|| "an unknown path".into(), |it| shown(&it.path));
-            Err(os_error(errno)).context(format_args!("mount a volume at {path}"))
-        }
-        Some(Report::BootFailed(errno)) => Err(os_error(errno)).context("set up the cell"),
-        Some(Report::Killed(_)) | None => broke(format!(
+        Some(report) => interpret(report, &config.launch, &config.root, &config.settings),
+        None => broke(format!(
             "the guest kernel stopped with status {status}, and did not say why"
         )),
     }
+}
+
+/// What a report means, for the process and the cell that were asked for.
+pub fn interpret(
+    report: Report,
+    launch: &Launch,
+    root: &Root,
+    settings: &[(Vec<u8>, Vec<u8>)],
+) -> Result<End> {
+    let os_error = |errno: u16| io::Error::from_raw_os_error(errno.into());
+    let shown = |name: &[u8]| printable(OsStr::from_bytes(name));
+    let (errno, action) = match report {
+        Report::Exited(code) => return Ok(End::Exited(code)),
+        Report::Killed(signal @ 1..=64) => return Ok(End::Killed(signal)),
+        Report::Killed(signal) => {
+            return Err(Error::Kernel(format!(
+                "the guest kernel names a signal {signal}"
+            )));
+        }
+        Report::OutOfMemory => return Ok(End::OutOfMemory),
+        Report::ExecFailed(errno, flaw) => {
+            let is_missing = (errno.into(), flaw) == (libc::ENOENT, None);
+            let why = match flaw {
+                Some(flaw) => flaw.to_string(),
+                // Container engines know these words.
+                None if is_missing && !launch.program.contains(&b'/') => {
+                    "executable file not found in $PATH".into()
+                }
+                None => describe(&os_error(errno)),
+            };
+            let line = format!("{}: {why}", shown(&launch.args[0]));
+            return Err(if is_missing {
+                Error::NotFound(line)
+            } else {
+                Error::NotExecutable(line)
+            });
+        }
+        Report::WorkdirFailed(errno) => (errno, format!("work in {}", shown(&launch.workdir))),
+        Report::MountFailed(index, errno) => {
+            let mount = root.mounts.get(usize::from(index));
+            let what = match mount.map(|it| &it.source) {
+                Some(Source::Filesystem(kind, options)) => {
+                    format!("{} with the options '{}'", shown(kind), shown(options))
+                }
+                Some(Source::Mask | Source::Itself) => "a cover".into(),
+                _ => "a volume".into(),
+            };
+            let path = mount.map_or_else(|| "an unknown path".into(), |it| shown(&it.path));
+            (errno, format!("mount {what} at {path}"))
+        }
+        Report::SettingFailed(index, errno) => {
+            let name = settings.get(usize::from(index)).map(|it| shown(&it.0));
+            (
+                errno,
+                format!(
+                    "set the sysctl {}",
+                    name.unwrap_or_default().replace('/', ".")
+                ),
+            )
+        }
+        Report::BootFailed(errno) => (errno, "set up the process in its cell".into()),
+    };
+    Err(os_error(errno)).context(action)
 }
 
 fn panic_text(cell: &Booted) -> Option<String> {

@@ -134,3 +134,38 @@ fn is_ignored(signal: c_int) -> bool {
         action.sa_sigaction == libc::SIG_IGN
     }
 }
+
+const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT \
+                     CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+
+/// A signal's name, such as `SIGTERM`.
+pub fn signal_name(signal: u8) -> String {
+    match (1..).zip(NAMES.split(' ')).find(|it| it.0 == signal) {
+        Some((_, name)) => format!("SIG{name}"),
+        None => format!("signal {signal}"),
+    }
+}
+
+/// Reads a signal as `kill` does: `TERM`, `sigterm`, `15` or `RTMIN+3`.
+pub fn parse_signal(text: &str) -> Result<u8, &'static str> {
+    const REALTIME: [u8; 2] = [34, 64];
+    let text = text.trim().to_ascii_uppercase();
+    let name = text.strip_prefix("SIG").unwrap_or(&text);
+    let realtime = ["RTMIN", "RTMAX"]
+        .into_iter()
+        .zip(REALTIME)
+        .find_map(|(end, number)| {
+            let offset = match name.strip_prefix(end)? {
+                "" => 0,
+                offset => offset.parse().ok()?,
+            };
+            number
+                .checked_add_signed(offset)
+                .filter(|&it| it >= REALTIME[0])
+        });
+    let named = (1..).zip(NAMES.split(' ')).find(|it| it.1 == name);
+    let number = realtime.or(named.map(|it| it.0)).or(text.parse().ok());
+    number
+        .filter(|&it| it <= REALTIME[1])
+        .ok_or("expected a signal such as TERM, SIGKILL or 9")
+}

@@ -8,11 +8,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use hypercall::device::Command;
+use rustix::process::Signal;
 
 use crate::boot::Booted;
 use crate::devices::control::Control;
 use crate::error::printable;
 use crate::notices::{Notices, Outlet};
+use crate::process::carriers::Group;
 use crate::process::cgroup::Controller;
 use crate::process::throttle::Throttle;
 use crate::process::watchdog::{Finding, Watchdog};
@@ -28,13 +30,17 @@ pub struct Warden {
     throttle: Option<Throttle>,
     /// When the last survey was asked for, and how much the kernel didn't know of then.
     surveyed: (Instant, u64),
-    notices: Notices,
+    /// A container has none, as its standard error is its own.
+    notices: Option<Notices>,
     /// How many kills the user has been told of.
     kills: u64,
+    /// The memory that the kernel allows programs.
+    pub allowed: u64,
+    is_paused: bool,
 }
 
 impl Warden {
-    pub fn new(cell: &Booted, errors: Outlet) -> Self {
+    pub fn new(cell: &Booted, allowed: u64, errors: Option<Outlet>) -> Self {
         let quota = cell
             .limits
             .quota
@@ -43,15 +49,18 @@ impl Warden {
             watchdog: Watchdog::new(cell.limits),
             throttle: quota.map(Throttle::new),
             surveyed: (Instant::now(), 0),
-            notices: Notices::new("memory", errors),
+            notices: errors.map(|it| Notices::new("memory", it)),
             kills: 0,
+            allowed,
+            is_paused: false,
         }
     }
 
     /// How long until [`tick`](Self::tick) has work to do.
     pub fn timeout(&self) -> Option<Duration> {
         let is_idle = self.watchdog.is_resting();
-        let throttle = self.throttle.as_ref().and_then(|it| it.timeout(is_idle));
+        let throttle = self.throttle.as_ref().filter(|_| !self.is_paused);
+        let throttle = throttle.and_then(|it| it.timeout(is_idle));
         [self.watchdog.timeout(), throttle]
             .into_iter()
             .flatten()
@@ -63,9 +72,22 @@ impl Warden {
         self.watchdog.wake();
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    /// Stops every carrier, or lets them go on.
+    pub fn set_paused(&mut self, group: &Group, is_paused: bool) {
+        self.is_paused = is_paused;
+        match is_paused {
+            true => group.stop(),
+            false => group.signal(Signal::CONT),
+        }
+    }
+
     /// Does what is due. Returns what has outgrown the memory limit.
     pub fn tick(&mut self, cell: &mut Booted, control: &mut Control) -> Option<&'static str> {
-        if let Some(throttle) = &mut self.throttle {
+        if let Some(throttle) = self.throttle.as_mut().filter(|_| !self.is_paused) {
             throttle.tick(&cell.carriers.group);
         }
         match self
@@ -108,6 +130,9 @@ impl Warden {
 
     /// The first process is left out, since its death is how the cell ends.
     fn report_kills(&mut self, cell: &Booted) {
+        let Some(notices) = &self.notices else {
+            return;
+        };
         let status = cell.memory.status();
         let kills = status.counters.oom_kills.load(Acquire);
         let Some(others) = kills
@@ -127,8 +152,8 @@ impl Warden {
             (pid, 0) => format!("process {pid} ({name})"),
             (pid, _) => format!("process {pid} ({name}) and {others} more"),
         };
-        let limit = cell.limits.memory >> 20;
-        self.notices.say(format!(
+        let limit = self.allowed.min(cell.limits.memory) >> 20;
+        notices.say(format!(
             "out of memory: killed {who}, at the cell's limit of {limit} MiB (see --memory)"
         ));
     }
@@ -136,7 +161,7 @@ impl Warden {
     /// Says what is left to say of a cell that has ended.
     pub fn finish(&mut self, cell: &Booted) {
         self.report_kills(cell);
-        self.notices.finish();
+        self.notices.as_ref().map(Notices::finish);
     }
 }
 

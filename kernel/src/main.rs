@@ -8,6 +8,8 @@
 extern crate alloc;
 
 mod boot;
+mod errand;
+mod launch;
 mod service;
 #[expect(unsafe_code, reason = "it is written in assembly")]
 mod vdso;

@@ -1,9 +1,14 @@
 //! The service task, which does what interrupts and kernel threads do on Linux. It sleeps until the
 //! monitor or another task rings, or until the earliest deadline, so an idle cell never wakes.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use drivers::control::{self, Command, Report};
+use hypercall::boot::Allowance;
 use linux_abi::task::{Signal, WaitStatus};
 use linux_abi::time::NANOS_PER_SEC;
+
+use crate::{errand, launch};
 
 /// For how long the cell's end waits for a peer that takes nothing of what it has been sent.
 const PATIENCE: u64 = 10 * NANOS_PER_SEC;
@@ -13,6 +18,7 @@ pub fn serve() -> ! {
     loop {
         drivers::handle_interrupt();
         core::iter::from_fn(control::receive).for_each(obey);
+        errand::serve();
         tty::console::serve();
         task::signal::send_io_signals();
         let deadlines = [
@@ -32,10 +38,19 @@ fn obey(command: Command) {
     match command {
         Command::Signal(number) => signal(number).for_each(task::forward_signal),
         Command::SignalGroup(number) => signal(number).for_each(task::forward_signal_to_group),
+        Command::SignalAll(number) => signal(number).for_each(task::forward_signal_to_all),
+        Command::Allow(allowance) => allow(allowance),
         Command::Resize(size) => tty::console::resize(size),
         Command::Survey => mm::start_survey(),
         Command::Shed => mm::shed(),
     }
+}
+
+/// Sets the limits that programs are held to.
+pub fn allow(allowance: Allowance) {
+    pager::allow(allowance.memory);
+    task::set_task_limit(allowance.tasks);
+    syscall::CPU_QUOTA.store(allowance.cpu_quota, Relaxed);
 }
 
 /// Ends the cell, as the first process has ended.
@@ -44,11 +59,7 @@ pub fn first_process_ended(status: WaitStatus) -> ! {
         WaitStatus::Exited(_) => PATIENCE,
         _ => PATIENCE / 10,
     });
-    finish(match status {
-        WaitStatus::Exited(code) => Report::Exited(code),
-        _ if task::oom_victim() == Some(task::FIRST_PID) => Report::OutOfMemory,
-        _ => Report::Killed(status.signal().unwrap_or(Signal::SIGKILL).number() as u8),
-    })
+    finish(launch::ending(task::FIRST_PID, status))
 }
 
 /// Ends the cell. The monitor drains its output afterwards.

@@ -46,15 +46,21 @@ pub fn paracell() -> &'static Path {
     &PATH
 }
 
+/// The OCI runtime that is beside it.
+pub fn paracell_oci() -> PathBuf {
+    paracell().with_file_name("paracell-oci")
+}
+
 fn build_paracell() -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(tree());
-    cargo.args(["build", "--package=paracell", "--bin=paracell"]);
+    cargo.args(["build", "--package=paracell", "--bins"]);
     cargo.arg("--message-format=json-render-diagnostics");
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     guest::tool_output(&mut cargo)
         .lines()
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .filter(|message| message["target"]["name"] == "paracell")
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .expect("cargo names the executable that it built")
 }

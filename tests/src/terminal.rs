@@ -33,7 +33,8 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// Runs a script in the host's busybox shell, in which `$RUN` is `paracell run`.
+    /// Runs a script in the host's busybox shell, in which `$RUN` is `paracell run`, and `$PARACELL` the
+    /// command.
     pub fn shell(script: &str) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = File::from(openpt(flags).expect("the host has a terminal"));
@@ -46,6 +47,7 @@ impl Terminal {
         let mut command = Command::new(guest::busybox());
         command.args(["sh", "-c", script]);
         command.env("RUN", format!("{} run -q", paracell().display()));
+        command.env("PARACELL", paracell());
         command.env("BUSYBOX", guest::busybox());
         command.stdin(stream()).stdout(stream()).stderr(stream());
         let lead = || {

@@ -1,7 +1,10 @@
 //! The command line. Each subcommand has a file, and whatever goes wrong is said in one line.
 
 mod capabilities;
+mod control;
+mod detach;
 mod doctor;
+mod exec;
 mod image;
 mod network;
 mod output;
@@ -10,7 +13,6 @@ mod run;
 mod stats;
 mod text;
 mod trace;
-mod units;
 mod volume;
 
 use std::fmt::Display;
@@ -20,7 +22,9 @@ use std::thread;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use paracell::commands::{manual, units};
+use paracell::registry::Remote;
 
 /// The exit status for a failure of `paracell` itself.
 const FAILURE: u8 = 125;
@@ -40,6 +44,15 @@ struct Cli {
 enum Command {
     /// Run a program in a new cell
     Run(Box<run::Args>),
+    /// Run another program in a cell that is running
+    Exec(exec::Args),
+    /// End cells, or send them a signal
+    Kill(control::Kill),
+    /// Stop all that runs in cells
+    Pause(control::Cells),
+    /// Let paused cells go on
+    #[command(alias = "unpause")]
+    Resume(control::Cells),
     /// List your running cells
     Ps(ps::Args),
     /// Show what your running cells use
@@ -49,12 +62,19 @@ enum Command {
     Image(image::Command),
     /// Try each host feature, and say what is missing and what that costs
     Doctor,
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 /// Runs the command, and returns its exit status.
 pub fn main() -> u8 {
     match Cli::try_parse().map(|cli| cli.command) {
         Ok(Command::Run(args)) => run::main(*args),
+        Ok(Command::Exec(args)) => exec::main(&args),
+        Ok(Command::Kill(args)) => args.cells.each(|it| it.signal(args.signal)),
+        Ok(Command::Pause(cells)) => cells.each(Remote::pause),
+        Ok(Command::Resume(cells)) => cells.each(Remote::resume),
+        Ok(Command::Manual(command)) => command.run(Cli::command()).map_or_else(fail, |()| 0),
         Ok(Command::Ps(args)) => ps::main(&args).unwrap_or_else(fail),
         Ok(Command::Stats(args)) => stats::main(&args).unwrap_or_else(fail),
         Ok(Command::Image(command)) => image::main(command),

@@ -3,10 +3,11 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use paracell::Error;
-use paracell::registry::{self, Detail, Listed};
+use paracell::commands::table;
+use paracell::registry::{self, Detail, Listed, Phase};
 use serde_json::{Value, json};
 
-use super::text::{age, print, table};
+use super::text::{age, print};
 
 /// The version of the format of `--json`, here and for `paracell stats`.
 const VERSION: u32 = 1;
@@ -81,5 +82,16 @@ fn row(cell: &Listed, is_whole: bool) -> [String; 5] {
     }
     let started = UNIX_EPOCH.checked_add(Duration::from_secs(description.started));
     let root = description.root.clone().unwrap_or("host".into());
-    [name, pid, started.map_or("-".into(), age), root, command]
+    let note = if description.phase == Phase::Paused {
+        " (paused)"
+    } else {
+        ""
+    };
+    [
+        name,
+        pid,
+        started.map_or("-".into(), age) + note,
+        root,
+        command,
+    ]
 }

@@ -2,9 +2,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Metadata};
-use std::io;
-use std::os::fd::AsFd;
+use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,9 +10,9 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::FalseyValueParser;
 use paracell::{Backing, Cell, Cgroup, Config, End, Error, Gate, Outcome, Pull, Root, Stdio};
-use paracell::{Capabilities, Isolation, Platform, Terminal, printable};
-use rustix::stdio::{dup2_stdin, dup2_stdout};
+use paracell::{Capabilities, Isolation, Platform, Terminal, printable, signal_name};
 
+use super::detach::Detached;
 use super::output::{Output, identity};
 use super::trace::Trace;
 use super::{capabilities, network, say_last, units, volume};
@@ -32,7 +30,10 @@ const STATS_VERSION: u32 = 1;
                   isn't found."
 )]
 pub struct Args {
-    /// What `ps` and `stats` call the cell [default: twelve random hexadecimal digits]
+    /// Run it in the background, throw its output away, and print its name
+    #[arg(short, long)]
+    detach: bool,
+    /// What the other subcommands call the cell [default: twelve random hexadecimal digits]
     #[arg(long)]
     name: Option<String>,
     /// Share a host directory or file, such as .:/work or ~/data:/data:ro
@@ -130,11 +131,15 @@ pub struct Args {
 
 /// Runs the cell, and returns the exit status.
 pub fn main(args: Args) -> u8 {
-    let timeout = args.timeout.unwrap_or_default();
-    let end = run(args).unwrap_or_else(End::Failed);
+    let timeout = args.timeout;
+    conclude(run(args).unwrap_or_else(End::Failed), timeout)
+}
+
+/// Says what there is to say of an end, and returns its status.
+pub fn conclude(end: End, timeout: Option<Duration>) -> u8 {
     say_last(match &end {
         End::Failed(error) => error.to_string(),
-        End::TimedOut => format!("timed out after {timeout:?}"),
+        End::TimedOut => format!("timed out after {:?}", timeout.unwrap_or_default()),
         End::OutOfMemory => "out of memory: the cell reached its limit (see --memory)".into(),
         End::Overran(what) => format!("killed the cell: its {what} outgrew the memory limit"),
         End::KilledByHost => "the host killed the cell: it may be out of memory".into(),
@@ -147,24 +152,29 @@ pub fn main(args: Args) -> u8 {
     end.status()
 }
 
-fn signal_name(signal: u8) -> String {
-    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
-                         STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO \
-                         PWR SYS";
-    match (1..).zip(NAMES.split(' ')).find(|it| it.0 == signal) {
-        Some((_, name)) => format!("SIG{name}"),
-        None => format!("signal {signal}"),
+/// What `-t` and `-i` come to.
+pub fn terminal(tty: bool, interactive: bool) -> Terminal {
+    match (tty, interactive) {
+        (false, _) => Terminal::None,
+        (true, false) => Terminal::Output,
+        (true, true) => Terminal::Interactive,
     }
 }
 
 fn run(args: Args) -> Result<End, Error> {
-    let mut cell = Cell::new(args.config()?)?;
+    let config = args.config()?;
+    let detached = args.detach.then(Detached::fork).transpose()?;
+    let mut cell = Cell::new(config)?;
     let [stats, trace] = args.outputs(&cell)?;
     let trace = trace.map(|it| Trace::start(&mut cell, it)).transpose()?;
-    let stdio = take_stdio().map_err(|cause| Error::Host {
-        action: "pass on the standard streams".into(),
-        cause,
-    })?;
+    let stdio = match detached {
+        Some(detached) => {
+            let line = format!("{}\n", cell.name());
+            cell.on_start(move || detached.started(&line));
+            Detached::stdio(args.interactive)?
+        }
+        None => Stdio::take()?,
+    };
     let outcome = cell.run(stdio)?;
     let traced = trace.map_or(Ok(()), Trace::finish);
     if let Some(mut output) = stats {
@@ -199,11 +209,7 @@ impl Args {
         config.cpus = self.cpus.filter(|&count| count > 0.0);
         config.pids_limit = self.pids_limit;
         config.timeout = self.timeout.filter(|time| !time.is_zero());
-        config.terminal = match (self.tty, self.interactive) {
-            (false, _) => Terminal::None,
-            (true, false) => Terminal::Output,
-            (true, true) => Terminal::Interactive,
-        };
+        config.terminal = terminal(self.tty, self.interactive && !self.detach);
         config.gate = self.gate;
         config.strace = self.strace;
         config.stats = self.stats.is_some();
@@ -289,7 +295,7 @@ fn name_of(choice: &impl ValueEnum) -> String {
 }
 
 /// Reads `NAME=VALUE`, or looks up `NAME`.
-fn variable(text: &OsStr) -> Result<Option<(OsString, OsString)>, Error> {
+pub fn variable(text: &OsStr) -> Result<Option<(OsString, OsString)>, Error> {
     let parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
     let mut parts = parts.map(|part| OsStr::from_bytes(part).to_owned());
     let name = parts.next().filter(|name| !name.is_empty());
@@ -299,20 +305,6 @@ fn variable(text: &OsStr) -> Result<Option<(OsString, OsString)>, Error> {
     })?;
     let value = parts.next().or_else(|| env::var_os(&name));
     Ok(value.map(|value| (name, value)))
-}
-
-/// Moves standard input and output out of this process's hands, so that when the cell closes one,
-/// its peer can tell.
-fn take_stdio() -> io::Result<Stdio> {
-    let stdio = Stdio {
-        stdin: io::stdin().as_fd().try_clone_to_owned()?,
-        stdout: io::stdout().as_fd().try_clone_to_owned()?,
-        stderr: io::stderr().as_fd().try_clone_to_owned()?,
-    };
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    dup2_stdin(&null)?;
-    dup2_stdout(&null)?;
-    Ok(stdio)
 }
 
 fn stats_json(Outcome { end, stats }: &Outcome) -> serde_json::Value {

@@ -4,11 +4,12 @@ use std::io::{self, IsTerminal};
 use std::thread::sleep;
 use std::time::Duration;
 
+use paracell::commands::table;
 use paracell::registry::{self, Detail, Listed};
 use paracell::{Error, Usage, printable};
 
 use super::ps::object;
-use super::text::{size, table, write};
+use super::text::{size, write};
 
 /// The time over which the first figure for CPU is taken, and the time between updates.
 const FIRST_PERIOD: Duration = Duration::from_millis(250);

@@ -1,4 +1,4 @@
-//! What the subcommands print: tables, and amounts as people read them.
+//! What the subcommands print, and amounts as people read them.
 
 use std::io::{self, Write};
 use std::time::SystemTime;
@@ -18,24 +18,6 @@ pub fn write(text: &str) -> Result<(), u8> {
             io::ErrorKind::BrokenPipe => 0,
             _ => fail(format_args!("cannot write: {}", paracell::describe(&error))),
         })
-}
-
-/// Lines up the cells of a table. Its last column may be of any width.
-pub fn table<const N: usize>(
-    head: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> String {
-    let rows: Vec<_> = [head.map(String::from)].into_iter().chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}   "));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
 }
 
 pub fn size(bytes: u64) -> String {

@@ -2,6 +2,7 @@
 //! read after the cell has ended.
 
 use std::collections::VecDeque;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ pub struct Control {
     commands: Queue,
     reports: Queue,
     /// What waits for a buffer. Like pending signals, equal commands merge. Only the last size
-    /// matters.
+    /// and the last allowance matter.
     unsent: VecDeque<Command>,
     retry: Duration,
 }
@@ -34,8 +35,10 @@ impl Control {
 
     /// Queues a command for [`flush`](Self::flush).
     pub fn send(&mut self, command: Command) {
-        let is_size = |it: &Command| matches!(it, Command::Resize(_));
-        self.unsent.retain(|it| !(is_size(it) && is_size(&command)));
+        if let Command::Resize(_) | Command::Allow(_) = command {
+            self.unsent
+                .retain(|it| discriminant(it) != discriminant(&command));
+        }
         if !self.unsent.contains(&command) {
             self.unsent.push_back(command);
         }

@@ -108,7 +108,7 @@ impl Queue {
         };
         let for_input = matches!(
             self.stream,
-            Stream::Stdin | Stream::Commands | Stream::Files | Stream::Receive
+            Stream::Stdin | Stream::Commands | Stream::Files | Stream::Receive | Stream::Orders
         );
         // Not by way of `chain`, which would follow an indirect descriptor anywhere.
         let head = chain.head_index();

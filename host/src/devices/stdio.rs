@@ -2,6 +2,7 @@
 //! monitor never looks at them. A buffer goes back only when the host has taken all of it, which
 //! is the back-pressure.
 
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,6 +14,7 @@ use hypercall::device::{MAX_QUEUE_SIZE, Stream};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, SeekFrom, fstat, seek};
 use rustix::io::Errno;
+use rustix::stdio::{dup2_stdin, dup2_stdout};
 
 use super::queue::{self, Buffer, Queue};
 use crate::error::{Context, Error, Result};
@@ -34,6 +36,23 @@ pub struct Stdio {
 }
 
 impl Stdio {
+    /// This process's own. It keeps standard error, and has `/dev/null` for the other two from then
+    /// on, so that when the cell closes one, its peer can tell.
+    pub fn take() -> Result<Self> {
+        let take = || -> io::Result<Self> {
+            let stdio = Self {
+                stdin: io::stdin().as_fd().try_clone_to_owned()?,
+                stdout: io::stdout().as_fd().try_clone_to_owned()?,
+                stderr: io::stderr().as_fd().try_clone_to_owned()?,
+            };
+            let null = File::options().read(true).write(true).open("/dev/null")?;
+            dup2_stdin(&null)?;
+            dup2_stdout(&null)?;
+            Ok(stdio)
+        };
+        take().context("pass on the standard streams")
+    }
+
     /// Whether output and errors lead to one place, where their order matters.
     pub(crate) fn is_merged(&self) -> bool {
         let identity = |fd| fstat(fd).ok().map(|it| (it.st_dev, it.st_ino));

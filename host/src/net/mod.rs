@@ -5,6 +5,7 @@
 mod config;
 mod device;
 mod dns;
+mod mirror;
 mod policy;
 mod publish;
 mod refusals;
@@ -25,10 +26,12 @@ pub use self::config::{Mode, Network};
 pub use self::device::NetDevice;
 use self::device::{Backend, Poller};
 use self::dns::Upstream;
+pub use self::mirror::raise_loopback;
 use self::policy::Policy;
 use self::publish::Door;
 pub use self::publish::Publish;
-use self::relay::Relay;
+pub use self::relay::raise_descriptor_limit;
+use self::relay::{Mirror, Relay};
 pub use self::rule::Rule;
 use self::tap::Tap;
 use crate::error::{Context, Result};
@@ -67,6 +70,7 @@ pub struct Plan {
 
 enum End {
     Relay(Policy, Upstream, Vec<Door>),
+    Mirror(Mirror),
     Tap(Tap),
 }
 
@@ -85,7 +89,7 @@ impl Plan {
             };
             (interface, servers, End::Tap(tap))
         } else if is_open || !config.allow.is_empty() || !config.publish.is_empty() {
-            relay::raise_descriptor_limit();
+            raise_descriptor_limit();
             let (policy, doors) = (
                 Policy::new(&config.allow, is_open),
                 publish::open(&config.publish)?,
@@ -120,10 +124,26 @@ impl Plan {
         }))
     }
 
+    /// For a cell that has the monitor's own addresses, and no policy but the namespace's.
+    pub fn mirror(may_bind_low: bool) -> Result<Self> {
+        let lowest_port = if may_bind_low {
+            0
+        } else {
+            mirror::lowest_free_port()
+        };
+        Ok(Self {
+            interface: mirror::interface().context("read the network's addresses")?,
+            resolver: String::new(),
+            hosts: String::new(),
+            end: End::Mirror(Mirror::new(lowest_port)),
+        })
+    }
+
     /// Serves a cell. What is refused is told to `errors`.
     pub fn start(self, memory: &Arc<Memory>, errors: Outlet) -> Result<NetDevice> {
         const ACTION: &str = "start the network";
         let poller = Poller::new().context(ACTION)?;
+        let notices = Notices::new("the network", errors);
         let backend: Box<dyn Backend> = match self.end {
             End::Tap(tap) => {
                 poller
@@ -132,8 +152,10 @@ impl Plan {
                 Box::new(tap)
             }
             End::Relay(policy, upstream, doors) => {
-                let notices = Notices::new("the network", errors);
                 Box::new(Relay::new(&poller, policy, notices, upstream, doors).context(ACTION)?)
+            }
+            End::Mirror(mirror) => {
+                Box::new(Relay::mirror(&poller, notices, mirror).context(ACTION)?)
             }
         };
         NetDevice::start(memory, poller, backend, self.interface.mtu).context(ACTION)

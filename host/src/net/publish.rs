@@ -12,7 +12,7 @@ use crate::error::{Context, Error, Result};
 
 /// How many ports a cell may publish.
 const MOST: usize = 1024;
-const BACKLOG: i32 = 4096;
+pub const BACKLOG: i32 = 4096;
 
 /// Ports of the host that lead to the cell: `[ADDR:]HOST:GUEST[/udp]`. Both may be ranges, and
 /// `HOST` may be 0 for any that is free.

@@ -168,6 +168,8 @@ fn describe(config: &super::Network, hosts: &[IpNet], mtu: u16) -> Result<Networ
             addresses,
             gateways,
             is_relayed: false,
+            is_mirror: false,
+            routes: Vec::new(),
             host_services: Vec::new(),
         });
     } else {

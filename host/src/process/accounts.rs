@@ -2,9 +2,11 @@
 
 use std::cmp::Ordering;
 use std::fs;
+use std::os::fd::AsRawFd;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::carriers::Members;
 use crate::error::checked;
@@ -17,7 +19,7 @@ pub const KERNEL_STACK: u64 = 16 << 10;
 /// A space's anonymous memory counts with them. It is next to none, unless the host has no huge page
 /// of zeros and gives a mapping of zeros real ones.
 pub fn table_bytes(carriers: &[Pid]) -> u64 {
-    let of = |pid: &Pid| private_bytes(&status(pid));
+    let of = |pid: &Pid| private_bytes(&status(&folder(*pid)));
     let myself = rustix::process::getpid();
     // Carriers in one space share its tables. Where the host won't compare, assume that they all do.
     if compare_spaces(myself, myself).is_err() {
@@ -36,7 +38,7 @@ pub fn table_bytes(carriers: &[Pid]) -> u64 {
 
 /// This process's anonymous memory, page tables and kernel stacks, with the janitor's stack.
 pub fn own_bytes() -> u64 {
-    let status = status("self");
+    let status = status("/proc/self");
     private_bytes(&status) + (field(&status, "Threads:") + 1) * KERNEL_STACK
 }
 
@@ -53,8 +55,25 @@ pub fn compare_spaces(one: Pid, other: Pid) -> rustix::io::Result<Ordering> {
     })
 }
 
-fn status(process: impl std::fmt::Display) -> String {
-    fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default()
+/// A process's folder in `/proc`. A container's monitor has a PID namespace of its own, and so knows
+/// processes by other numbers than `/proc` does. Asked about one that is gone, it names nothing.
+pub fn folder(process: Pid) -> String {
+    static IS_OURS: LazyLock<bool> = LazyLock::new(|| {
+        let status = status("/proc/self");
+        let ids = status.lines().find_map(|it| it.strip_prefix("NSpid:"));
+        ids.is_none_or(|it| it.split_whitespace().count() == 1)
+    });
+    if *IS_OURS {
+        return format!("/proc/{process}");
+    }
+    let handle = pidfd_open(process, PidfdFlags::empty()).ok();
+    let facts = handle
+        .and_then(|it| fs::read_to_string(format!("/proc/self/fdinfo/{}", it.as_raw_fd())).ok());
+    format!("/proc/{}", field(&facts.unwrap_or_default(), "Pid:"))
+}
+
+fn status(folder: &str) -> String {
+    fs::read_to_string(format!("{folder}/status")).unwrap_or_default()
 }
 
 /// The number after `name` at the start of a line, or 0.

@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process_group};
@@ -84,6 +84,21 @@ impl Group {
     pub fn signal(&self, signal: Signal) {
         if !self.empty {
             _ = kill_process_group(self.id(), signal);
+        }
+    }
+
+    /// Stops every carrier, and waits until none runs. One that waits for a disk stops when it wakes.
+    pub fn stop(&self) {
+        let is_running = |pid: &Pid| {
+            let stat =
+                fs::read_to_string(super::accounts::folder(*pid) + "/stat").unwrap_or_default();
+            stat.rsplit_once(") ")
+                .is_some_and(|it| it.1.starts_with('R'))
+        };
+        let deadline = Instant::now() + Duration::from_secs(1);
+        self.signal(Signal::STOP);
+        while self.members.list().iter().flatten().any(is_running) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(200));
         }
     }
 

@@ -31,7 +31,7 @@ pub struct Resident {
 /// The files that a carrier has descriptors of, and the executable that has the kernel in it.
 pub fn files_of(carrier: Pid) -> Vec<Resident> {
     let deadline = Instant::now() + PATIENCE;
-    let entries = fs::read_dir(format!("/proc/{carrier}/fd"))
+    let entries = fs::read_dir(super::accounts::folder(carrier) + "/fd")
         .into_iter()
         .flatten()
         .flatten();

@@ -3,19 +3,24 @@
 
 use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use super::{Description, Entry, Reply, Request, VERSION, random};
+use hypercall::boot::{BootConfig, Start};
+use hypercall::errand::{CELL, Order};
+use hypercall::launch::Launch;
+
+use super::{Description, Entry, Phase, Reply, Request, VERSION, Wish, line_of, random};
 use crate::config::Root;
-use crate::error::printable;
-use crate::lock;
+use crate::devices::errands::Errands;
+use crate::error::{describe, printable};
 use crate::process::page_cache::{Resident, files_of};
 use crate::usage::Meter;
+use crate::{event, lock};
 
 /// How many clients are served at once, and how long each may keep the monitor waiting.
 const CLIENTS: usize = 64;
@@ -31,21 +36,41 @@ const REFRESH: std::ops::Range<u64> = 1000..3000;
 pub struct Desk {
     entry: Arc<Entry>,
     clerk: Arc<Clerk>,
+    wishes: mpsc::Receiver<(Wish, mpsc::Sender<Granted>)>,
 }
 
+/// What the main loop makes of a wish: perhaps an order that is to follow, or else why it won't.
+pub type Granted = Result<Option<Order>, String>;
+
 struct Clerk {
-    description: Description,
+    description: Mutex<Description>,
+    launch: Launch,
+    errands: Arc<Errands>,
+    /// The way to the main loop, and an eventfd that says when there is something on it.
+    wishes: (mpsc::Sender<(Wish, mpsc::Sender<Granted>)>, OwnedFd),
     meter: Arc<Meter>,
     /// What was last found, and until when that holds.
     files: Mutex<(Vec<Resident>, Instant)>,
 }
 
 impl Desk {
-    pub fn new(entry: Arc<Entry>, args: &[Vec<u8>], root: &Root, meter: Arc<Meter>) -> Self {
+    pub fn new(
+        entry: Arc<Entry>,
+        config: &BootConfig,
+        root: &Root,
+        meter: Arc<Meter>,
+        errands: Arc<Errands>,
+    ) -> io::Result<Self> {
         let shown =
             |arg: &Vec<u8>| printable(OsStr::from_bytes(&arg[..arg.len().min(ARGUMENT_LEN)]));
         let description = Description {
-            command: args.iter().take(ARGUMENTS).map(shown).collect(),
+            command: config
+                .launch
+                .args
+                .iter()
+                .take(ARGUMENTS)
+                .map(shown)
+                .collect(),
             root: match root {
                 Root::Host => None,
                 Root::Directory(path) => Some(printable(path)),
@@ -56,16 +81,40 @@ impl Desk {
                 .unwrap_or_default()
                 .saturating_sub(meter.uptime())
                 .as_secs(),
+            phase: match config.start {
+                Start::Held => Phase::Created,
+                _ => Phase::Running,
+            },
         };
+        let (sender, wishes) = mpsc::channel();
         let files = Mutex::new((Vec::new(), Instant::now()));
-        Self {
+        Ok(Self {
             entry,
             clerk: Arc::new(Clerk {
-                description,
+                description: Mutex::new(description),
+                launch: config.launch.clone(),
+                errands,
+                wishes: (sender, event::new()?),
                 meter,
                 files,
             }),
-        }
+            wishes,
+        })
+    }
+
+    /// It is readable while a wish waits.
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.clerk.wishes.1.as_fd()
+    }
+
+    /// The wishes that wait, each with the way back to its client.
+    pub fn wishes(&self) -> Vec<(Wish, mpsc::Sender<Granted>)> {
+        _ = rustix::io::read(self.bell(), &mut [0; 8]);
+        self.wishes.try_iter().collect()
+    }
+
+    pub fn set_phase(&self, phase: Phase) {
+        lock(&self.clerk.description).phase = phase;
     }
 
     /// Takes a client. Call it when the descriptor is readable. Returns false if there are too many,
@@ -77,7 +126,7 @@ impl Desk {
         match self.entry.listener.accept() {
             Ok((stream, _)) => {
                 let clerk = self.clerk.clone();
-                _ = thread::Builder::new().spawn(move || clerk.answer(&stream));
+                _ = thread::Builder::new().spawn(move || clerk.answer(Arc::new(stream)));
                 true
             }
             Err(error) => error.kind() == io::ErrorKind::WouldBlock,
@@ -92,23 +141,46 @@ impl AsFd for Desk {
 }
 
 impl Clerk {
-    fn answer(&self, mut stream: &UnixStream) -> io::Result<()> {
+    fn answer(self: Arc<Self>, stream: Arc<UnixStream>) -> io::Result<()> {
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
         let mut line = String::new();
-        BufReader::new(stream.take(MAX_REQUEST)).read_line(&mut line)?;
+        BufReader::new((&*stream).take(MAX_REQUEST)).read_line(&mut line)?;
         let request: Request = serde_json::from_str(&line)?;
+        stream.set_read_timeout(None)?;
+        let errand = request.wish.map_or(Ok(None), |it| self.grant(it, &stream));
         let reply = Reply {
             version: VERSION,
-            description: self.description.clone(),
+            description: lock(&self.description).clone(),
             usage: request.usage.then(|| self.meter.read()),
             files: if request.files {
                 self.files()
             } else {
                 Vec::new()
             },
+            launch: (request.wish == Some(Wish::Launch)).then(|| self.launch.clone()),
+            refusal: errand.clone().err(),
         };
-        stream.write_all(&serde_json::to_vec(&reply)?)
+        let written = (&*stream).write_all(&line_of(&reply));
+        if let Ok(Some(errand)) = errand {
+            // It no longer counts among the desk's clients.
+            let errands = self.errands.clone();
+            drop(self);
+            errands.attend(errand, &stream);
+        }
+        written
+    }
+
+    /// Returns the number of the errand that the client now has, if that is what it wished.
+    fn grant(&self, wish: Wish, stream: &Arc<UnixStream>) -> Result<Option<u32>, String> {
+        let (sender, answer) = mpsc::channel();
+        _ = self.wishes.0.send((wish, sender));
+        event::signal(&self.wishes.1);
+        if let Some(order) = answer.recv().or(Err("it has ended"))?? {
+            self.errands.order(CELL, &order);
+        }
+        let errand = (wish == Wish::Errand).then(|| self.errands.admit(stream));
+        errand.transpose().map_err(|error| describe(&error))
     }
 
     fn files(&self) -> Vec<Resident> {

@@ -31,15 +31,16 @@ impl Entry {
     pub fn claim(name: &str) -> Result<Self> {
         let (directory, action) = (Directory::open()?, format!("name a cell {name}"));
         for _ in 0..TRIES {
-            match listen_at(&directory, name) {
+            // Until it listens, it looks like a leftover.
+            match directory
+                .lock()
+                .and_then(|_locked| listen_at(&directory, name))
+            {
                 Err(error) if error.kind() == ErrorKind::AddrInUse => {}
                 listener => {
-                    return Ok(Self {
-                        listener: listener.context(&action)?,
-                        name: CString::new(name).context(&action)?,
-                        directory,
-                        is_removed: AtomicBool::new(false),
-                    });
+                    return listener
+                        .and_then(|it| Self::new(directory, name, it))
+                        .context(&action);
                 }
             }
             let is_taken = match directory.holder(name).context(&action)? {
@@ -58,9 +59,29 @@ impl Entry {
         Err(io::Error::other("something that is no cell has that name")).context(&action)
     }
 
+    /// Takes a name in a directory that the caller has to itself.
+    pub fn listen_in(directory: Directory, name: &str) -> io::Result<Self> {
+        let listener = listen_at(&directory, name)?;
+        Self::new(directory, name, listener)
+    }
+
+    fn new(directory: Directory, name: &str, listener: UnixListener) -> io::Result<Self> {
+        Ok(Self {
+            listener,
+            name: CString::new(name)?,
+            directory,
+            is_removed: AtomicBool::new(false),
+        })
+    }
+
     /// What [`remove`](Self::remove) needs. While the listener is open, nobody else takes the name.
     pub fn descriptors(&self) -> [RawFd; 2] {
         [self.directory.0.as_raw_fd(), self.listener.as_raw_fd()]
+    }
+
+    /// Leaves the name to a child that has been forked.
+    pub fn disown(&self) {
+        self.is_removed.store(true, SeqCst);
     }
 
     /// Gives the name up. It doesn't allocate.
@@ -79,8 +100,6 @@ impl Drop for Entry {
 
 fn listen_at(directory: &Directory, name: &str) -> io::Result<UnixListener> {
     let (socket, address) = (socket()?, SocketAddrUnix::new(directory.path_of(name))?);
-    // Until it listens, it looks like a leftover.
-    let _locked = directory.lock()?;
     bind(&socket, &address)?;
     chmodat(
         &directory.0,

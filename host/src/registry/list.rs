@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::net::sockopt::socket_peercred;
 
 use super::directory::{Directory, Holder};
-use super::{Description, Reply, Request, VERSION};
+use super::{Description, Reply, Request, VERSION, line_of};
 use crate::error::{Context, Result};
 use crate::process::cgroup;
 use crate::process::page_cache::Resident;
@@ -100,11 +100,10 @@ fn ask(mut stream: UnixStream, detail: Detail) -> UnixStream {
         version: VERSION,
         usage: detail >= Detail::Usage,
         files: detail >= Detail::Shares,
+        wish: None,
     };
-    let mut line = serde_json::to_vec(&request).expect("it has no map");
-    line.push(b'\n');
     // If this fails, so does the read.
-    _ = stream.write_all(&line);
+    _ = stream.write_all(&line_of(&request));
     stream
 }
 

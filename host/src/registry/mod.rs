@@ -9,12 +9,17 @@ mod desk;
 mod directory;
 mod entry;
 mod list;
+mod remote;
 
+use hypercall::boot::Allowance;
+use hypercall::launch::Launch;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::desk::Desk;
+pub(crate) use self::desk::{Desk, Granted};
+pub(crate) use self::directory::Directory;
 pub(crate) use self::entry::Entry;
 pub use self::list::{Detail, Listed, list};
+pub use self::remote::Remote;
 use crate::error::printable;
 use crate::process::page_cache::Resident;
 use crate::usage::Usage;
@@ -34,23 +39,67 @@ pub struct Description {
     pub root: Option<String>,
     /// When it started, in seconds since 1970.
     pub started: u64,
+    /// Whether it is running just now.
+    #[serde(default)]
+    pub phase: Phase,
+}
+
+/// Whether a cell is running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Phase {
+    /// Its program is yet to be started.
+    Created,
+    /// It is.
+    #[default]
+    Running,
+    /// It has been paused.
+    Paused,
+}
+
+/// What a client may ask for, besides a description.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Wish {
+    /// Signal the first process, or with `true` all.
+    Signal(u8, bool),
+    Pause,
+    Resume,
+    /// Let a held cell run.
+    Start,
+    Allow(Allowance),
+    /// Say how the first process was started.
+    Launch,
+    /// After the reply, the connection carries an errand.
+    Errand,
 }
 
 /// The one line that a client sends.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Request {
     version: u32,
     usage: bool,
     files: bool,
+    wish: Option<Wish>,
 }
 
-/// What the monitor sends before it hangs up.
+/// The line that the monitor answers with.
 #[derive(Serialize, Deserialize)]
-struct Reply {
+pub(crate) struct Reply {
     version: u32,
-    description: Description,
-    usage: Option<Usage>,
+    pub description: Description,
+    pub usage: Option<Usage>,
     files: Vec<Resident>,
+    pub launch: Option<Launch>,
+    /// Why the wish wasn't granted.
+    refusal: Option<String>,
+}
+
+/// A message, as one line.
+fn line_of(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("it has no map");
+    line.push(b'\n');
+    line
 }
 
 /// Says what is wrong with a name. The rule is that of `docker run`, with a limit.

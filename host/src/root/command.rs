@@ -62,7 +62,7 @@ pub fn workdir(config: &Config, image: &ImageConfig) -> PathBuf {
     config.workdir.clone().unwrap_or_else(images)
 }
 
-fn without_nul(text: &OsStr) -> Result<()> {
+pub fn without_nul(text: &OsStr) -> Result<()> {
     if text.as_bytes().contains(&0) {
         let text = printable(text);
         let why = format!("an argument or variable has a NUL byte in it: '{text}'");

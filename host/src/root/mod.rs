@@ -3,9 +3,9 @@
 //! Every root is one share, the *base*, with a few entries over it. The base is an unpacked image,
 //! a directory, or the host's own `/` seen through [`view::SYSTEM`].
 
-mod command;
+pub mod command;
 pub mod tree;
-mod user;
+pub mod user;
 pub mod view;
 mod volumes;
 
@@ -15,6 +15,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use hypercall::boot::{BootConfig, RootKind};
+use hypercall::launch::{CapabilitySets, Launch};
 use paracell_image::{Cache, Image, ImageConfig, Options};
 use rustix::fs::Stat;
 
@@ -66,6 +67,19 @@ pub struct World {
 }
 
 impl World {
+    /// One whose program the kernel will look for.
+    pub fn of(boot_config: BootConfig, tree: Tree) -> Self {
+        Self {
+            boot_config: BootConfig {
+                root: tree.root,
+                ..boot_config
+            },
+            shares: tree.shares,
+            executables: Vec::new(),
+            _image: None,
+        }
+    }
+
     pub fn new(config: &Config, network: Option<&Plan>) -> Result<Self> {
         let (mut tree, image) = base(&config.root)?;
         if let Some(Plan {
@@ -95,7 +109,7 @@ impl World {
         let (program, executables) = search.find(&args[0])?;
 
         let join = |(name, value)| [bytes(name), bytes(value)].join(&b'=');
-        let boot_config = BootConfig {
+        let launch = Launch {
             program: bytes(program),
             args: args.iter().map(bytes).collect(),
             env: env.into_iter().map(join).collect(),
@@ -103,7 +117,11 @@ impl World {
             uid: user.uid,
             gid: user.gid,
             groups: user.groups,
-            capabilities: config.capabilities.bits(),
+            capabilities: CapabilitySets::bounded(user.uid, config.capabilities.bits()),
+            ..Launch::default()
+        };
+        let boot_config = BootConfig {
+            launch,
             hostname: HOSTNAME.trim().into(),
             strace: config.strace,
             root: tree.root,
@@ -163,7 +181,7 @@ fn base(root: &Root) -> Result<(Tree, Option<Image>)> {
     Ok((tree, image))
 }
 
-fn open_directory(path: &Path, kind: Kind) -> io::Result<Share> {
+pub fn open_directory(path: &Path, kind: Kind) -> io::Result<Share> {
     let share = Share::open(path, kind)?;
     match share.is_directory() {
         true => Ok(share),
@@ -171,6 +189,6 @@ fn open_directory(path: &Path, kind: Kind) -> io::Result<Share> {
     }
 }
 
-fn bytes(text: impl AsRef<OsStr>) -> Vec<u8> {
+pub fn bytes(text: impl AsRef<OsStr>) -> Vec<u8> {
     text.as_ref().as_bytes().into()
 }

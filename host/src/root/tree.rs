@@ -12,7 +12,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use hypercall::boot::{self, RootEntry, RootKind};
+use hypercall::boot::{self, RootEntry, RootKind, Source};
+use linux_abi::fs::MountFlags;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::fs::{openat2, readlinkat, statat};
 use rustix::io::Errno;
@@ -23,7 +24,7 @@ use crate::share::{Kind, Share};
 /// How many symbolic links one path may pass, as on Linux.
 const LINKS_MAX: usize = 40;
 /// What the kernel mounts on every root.
-const KERNELS_OWN: [&str; 3] = ["/dev", "/proc", "/sys"];
+pub const KERNELS_OWN: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 pub struct Tree {
     /// What the kernel is told.
@@ -115,15 +116,26 @@ impl Tree {
     }
 
     /// Mounts a volume at a [`Found::path`].
-    pub fn mount(&mut self, path: &Path, share: Share, read_only: bool) {
-        let number = self.shares.len();
-        self.root.volumes.push(boot::Volume {
-            path: path.as_os_str().as_bytes().into(),
-            share: number as u32,
-            read_only,
-        });
-        self.volumes.push((path.into(), Layer::Share(number)));
+    pub fn mount_volume(&mut self, path: &Path, share: Share, flags: MountFlags) {
+        self.mount(path, Source::Volume(self.shares.len() as u32), flags);
         self.shares.push(share);
+    }
+
+    /// Mounts anything there.
+    pub fn mount(&mut self, path: &Path, source: Source, flags: MountFlags) {
+        match source {
+            Source::Volume(number) => self
+                .volumes
+                .push((path.into(), Layer::Share(number as usize))),
+            Source::Filesystem(..) => self.volumes.push((path.into(), Layer::Empty)),
+            Source::Mask | Source::Itself => {}
+        }
+        let (path, flags) = (path.as_os_str().as_bytes().into(), flags.bits());
+        self.root.mounts.push(boot::Mount {
+            path,
+            source,
+            flags,
+        });
     }
 
     /// Follows an absolute path. From a missing name on, it goes as if that were an empty directory.

@@ -10,7 +10,7 @@ use super::tree::{Node, Tree};
 use crate::error::{Context, Error, Result, printable};
 
 /// The largest table that is read.
-const TABLE_MAX: u64 = 16 << 20;
+pub const TABLE_MAX: u64 = 16 << 20;
 /// The most groups that a process can have, as on Linux.
 const GROUPS_MAX: usize = 65_536;
 
@@ -29,7 +29,7 @@ impl User {
         Self::parse(text, &table("/etc/passwd")?, &table("/etc/group")?)
     }
 
-    fn parse(text: &str, passwd: &str, groups: &str) -> Result<Self> {
+    pub fn parse(text: &str, passwd: &str, groups: &str) -> Result<Self> {
         let (user, group) = text.split_once(':').unwrap_or((text, ""));
         let user = if user.is_empty() { "0" } else { user };
         let (uid, row) = lookup(passwd, user).ok_or_else(|| unknown("user", user, "passwd"))?;

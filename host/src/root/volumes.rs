@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{self, Component, Path, PathBuf};
 
+use linux_abi::fs::MountFlags;
 use rustix::fs::FileType;
 
 use super::tree::Tree;
@@ -33,12 +34,12 @@ fn mount(tree: &mut Tree, path: &Path, volume: &Volume) -> Result<()> {
 
     let action = || format!("{} at {}", action(volume), printable(path));
     let point = tree.find(path).context(action())?;
-    let taken = |other: &hypercall::boot::Volume| other.path == super::bytes(&point.path);
+    let taken = |other: &hypercall::boot::Mount| other.path == super::bytes(&point.path);
     let why = if point.path == Path::new("/") {
         "that is the cell's root, which --rootfs sets"
     } else if point.path.starts_with("/proc") {
         "/proc is the cell's own"
-    } else if tree.root.volumes.iter().any(taken) {
+    } else if tree.root.mounts.iter().any(taken) {
         "another volume is there"
     } else if point.exists() && point.is(FileType::Directory) != directory {
         match directory {
@@ -46,7 +47,9 @@ fn mount(tree: &mut Tree, path: &Path, volume: &Volume) -> Result<()> {
             false => "it is a file, and the cell has a directory there",
         }
     } else {
-        tree.mount(&point.path, share, read_only);
+        let mut flags = MountFlags::NOSUID | MountFlags::NODEV;
+        flags.set(MountFlags::RDONLY, read_only);
+        tree.mount_volume(&point.path, share, flags);
         return Ok(());
     };
     Err(Error::Config(format!("cannot {}: {why}", action())))

@@ -14,16 +14,28 @@ use super::owners::Owner;
 use super::resolve::path_of;
 use super::server::Server;
 
-/// Sets a file's permission bits. Only a directory may be setuid or setgid.
-pub fn set_mode(file: &OwnedFd, status: &Status, mode: u32) -> Result<()> {
-    match status.kind() {
-        FileType::Symlink => Err(Errno::OPNOTSUPP),
-        kind if kind != FileType::Directory && mode & Status::SETID != 0 => Err(Errno::PERM),
-        _ => fs::chmod(path_of(file), Mode::from_raw_mode(mode & 0o7777)),
-    }
-}
-
 impl Server {
+    /// Sets the permission bits of a file in the share of `id`. Unless that allows it, only a directory
+    /// may be setuid or setgid.
+    pub(super) fn set_mode(
+        &self,
+        id: Id,
+        file: &OwnedFd,
+        status: &Status,
+        mode: u32,
+    ) -> Result<()> {
+        let is_allowed = mode & Status::SETID == 0 || self.allows_setid(id);
+        match status.kind() {
+            FileType::Symlink => Err(Errno::OPNOTSUPP),
+            kind if kind != FileType::Directory && !is_allowed => Err(Errno::PERM),
+            _ => fs::chmod(path_of(file), Mode::from_raw_mode(mode & 0o7777)),
+        }
+    }
+
+    pub(super) fn allows_setid(&self, id: Id) -> bool {
+        self.share(&self.nodes[id]).allows_setid
+    }
+
     /// A node's attributes, as the cell is to see them.
     pub(super) fn describe(&mut self, id: Id, status: &Status) -> AttrOut {
         let (node, host) = (&self.nodes[id], &status.0);
@@ -107,7 +119,7 @@ impl Server {
             self.caller.give(file, Owner { uid, gid })?;
         }
         if wants(SetattrIn::MODE) {
-            set_mode(file, status, how.mode)?;
+            self.set_mode(id, file, status, how.mode)?;
         }
         let time = |given, now, tv_sec, nanos: u32| Timespec {
             tv_sec,

@@ -7,7 +7,6 @@ use libc::{IN_ATTRIB, IN_MODIFY};
 use rustix::fs::{self, FallocateFlags, FileType, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::attributes::set_mode;
 use super::filesystem::Status;
 use super::nodes::Id;
 use super::resolve::path_of;
@@ -62,14 +61,14 @@ impl Server {
         check_regular(status)?;
         let mode = status.mode() & !Status::SETID;
         if status.is_setid() {
-            set_mode(anchor, status, mode)?;
+            self.set_mode(id, anchor, status, mode)?;
         }
         let open = || self.reopen(id, anchor, OFlags::RDWR | flags);
         let file = match open() {
             // The cell's root may write to a read-only file, and so may whoever had it open before.
-            Err(Errno::ACCESS) if set_mode(anchor, status, mode | 0o600).is_ok() => {
+            Err(Errno::ACCESS) if self.set_mode(id, anchor, status, mode | 0o600).is_ok() => {
                 let file = open();
-                set_mode(anchor, status, mode).and(file)
+                self.set_mode(id, anchor, status, mode).and(file)
             }
             file => file,
         }?;

@@ -123,7 +123,7 @@ impl Filesystem {
 
 /// It has the magic number of a tmpfs, so only the table of mounts tells.
 fn is_devtmpfs(mount: u32) -> bool {
-    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let table = fs::read("/proc/thread-self/mountinfo").unwrap_or_default();
     let (table, start) = (String::from_utf8_lossy(&table), format!("{mount} "));
     let line = table.lines().find(|line| line.starts_with(&start));
     line.is_some_and(|line| line.contains(" - devtmpfs "))

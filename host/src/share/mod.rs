@@ -41,6 +41,8 @@ pub struct Share {
     kind: Kind,
     status: Status,
     filesystem: Filesystem,
+    /// The cell may make files setuid or setgid there, and link those that are.
+    pub allows_setid: bool,
 }
 
 /// What a cell may do with a share, and expect of it.
@@ -78,6 +80,7 @@ impl Share {
             kind,
             status,
             filesystem,
+            allows_setid: false,
         })
     }
 

@@ -8,7 +8,6 @@ use libc::{IN_ATTRIB, IN_CREATE, IN_DELETE, IN_MOVE_SELF, IN_MOVED_FROM, IN_MOVE
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::attributes::set_mode;
 use super::contents::is_privileged;
 use super::filesystem::Status;
 use super::nodes::Id;
@@ -136,7 +135,12 @@ impl Server {
         }
         if mode & self.caller.umask() != 0 {
             let status = Status::of(file)?;
-            _ = set_mode(file, &status, status.mode() | mode & self.caller.umask());
+            _ = self.set_mode(
+                parent,
+                file,
+                &status,
+                status.mode() | mode & self.caller.umask(),
+            );
             echoes |= IN_ATTRIB;
         }
         self.settle(&[(parent, name, echoes)]);
@@ -156,7 +160,7 @@ impl Server {
             return Err(Errno::XDEV);
         }
         let (file, status) = self.locate_writable(how.oldnodeid, how.fh)?;
-        if is_privileged(&file, &status) {
+        if is_privileged(&file, &status) && (status.is_device() || !self.allows_setid(parent)) {
             return Err(Errno::PERM);
         }
         fs::linkat(

@@ -17,6 +17,7 @@ use super::contents::is_privileged;
 use super::filesystem::{Filesystem, Status};
 use super::nodes::{Id, Node};
 use super::server::Server;
+use crate::process::accounts::folder;
 
 /// For how many lookups a directory counts as contested.
 const CONTESTED_LOOKUPS: u8 = 32;
@@ -185,7 +186,7 @@ impl Server {
         if handle == 0 || self.nodes.get(id).ok()?.kind() != FileType::RegularFile {
             return None;
         }
-        let path = format!("/proc/{}/fd/{handle}", self.cell.as_raw_pid());
+        let path = format!("{}/fd/{handle}", folder(self.cell));
         let file = open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
         let status = self.confirm(id, Status::of(&file).ok()?).ok()?;
         Some((Arc::new(file), status))
@@ -194,7 +195,7 @@ impl Server {
     /// Whether one of the cell's descriptors is writable, and is of this file. The cell may replace
     /// it at any moment, so both are learnt from one reading.
     pub(super) fn cell_writes(&self, handle: u64, status: &Status) -> Option<bool> {
-        let path = format!("/proc/{}/fdinfo/{handle}", self.cell.as_raw_pid());
+        let path = format!("{}/fdinfo/{handle}", folder(self.cell));
         let text = std::fs::read_to_string(path).ok()?;
         let field = |name, radix| {
             let digits = text.lines().find_map(|line| line.strip_prefix(name))?;

@@ -137,7 +137,10 @@ impl<const N: usize> Channel<N> {
     }
 
     fn is_input(&self) -> bool {
-        matches!(self.stream, Stream::Stdin | Stream::Commands)
+        matches!(
+            self.stream,
+            Stream::Stdin | Stream::Commands | Stream::Orders
+        )
     }
 
     fn address(&self, offset: usize) -> *mut u8 {

@@ -1,5 +1,5 @@
-//! The guest's virtio drivers: the standard streams, the control streams, the host's shares, and
-//! the network.
+//! The guest's virtio drivers: the standard streams, the control streams, errands, the host's
+//! shares, and the network.
 //!
 //! Streams block only in [`Output::write_all`]. An operation that can't proceed fails with
 //! `EAGAIN`, and the stream's `WaitQueue` is notified when it is worth trying again.
@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod channel;
 pub mod control;
+pub mod errands;
 mod input;
 pub mod net;
 mod output;
@@ -36,6 +37,7 @@ pub fn handle_interrupt() {
     STDIN.handle_interrupt();
     STDOUT.handle_interrupt();
     STDERR.handle_interrupt();
+    errands::NEWS.handle_interrupt();
     share::handle_interrupt();
 }
 

@@ -1,7 +1,8 @@
 //! The tree that a cell starts with: the copy-on-write layer over its base, and what is added.
 //!
 //! The root is one volume. What the cell makes in it is in memory, as in a tmpfs, and the rest
-//! comes from constant shares through layered mirrors.
+//! comes from constant shares through layered mirrors. A root that is written through is a share
+//! like any other volume.
 
 use alloc::format;
 use alloc::sync::Arc;
@@ -15,11 +16,9 @@ use mm::Source;
 use crate::devices::DEVICES;
 use crate::vfs::{Mount, Origin, Protection, graft, reclaim};
 use crate::{
-    Attributes, Caller, Change, Follow, Inode, Location, NewFile, Path, Privileged, Volume, create,
-    mount, resolve, share, tmpfs,
+    Attributes, Caller, Change, Follow, Inode, Location, NewFile, Path, Privileged, Volume, bind,
+    create, mount, remount, resolve, share, tmpfs,
 };
-
-const PLAIN_FILES: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 const LINKS: [(&str, &str); 4] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -39,17 +38,24 @@ fn share_top(index: u32, volume: &Arc<Volume>, layered: bool) -> Result<Arc<Inod
     mirror.root(id)
 }
 
+fn shared_volume() -> Arc<Volume> {
+    Volume::new("virtiofs", FUSE_SUPER_MAGIC)
+}
+
 /// A path's directory.
 fn parent(path: &[u8]) -> &[u8] {
     &path[..path.iter().rposition(|&byte| byte == b'/').unwrap_or(0)]
 }
 
 impl RootBuilder {
-    /// Starts with the share `base`, and mounts `/dev` and `/dev/shm`.
-    pub fn new(base: u32) -> Result<Self> {
+    /// Starts with the base, and mounts `/dev` and `/dev/shm`.
+    pub fn new(plan: &boot::Root) -> Result<Self> {
         mm::on_reclaim(reclaim);
-        let volume = Volume::with_origin("overlay", OVERLAYFS_SUPER_MAGIC, Origin::Memory);
-        let root = Mount::first(share_top(base, &volume, true)?);
+        let volume = match plan.is_written_through {
+            true => shared_volume(),
+            false => Volume::with_origin("overlay", OVERLAYFS_SUPER_MAGIC, Origin::Memory),
+        };
+        let root = Mount::first(share_top(plan.base, &volume, !plan.is_written_through)?);
         // One request answers for all the mount points, and for the first name of every path.
         if let Some(stored) = root.inode().stored() {
             let _ = stored.prefetch(&root.dentry);
@@ -57,7 +63,11 @@ impl RootBuilder {
         let kernel = Privileged::new(root);
         let this = Self { kernel, volume };
         this.mount(b"/dev", tmpfs(0o755), MountFlags::NOSUID)?;
-        this.mount(b"/dev/shm", tmpfs(0o1777), PLAIN_FILES)?;
+        this.mount(
+            b"/dev/shm",
+            tmpfs(0o1777),
+            MountFlags::NOSUID | MountFlags::NODEV,
+        )?;
         for (name, number, _) in DEVICES {
             let path = format!("/dev/{name}");
             this.create(path.as_bytes(), NewFile::CharDevice(number), 0o666)?;
@@ -71,6 +81,18 @@ impl RootBuilder {
     /// The top of the tree.
     pub fn root(&self) -> Location {
         self.kernel.context().root()
+    }
+
+    /// Who builds it.
+    pub fn kernel(&self) -> &dyn Caller {
+        &self.kernel
+    }
+
+    fn find(&self, path: &[u8]) -> Result<Option<Location>> {
+        match resolve(&self.kernel, Path::new(path), Follow::Yes) {
+            Err(Errno::ENOENT) => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     fn create(&self, path: &[u8], new: NewFile, mode: u32) -> Result<Location> {
@@ -150,13 +172,32 @@ impl RootBuilder {
     }
 
     /// Mounts a share that both sides may change.
-    pub fn add_volume(&self, shared: &boot::Volume) -> Result<()> {
-        let volume = Volume::new("virtiofs", FUSE_SUPER_MAGIC);
-        if shared.read_only {
+    pub fn add_volume(&self, path: &[u8], share: u32, flags: MountFlags) -> Result<()> {
+        let volume = shared_volume();
+        if flags.contains(MountFlags::RDONLY) {
             volume.protect(Protection::Sealed);
         }
-        let top = share_top(shared.share, &volume, false)?;
-        self.mount(&shared.path, top, PLAIN_FILES)
+        self.mount(path, share_top(share, &volume, false)?, flags)
+    }
+
+    /// Hides what is at a path, if anything is.
+    pub fn mask(&self, path: &[u8]) -> Result<()> {
+        match (self.find(path)?, self.find(b"/dev/null")?) {
+            (None, _) => Ok(()),
+            (Some(at), Some(null)) if !at.inode().is_directory() => {
+                bind(&self.root(), &null, &at, false)
+            }
+            _ => self.mount(path, tmpfs(0o755), MountFlags::RDONLY),
+        }
+    }
+
+    /// Adds restrictions to what is at a path, if anything is.
+    pub fn restrict(&self, path: &[u8], flags: MountFlags) -> Result<()> {
+        if let Some(at) = self.find(path)?.filter(|it| !it.is_mount_root()) {
+            bind(&self.root(), &at, &at, true)?;
+        }
+        let restrict = |at: Location| remount(&self.root(), &at, at.mount_flags() | flags, false);
+        self.find(path)?.map_or(Ok(()), restrict)
     }
 
     /// From now on only what is mounted on the root can change.

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::launch::Launch;
 use crate::net::Network;
 
 /// The period over which CPU time is rationed, in microseconds.
@@ -45,29 +46,23 @@ impl BootInfo {
     pub const ADDRESS_SPACE_FLAG: u32 = 16;
 }
 
-/// The program to run, and the world that it starts in. Names and arguments are bytes.
+/// The program to run, and the world that it starts in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BootConfig {
-    /// The program's absolute path in the cell.
-    pub program: Vec<u8>,
-    /// Its arguments, the zeroth included.
-    pub args: Vec<Vec<u8>>,
-    /// Its environment, as `NAME=value`.
-    pub env: Vec<Vec<u8>>,
-    /// Its working directory, which is made if it is missing.
-    pub workdir: Vec<u8>,
-    /// Its user.
-    pub uid: u32,
-    /// Its group.
-    pub gid: u32,
-    /// Its supplementary groups, sorted.
-    pub groups: Vec<u32>,
-    /// Its bounding set of capabilities, all of which it has if it is root.
-    pub capabilities: u64,
+    /// The first process.
+    pub launch: Launch,
+    /// Like the first of a PID namespace, it ignores the signals that it has no handler for.
+    pub is_init: bool,
+    /// When it runs.
+    pub start: Start,
     /// The cell's host name.
     pub hostname: Vec<u8>,
-    /// The most tasks that may exist at once.
-    pub pids_limit: u32,
+    /// Its NIS domain.
+    pub domainname: Option<Vec<u8>>,
+    /// What to write to files beneath `/proc/sys`.
+    pub settings: Vec<(Vec<u8>, Vec<u8>)>,
+    /// What its programs may use.
+    pub allowance: Allowance,
     /// Decode each syscall on standard error.
     pub strace: bool,
     /// Standard output and standard error lead to one place, so they share one stream and keep
@@ -79,6 +74,30 @@ pub struct BootConfig {
     pub root: Root,
     /// Its interface besides loopback.
     pub network: Option<Network>,
+}
+
+/// When the first process runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    /// As soon as it can.
+    #[default]
+    AtOnce,
+    /// Likewise, and the kernel then [says so](crate::errand::News::Started).
+    Announced,
+    /// The kernel says when it could, and waits for an [order](crate::errand::Order::Release), which
+    /// brings the network.
+    Held,
+}
+
+/// The limits that the kernel holds programs to. None counts beyond what [`BootInfo`] says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allowance {
+    /// The most memory, in bytes.
+    pub memory: u64,
+    /// The most tasks that may exist at once.
+    pub tasks: u32,
+    /// The CPU time that they are told they have in each [`CPU_PERIOD`], in microseconds.
+    pub cpu_quota: u64,
 }
 
 /// A pseudo-terminal whose master is standard output, and perhaps standard input.
@@ -96,23 +115,39 @@ pub struct Console {
 pub struct Root {
     /// The share that lies beneath the copy-on-write layer.
     pub base: u32,
+    /// There is no such layer: the base is a volume, and has no `entries`.
+    pub is_written_through: bool,
     /// What goes over the base, in order, owned by root. Missing parents are made with mode 0755.
     pub entries: Vec<RootEntry>,
     /// What is mounted on it, each before those that lie within it.
-    pub volumes: Vec<Volume>,
+    pub mounts: Vec<Mount>,
     /// Once it is built, and the working directory is made, only what is mounted on it can change.
     pub read_only: bool,
 }
 
-/// A share that both sides may change. Its mount point is made if it is missing.
+/// Something that is mounted on the root.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Volume {
+pub struct Mount {
     /// The absolute path, whose symbolic links are followed in the cell.
     pub path: Vec<u8>,
-    /// The share.
-    pub share: u32,
-    /// The monitor refuses writes, so mount it read-only.
-    pub read_only: bool,
+    /// What it shows.
+    pub source: Source,
+    /// Its restrictions, as `MS_*`.
+    pub flags: u32,
+}
+
+/// What a [`Mount`] shows. For the first two, its place is made if it is missing; the others then
+/// do nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// A share that both sides may change. With `MS_RDONLY`, the monitor refuses writes.
+    Volume(u32),
+    /// A new filesystem of this type, with these options.
+    Filesystem(Vec<u8>, Vec<u8>),
+    /// Nothing: an empty directory, or `/dev/null`.
+    Mask,
+    /// What is there already.
+    Itself,
 }
 
 /// One name in the root. Unless it is a directory, it replaces a file or link that has that name.

@@ -10,6 +10,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::boot::Allowance;
 use crate::flaw::Flaw;
 use crate::net::NetState;
 use crate::share::ServerState;
@@ -41,11 +42,15 @@ pub enum Stream {
     Receive,
     /// Frames to the network.
     Transmit,
+    /// What [errands](crate::errand) are told.
+    Orders,
+    /// What they say.
+    News,
 }
 
 impl Stream {
     /// How many there are.
-    pub const COUNT: usize = Self::Transmit as usize + 1;
+    pub const COUNT: usize = Self::News as usize + 1;
 }
 
 /// The device's registers. All zeros is the state at boot.
@@ -58,6 +63,8 @@ pub struct Registers {
     pub files: ServerState,
     /// The network device's.
     pub net: NetState,
+    /// The monitor sets this to 1 before its first order. Till then that queue takes no memory.
+    pub has_orders: AtomicU32,
 }
 
 /// One queue's registers.
@@ -88,6 +95,10 @@ pub enum Command {
     Signal(u8),
     /// Send this signal to the first process's group, as a terminal would.
     SignalGroup(u8),
+    /// Send this signal to every process.
+    SignalAll(u8),
+    /// The limits are now these.
+    Allow(Allowance),
     /// The console's [size](crate::boot::Console::size) is now this.
     Resize([u16; 4]),
     /// The host has bound open frames: count them, and give back those that were only read.
@@ -96,10 +107,10 @@ pub enum Command {
     Shed,
 }
 
-/// Why the kernel ends the cell.
+/// Why the kernel ends the cell, or an errand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
-    /// The first process exited with this code.
+    /// The process exited with this code.
     Exited(u8),
     /// This signal killed it.
     Killed(u8),
@@ -109,14 +120,16 @@ pub enum Report {
     ExecFailed(u16, Option<Flaw>),
     /// The working directory could not be made or entered, with this errno.
     WorkdirFailed(u16),
-    /// The root or the first process could not be set up, with this errno.
+    /// The root or the process could not be set up, with this errno.
     BootFailed(u16),
-    /// The volume with this index could not be mounted, with this errno.
-    VolumeFailed(u16, u16),
+    /// The mount with this index could not be made, with this errno.
+    MountFailed(u16, u16),
+    /// The setting with this index could not be written, with this errno.
+    SettingFailed(u16, u16),
 }
 
 /// The size of a message on the control streams.
-pub const MESSAGE_SIZE: usize = 16;
+pub const MESSAGE_SIZE: usize = 32;
 
 /// What travels on the control streams.
 pub trait Message: Serialize + DeserializeOwned {

@@ -10,8 +10,10 @@ extern crate alloc;
 
 pub mod boot;
 pub mod device;
+pub mod errand;
 pub mod flaw;
 pub mod kvm;
+pub mod launch;
 pub mod layout;
 pub mod net;
 pub mod process;

@@ -10,6 +10,7 @@ use core::ops::RangeInclusive;
 use core::sync::atomic::AtomicU32;
 
 use ipnet::IpNet;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The length of `virtio_net_hdr`.
@@ -37,6 +38,48 @@ pub struct Network {
     pub is_relayed: bool,
     /// What to look for on the link when nothing in the cell has that loopback address and port.
     pub host_services: Vec<Services>,
+    /// The addresses are those of the monitor's own network namespace, which others may share. So
+    /// whatever port the cell doesn't have is looked for on the link, and it has a [`Door`] for each
+    /// that it binds. It is relayed, and may have no address.
+    pub is_mirror: bool,
+    /// What it can reach besides its own networks, even with no default route.
+    pub routes: Vec<IpNet>,
+}
+
+/// The type of the frames about doors: one of IEEE's for local use.
+pub const DOOR_FRAMES: u16 = 0x88b5;
+
+/// What the kernel asks about a port of the monitor's that leads to the cell, under a number of its own
+/// choosing. The monitor answers all but `Close` with that number, and an errno or 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Door {
+    /// Take the port.
+    Open {
+        /// Where.
+        address: SocketAddr,
+        /// Or else it is TCP's.
+        is_udp: bool,
+        /// IPv6's wildcard stands for IPv4's too.
+        is_dual: bool,
+        /// `SO_REUSEADDR`.
+        reuses_address: bool,
+        /// `SO_REUSEPORT`.
+        reuses_port: bool,
+    },
+    /// Take connections there.
+    Listen,
+    /// Give it up.
+    Close,
+}
+
+/// What a frame about a door carries: its number, and a [`Door`] or an errno.
+pub fn encode_door(number: u64, message: impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(&(number, message)).expect("a vector has room")
+}
+
+/// Reverses [`encode_door`].
+pub fn decode_door<T: DeserializeOwned>(bytes: &[u8]) -> Option<(u64, T)> {
+    postcard::from_bytes(bytes).ok()
 }
 
 /// Some ports at some addresses.

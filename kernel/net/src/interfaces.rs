@@ -1,4 +1,4 @@
-//! The cell's interfaces and routes. They are fixed when it boots.
+//! The cell's interfaces and routes. They are fixed when its first process starts.
 
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -71,9 +71,12 @@ impl Interface {
 
     /// All of them, in the order of their indexes.
     pub fn all() -> impl Iterator<Item = Self> {
+        let shown = NETWORK
+            .get()
+            .filter(|it| !it.is_mirror || !it.addresses.is_empty());
         [Self::Loopback]
             .into_iter()
-            .chain(NETWORK.get().map(Self::Ethernet))
+            .chain(shown.map(Self::Ethernet))
     }
 
     /// The one with this index.
@@ -182,6 +185,12 @@ fn on_link() -> &'static [IpNet] {
     NETWORK.get().map_or(&[], |network| &network.addresses)
 }
 
+/// Whether the cell's addresses are those of a namespace that others may share.
+#[inline]
+pub(crate) fn is_mirror() -> bool {
+    NETWORK.get().is_some_and(|it| it.is_mirror)
+}
+
 /// Whether it is one of the cell's own.
 pub(crate) fn is_local(address: IpAddr) -> bool {
     address.is_loopback() || on_link().iter().any(|own| own.addr() == address)
@@ -217,7 +226,8 @@ impl Path {
     fn over_the_link(to: IpAddr) -> Result<Self> {
         let gateways = NETWORK.get().map_or(&[][..], |it| &it.gateways);
         let gateway = gateways.iter().find(|it| it.is_ipv4() == to.is_ipv4());
-        match on_link().iter().any(|own| own.contains(&to)) {
+        let routes = NETWORK.get().map_or(&[][..], |it| &it.routes);
+        match on_link().iter().chain(routes).any(|it| it.contains(&to)) {
             true => Self::by_way_of(to, to),
             false => Self::by_way_of(to, *gateway.ok_or(Errno::ENETUNREACH)?),
         }
@@ -237,8 +247,12 @@ impl Path {
         })
     }
 
-    /// The way to a service on the host's own loopback, if the cell has been offered it.
-    pub fn to_host_service(to: SocketAddr) -> Option<Self> {
+    /// The way to a service at one of the cell's own addresses that the host may have instead.
+    pub fn to_host_service(source: IpAddr, to: SocketAddr) -> Option<Self> {
+        if is_mirror() {
+            let hop = Some(to.ip());
+            return Some(Self { source, hop });
+        }
         let mut offered = NETWORK.get()?.host_services.iter();
         offered.find(|services| services.contains(to))?;
         Self::over_the_link(to.ip()).ok()

@@ -5,7 +5,7 @@
 //! bytes in frames.
 //!
 //! Lock order: the names of Unix sockets, or the link's intake; one socket; the files in flight, a
-//! table of ports or of connections, or the agenda; the neighbours; the network device; then `fs`'s
+//! table of ports or of connections, or the agenda; the neighbours or the doors; the network device; then `fs`'s
 //! locks.
 
 #![cfg_attr(not(test), no_std)]

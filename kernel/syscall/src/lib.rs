@@ -26,7 +26,8 @@ mod system;
 mod table;
 mod task;
 
-pub use self::fs::mount_system;
-pub use exec::{ExecError, load_first, set_vdso};
+pub use self::fs::{mount_at_boot, mount_system};
+pub use exec::{ExecError, load_launch, set_vdso};
 pub use run::run;
-pub use system::names::set_hostname;
+pub use sysfs::CPU_QUOTA;
+pub use system::names::set_names;

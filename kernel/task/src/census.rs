@@ -59,3 +59,8 @@ impl Thread {
             .try_for_each(take)
     }
 }
+
+/// Changes it. The tasks that are beyond it stay.
+pub fn set_task_limit(tasks: u32) {
+    TREE.lock().task_limit = tasks as usize;
+}

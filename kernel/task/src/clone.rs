@@ -1,4 +1,4 @@
-//! Making tasks: the first, and those of `fork`, `vfork` and `clone`.
+//! Making tasks by `fork`, `vfork` and `clone`.
 //!
 //! All that is costly, and most that can fail, happens before the child has an id. It becomes
 //! visible in one step under the tree's lock, and is taken out again if it can't be started.
@@ -8,22 +8,19 @@ use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use fs::{FdTable, FsContext};
 use linux_abi::fs::{Fd, OpenFlags};
 use linux_abi::ptrace::{
     PTRACE_EVENT_CLONE, PTRACE_EVENT_FORK, PTRACE_EVENT_VFORK, PTRACE_EVENT_VFORK_DONE,
 };
-use linux_abi::task::{CloneFlags, Pid, Resource, SigSet, Signal, WaitStatus};
+use linux_abi::task::{CloneFlags, Pid, Resource, Signal};
 use linux_abi::{Capabilities, Errno, Result};
 use mm::UserPtr;
 use platform::{Lock, Parker};
 
-use crate::limits::Limits;
-use crate::signal::{self, Actions};
 use crate::task::{Settings, Tenancy};
 use crate::thread::Attributes;
 use crate::tree::{FIRST_PID, Node, TREE, Tree};
-use crate::{Image, Loop, Namespaces, Process, Scheduling, Task, Thread, exit, pidfd};
+use crate::{Loop, Process, Task, Thread, pidfd};
 
 /// The arguments of `clone`.
 #[derive(Clone, Copy)]
@@ -91,71 +88,6 @@ impl Drop for VforkParent {
 }
 
 impl Task {
-    /// The cell's first task. `on_exit` runs when its process has ended.
-    pub fn first(
-        image: Image,
-        fs: Arc<FsContext>,
-        files: Arc<FdTable>,
-        pids_limit: u32,
-        on_exit: fn(WaitStatus) -> !,
-    ) -> Box<Self> {
-        exit::END_CELL.get_or_init(|| on_exit);
-        let loaded = Some((image.memory.clone(), Arc::new(image.program)));
-        let actions = Arc::new(Lock::new(Actions::default()));
-        let process = Arc::new(Process::new(
-            (FIRST_PID, Default::default()),
-            actions,
-            Limits::initial(),
-            loaded,
-        ));
-        let credentials = Arc::new(image.credentials);
-        let namespaces = Arc::new(Namespaces::first(&fs));
-        let attributes = Attributes {
-            namespaces: Arc::downgrade(&namespaces),
-            name: image.name,
-            credentials: credentials.clone(),
-            scheduling: Scheduling::default(),
-            files: Arc::downgrade(&files),
-            fs: Arc::downgrade(&fs),
-            robust_list: 0,
-            seccomp: Default::default(),
-            no_new_privileges: false,
-        };
-        let thread = Arc::new(Thread::new(
-            FIRST_PID,
-            process.clone(),
-            attributes,
-            SigSet::EMPTY,
-        ));
-        process.state.lock().add(thread.clone());
-        let mut tree = TREE.lock();
-        tree.task_limit = pids_limit as usize;
-        tree.enrol(FIRST_PID, thread.clone());
-        tree.insert(Node {
-            process,
-            creator: None,
-            exit_signal: None,
-            has_execed: true,
-        });
-        Box::new(Self {
-            context: image.context,
-            fs,
-            clear_child_tid: UserPtr::new(0),
-            settings: Settings::default(),
-            thread,
-            memory: Arc::new(Tenancy(image.memory)),
-            files,
-            credentials,
-            namespaces,
-            signals: signal::Private::default(),
-            vfork_parent: None,
-            has_forked: false,
-            is_stepping: false,
-            oom_kills_seen: 0,
-            departure: None,
-        })
-    }
-
     /// Makes a task that runs `run`, and gives the id by which this one knows it.
     pub fn clone_task(&mut self, request: &CloneRequest, run: Loop) -> Result<Pid> {
         request.check(self)?;

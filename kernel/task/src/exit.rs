@@ -10,13 +10,10 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use linux_abi::fs::PollEvents;
 use linux_abi::task::{ActionFlags, Pid, SigAction, SigInfo, Signal, Tms, WaitStatus};
 use linux_abi::{Errno, general};
-use platform::Once;
 
+use crate::founding::CHARTER;
 use crate::tree::{FIRST_PID, TREE, Tree};
 use crate::{Departure, Process, Task, Thread, Usage};
-
-/// What to do when the first process has ended.
-pub(crate) static END_CELL: Once<fn(WaitStatus) -> !> = Once::new();
 
 const KILLED: WaitStatus = WaitStatus::Killed(Signal::SIGKILL);
 
@@ -42,8 +39,8 @@ impl Task {
         self.dissolve(Some(status), |process| process.conclude(status));
     }
 
-    /// Ends a task that could get no carrier.
-    pub(crate) fn finish_unstarted(self: Box<Self>) {
+    /// Ends a task that has no carrier, and won't get one.
+    pub fn finish_unstarted(self: Box<Self>) {
         self.dissolve(Some(KILLED), |process| process.conclude(KILLED));
     }
 
@@ -109,8 +106,8 @@ impl Process {
     /// its last thread.
     fn conclude(&self, status: WaitStatus) {
         let status = *self.state.lock().exit.get_or_insert(status);
-        match END_CELL.get() {
-            Some(end_cell) if self.pid == FIRST_PID => end_cell(status),
+        match CHARTER.get() {
+            Some(charter) if self.pid == FIRST_PID => (charter.on_exit)(status),
             _ => TREE.lock().end(self, status),
         }
     }

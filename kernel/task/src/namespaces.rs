@@ -61,14 +61,14 @@ impl AnyNamespace {
 }
 
 impl Namespaces {
-    pub(crate) fn first(context: &FsContext) -> Self {
+    pub(crate) fn first(root: fs::Location) -> Self {
         fn new<T>(body: T) -> Arc<Namespace<T>> {
             Arc::new(Namespace::new(Users::default(), body))
         }
         let mut none: UtsField = [0; _];
         none[..6].copy_from_slice(b"(none)");
         Self {
-            mounts: new(MountTree::new(context.root())),
+            mounts: new(MountTree::new(root)),
             names: new(Lock::new([none; 2])),
             ipc: new(Once::new()),
             cgroups: new(()),

@@ -13,6 +13,7 @@ use mm::AddressSpace;
 use platform::{Lock, WaitQueue};
 
 use crate::Thread;
+use crate::founding::CHARTER;
 use crate::limits::Limits;
 use crate::signal::{Actions, Pending};
 use crate::terminal::Tie;
@@ -208,7 +209,7 @@ impl Process {
         self.pid
     }
 
-    /// Its parent's id, which is 0 for the first process.
+    /// Its parent's id, which is 0 if that is outside the cell.
     #[inline]
     pub fn parent_pid(&self) -> Pid {
         self.parent.load(Relaxed)
@@ -218,6 +219,15 @@ impl Process {
     #[inline]
     pub(crate) fn is_nested_init(&self) -> bool {
         !self.pids.is_first() && self.pids.show(self.pid) == crate::FIRST_PID
+    }
+
+    /// Whether it ignores the signals that it has no handler for.
+    #[inline]
+    pub(crate) fn is_init(&self) -> bool {
+        match self.pid {
+            crate::FIRST_PID => CHARTER.get().is_some_and(|it| it.has_init),
+            _ => self.is_nested_init(),
+        }
     }
 
     /// Applies its `SEM_UNDO` adjustments.
@@ -284,6 +294,16 @@ impl Process {
     /// Whether it has ended.
     pub fn is_zombie(&self) -> bool {
         self.zombie.load(SeqCst)
+    }
+
+    /// How it has ended, if it has.
+    pub fn ending(&self) -> Option<WaitStatus> {
+        self.is_zombie().then(|| self.state.lock().exit)?
+    }
+
+    /// Notified when it ends.
+    pub fn mourners(&self) -> &WaitQueue {
+        &self.ended
     }
 
     /// Whether it has at least begun to end.

@@ -85,6 +85,8 @@ pub struct Thread {
     pub(crate) futex: Lock<Option<futex::Place>>,
     /// Who wants to see its syscalls: [`TRACED`] and [`FILTERED`].
     pub(crate) watchers: AtomicU8,
+    /// A copy of its filters' [`Passes`](seccomp::Passes), which needs no lock.
+    pub(crate) passes: [AtomicU64; 8],
     pub(crate) tracee: Lock<Option<Box<Tracee>>>,
     /// The stop that it was in when its tracer let go, until it has woken.
     pub(crate) last_stop: Lock<Option<Box<Stop>>>,
@@ -110,6 +112,7 @@ impl Thread {
             } else {
                 FILTERED
             }),
+            passes: attributes.seccomp.passes().map(AtomicU64::new),
             tracee: Lock::new(None),
             last_stop: Lock::new(None),
             attributes: Lock::new(attributes),

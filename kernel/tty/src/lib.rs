@@ -13,8 +13,10 @@ pub mod console;
 mod devpts;
 mod end;
 mod ioctl;
+mod pair;
 mod pty;
 mod transfer;
 
 pub use devpts::{MAX_TERMINALS, count, devpts, init};
 pub use end::usual_owner;
+pub use pair::Pair;

@@ -68,6 +68,13 @@ pub struct BpfInstruction {
     pub operand: u32,
 }
 
+impl BpfInstruction {
+    /// The one whose bytes are those of `bits`.
+    pub fn from_bits(bits: u64) -> Self {
+        zerocopy::transmute!(bits)
+    }
+}
+
 /// `struct sock_fprog`.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -1,5 +1,6 @@
 //! The `paracell` command, as its manual describes it.
 
+mod background;
 mod errors;
 mod hosts;
 mod listing;

@@ -18,6 +18,7 @@ const WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
 /// The longest answer that is asked for over UDP: one that needs no fragments.
 const DATAGRAM: u16 = 1232;
 
+#[derive(Default)]
 pub struct Upstream {
     pub servers: Vec<SocketAddr>,
     /// The domains in which a name without a dot is looked for.

@@ -40,6 +40,8 @@ pub fn interface(host_services: Vec<Services>) -> Network {
         gateways: GATEWAYS.into(),
         is_relayed: true,
         host_services,
+        is_mirror: false,
+        routes: Vec::new(),
     }
 }
 

@@ -14,12 +14,13 @@ use rustix::net::{
     RecvFlags, SendFlags, SocketType, connect, ipproto, recv, recvfrom, send, sendto,
 };
 
-use super::addresses::GATEWAYS;
+use super::mirror::{heard_at, plain};
 use super::outbox::problem_of;
 use super::segments::Ends;
 use super::timers::Timer;
 use super::{Relay, Token, signal};
 use crate::lock;
+use crate::net::publish::Door;
 
 /// How many there may be. The one that has been idle longest makes way for a new one.
 const MOST: usize = 1024;
@@ -34,7 +35,7 @@ enum Way {
     /// One for pings that hears all the ICMP from its peer, and leaves checksums to us.
     Raw(OwnedFd),
     /// A published port, and its client.
-    Door(usize, SocketAddr),
+    Door(Token, SocketAddr),
 }
 
 struct Association {
@@ -48,7 +49,7 @@ struct Association {
 pub struct Associations {
     all: HashMap<Token, Association>,
     tokens: HashMap<Key, Token>,
-    clients: HashMap<(usize, SocketAddr), Token>,
+    clients: HashMap<(Token, SocketAddr), Token>,
     /// By when each was last used.
     ages: BTreeSet<(Instant, Token)>,
 }
@@ -89,7 +90,7 @@ impl Relay {
             header.endpoints(datagram)?,
             udp::data(header, datagram, false)?,
         );
-        if super::is_name_server(ends.1) {
+        if self.is_name_server(ends.1) {
             let answers = self.answers.clone();
             self.resolver.ask(data, move |reply| {
                 lock(&answers.0).push((ends, reply));
@@ -108,7 +109,7 @@ impl Relay {
             return None;
         };
         let ends = ((header.source, id).into(), (header.destination, 0).into());
-        if GATEWAYS.contains(&header.destination) {
+        if self.is_gateway(header.destination) {
             let (header, reply) = icmp::reply(header, message);
             self.outbox.push(&header, &reply);
         } else if let Err(problem) = self.send(ends, message) {
@@ -125,7 +126,7 @@ impl Relay {
         let sent = match &self.associations.touch(token).ok_or(Problem::Host)?.way {
             Way::Socket(socket) | Way::Raw(socket) => send(socket, data, SendFlags::empty()),
             Way::Door(door, client) => {
-                sendto(&self.doors[*door].socket, data, SendFlags::empty(), client)
+                sendto(&self.doors[door].socket, data, SendFlags::empty(), client)
             }
         };
         match sent {
@@ -136,7 +137,9 @@ impl Relay {
 
     fn associate(&mut self, ends: Key) -> Result<Token, Problem> {
         let to = self.admit(Protocol::Udp, ends.1)?;
+        let door = self.mirror.as_ref().and_then(|it| it.door_for(ends.0));
         let way = match to.port() {
+            1.. if let Some(door) = door => Ok(Way::Door(door, to)),
             0 => open_for_pings(to).inspect_err(|&errno| {
                 if errno == Errno::PERM {
                     let why =
@@ -187,6 +190,14 @@ impl Relay {
         }
         self.readable.remove(&token);
         Some(())
+    }
+
+    pub(super) fn forget_clients_of(&mut self, door: Token) {
+        let all = self.associations.all.iter();
+        let own = all.filter(|it| matches!(it.1.way, Way::Door(other, _) if other == door));
+        Vec::from_iter(own.map(|it| *it.0))
+            .into_iter()
+            .for_each(|it| _ = self.forget(it));
     }
 
     pub(super) fn time_association(&mut self, token: Token) -> Option<()> {
@@ -240,14 +251,14 @@ impl Relay {
     }
 
     /// The same for a published port.
-    pub(super) fn receive_at(&mut self, door: usize) -> Option<()> {
+    pub(super) fn receive_at(&mut self, door: Token) -> Option<()> {
         let (len, _, client) = recvfrom(
-            &self.doors[door].socket,
+            &self.doors[&door].socket,
             &mut self.scratch[..],
             RecvFlags::empty(),
         )
         .ok()?;
-        let client = SocketAddr::try_from(client?).ok()?;
+        let client = plain(client?.try_into().ok()?);
         let token = self
             .associations
             .clients
@@ -255,7 +266,19 @@ impl Relay {
             .copied()
             .or_else(|| {
                 let is_free = |ends: &Ends| !self.associations.tokens.contains_key(ends);
-                let ends = super::ends_for(client, self.doors[door].guest_port, is_free)?;
+                let Door {
+                    socket, guest_port, ..
+                } = &self.doors[&door];
+                let ends = match self.mirror {
+                    Some(_) => (heard_at(socket, client)?, client),
+                    None => super::ends_for(client, *guest_port, is_free)?,
+                };
+                // A socket that the cell had used before it bound the port.
+                self.associations
+                    .tokens
+                    .get(&ends)
+                    .copied()
+                    .map(|it| self.forget(it));
                 self.remember(ends, Way::Door(door, client))
             });
         if let Some(Association { ends, .. }) =

@@ -8,6 +8,7 @@
 mod addresses;
 mod datagrams;
 mod flow;
+mod mirror;
 mod outbox;
 mod segments;
 mod streams;
@@ -15,12 +16,12 @@ mod timers;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use hypercall::net::MAX_MTU;
+use hypercall::net::{DOOR_FRAMES, MAX_MTU};
 use packet::icmp::{self, Problem};
 use packet::{Packet, Protocol, Reassembly, ethernet};
 use rustix::event::epoll::EventFlags;
@@ -31,6 +32,7 @@ use self::addresses::{CELL, alike, meant_by_cell};
 pub use self::addresses::{GATEWAYS, interface, shown_to_cell};
 use self::datagrams::Associations;
 use self::flow::Flow;
+pub use self::mirror::Mirror;
 use self::outbox::Outbox;
 use self::segments::Ends;
 pub use self::streams::tune;
@@ -45,9 +47,9 @@ use crate::event::{self, signal};
 use crate::lock;
 use crate::notices::Notices;
 
-/// What an event or a timer is for. None is used twice. The first are the doors', by their indexes.
+/// What an event or a timer is for. None is used twice.
 type Token = u64;
-const TIMERS: Token = 1 << 16;
+const TIMERS: Token = 0;
 const ANSWERS: Token = TIMERS + 1;
 const RETRY: Token = TIMERS + 2;
 
@@ -69,7 +71,8 @@ pub struct Relay {
     routes: Routes,
     timers: Timers,
     retry: Timer,
-    doors: Vec<Door>,
+    doors: HashMap<Token, Door>,
+    mirror: Option<Mirror>,
     last_token: Token,
     started: Instant,
 
@@ -128,7 +131,8 @@ impl Relay {
         let (timers, event) = (Timers::new()?, event::new()?);
         poller.watch(&timers, TIMERS, EventFlags::IN)?;
         poller.watch(&event, ANSWERS, EventFlags::IN)?;
-        for (token, door) in (0..).zip(&doors) {
+        let last_token = RETRY + doors.len() as Token;
+        for (token, door) in (RETRY + 1..).zip(&doors) {
             poller.watch(&door.socket, token, EventFlags::IN)?;
             let protocol = if door.is_udp { "/udp" } else { "" };
             door.chosen.inspect(|at| {
@@ -146,8 +150,9 @@ impl Relay {
             routes: Routes::open()?,
             timers,
             retry: Timer::default(),
-            doors,
-            last_token: RETRY,
+            doors: (RETRY + 1..).zip(doors).collect(),
+            mirror: None,
+            last_token,
             started: Instant::now(),
             flows: foldhash::HashMap::default(),
             flow_tokens: HashMap::new(),
@@ -162,6 +167,23 @@ impl Relay {
         })
     }
 
+    /// One that has no name server and no policy.
+    pub fn mirror(poller: &Poller, notices: Notices, mirror: Mirror) -> io::Result<Self> {
+        let nothing = Policy::new(&[], false);
+        let mut this = Self::new(poller, nothing, notices, Upstream::default(), Vec::new())?;
+        this.mirror = Some(mirror);
+        Ok(this)
+    }
+
+    /// Whether it is the monitor's own end of the link.
+    fn is_gateway(&self, address: IpAddr) -> bool {
+        self.mirror.is_none() && GATEWAYS.contains(&address)
+    }
+
+    fn is_name_server(&self, to: SocketAddr) -> bool {
+        self.mirror.is_none() && is_name_server(to)
+    }
+
     fn new_token(&mut self) -> Token {
         self.last_token += 1;
         self.last_token
@@ -169,6 +191,9 @@ impl Relay {
 
     /// The host's address for a destination of the cell's, if the policy allows it.
     fn admit(&self, protocol: Protocol, to: SocketAddr) -> Result<SocketAddr, Problem> {
+        if self.mirror.is_some() {
+            return Ok(to);
+        }
         let (
             to,
             Resolver {
@@ -190,14 +215,18 @@ impl Relay {
     fn take(&mut self, frame: VolatileSlice) -> Option<()> {
         let mut headers = [0; 2 * flow::HEADERS];
         let len = frame.read(&mut headers, 0).ok()?;
-        let packet = Packet::parse(ethernet::parse(&headers[..len])?.2)?;
+        let (_, kind, bytes) = ethernet::parse(&headers[..len])?;
+        if kind == ethernet::Kind::Unknown(DOOR_FRAMES) {
+            return self.take_request(bytes);
+        }
+        let packet = Packet::parse(bytes)?;
         let (header, payload) = (
             &packet.header,
             frame
                 .subslice(ethernet::HEADER + packet.start, packet.len)
                 .ok()?,
         );
-        CELL.contains(&header.source).then_some(())?;
+        (self.mirror.is_some() || CELL.contains(&header.source)).then_some(())?;
         if header.protocol == Protocol::Tcp {
             return packet
                 .fragment
@@ -232,7 +261,9 @@ impl Relay {
     fn take_time(&mut self, token: Token) {
         if token == RETRY {
             self.timers.clear(&mut self.retry, RETRY);
-            (0..self.doors.len() as Token).for_each(|door| self.mark_readable(door));
+            Vec::from_iter(self.doors.keys().copied())
+                .into_iter()
+                .for_each(|door| self.mark_readable(door));
         }
         self.time_flow(token);
         self.time_association(token);
@@ -240,10 +271,10 @@ impl Relay {
 
     /// Reads from a door or an association. Returns whether there may be more.
     fn read(&mut self, token: Token) -> bool {
-        match self.doors.get(token as usize) {
+        match self.doors.get(&token) {
             None => self.receive(token).is_some(),
-            Some(door) if door.is_udp => self.receive_at(token as usize).is_some(),
-            Some(_) => self.accept(token as usize).unwrap_or_else(|_| {
+            Some(door) if door.is_udp => self.receive_at(token).is_some(),
+            Some(_) => self.accept(token).unwrap_or_else(|_| {
                 self.timers.set(&mut self.retry, RETRY, RETRY_PAUSE);
                 false
             }),
@@ -268,7 +299,9 @@ impl Backend for Relay {
                     self.outbox.push_udp(server, cell, &reply);
                 }
             }
-            _ if token < TIMERS || self.associations.has(token) => self.mark_readable(token),
+            _ if self.doors.contains_key(&token) || self.associations.has(token) => {
+                self.mark_readable(token)
+            }
             _ => _ = self.note_flow(token, events),
         }
     }

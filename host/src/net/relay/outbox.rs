@@ -63,6 +63,16 @@ impl Outbox {
         }
     }
 
+    /// Adds a frame that the cell waits for, unless it has left far too many untaken.
+    pub fn push_frame(&mut self, kind: ethernet::Kind, payload: &[u8]) {
+        if self.bytes < 2 * MOST {
+            let mut frame = vec![0; ethernet::HEADER + payload.len()];
+            ethernet::emit(&mut frame, RELAY_MAC, CELL_MAC, kind).copy_from_slice(payload);
+            self.bytes += frame.len();
+            self.frames.push_back(frame);
+        }
+    }
+
     pub fn push_udp(&mut self, from: SocketAddr, to: SocketAddr, data: &[u8]) {
         let mut datagram = [&[0; udp::HEADER], data].concat();
         udp::emit(&mut datagram, from.port(), to.port());

@@ -15,6 +15,7 @@ use vm_memory::VolatileSlice;
 
 use super::addresses::{GATEWAYS, alike};
 use super::flow::{Flow, Stage};
+use super::mirror::{name_of, plain};
 use super::outbox::problem_of;
 use super::segments::{self, Ends};
 use super::{Relay, Token};
@@ -82,7 +83,9 @@ impl Relay {
         let (may_keep, flow) = (MOST_KEPT.saturating_sub(self.kept), self.flows.get(&token)?);
         match (flow.stage, segment.control) {
             (Stage::Knocking, _) if !flow.is_answered_by(&segment) => None,
-            (Stage::Knocking, TcpControl::Rst) if !flow.has_switched => self.switch_version(token),
+            (Stage::Knocking, TcpControl::Rst) if !flow.has_switched && self.mirror.is_none() => {
+                self.switch_version(token)
+            }
             (_, TcpControl::Rst) => self.change(token, Flow::take_reset),
             (Stage::Knocking, TcpControl::Syn) => self.change(token, |flow| {
                 flow.take_syn(&segment);
@@ -128,7 +131,7 @@ impl Relay {
         };
         let socket = match ends.1 {
             _ if !self.has_room_for_a_flow() => Err(Problem::Host),
-            to if super::is_name_server(to) => self.resolver.connect().or(Err(Problem::Host)),
+            to if self.is_name_server(to) => self.resolver.connect().or(Err(Problem::Host)),
             to => self
                 .admit(Protocol::Tcp, to)
                 .and_then(|to| open(to).map_err(problem_of)),
@@ -165,11 +168,12 @@ impl Relay {
     }
 
     /// Takes connections to a published port. Returns whether more may wait.
-    pub(super) fn accept(&mut self, door: usize) -> rustix::io::Result<bool> {
+    pub(super) fn accept(&mut self, door: Token) -> rustix::io::Result<bool> {
         for _ in 0..ACCEPTS {
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            let (socket, client) = match acceptfrom_with(&self.doors[door].socket, flags) {
-                Err(Errno::AGAIN) => return Ok(false),
+            let (socket, client) = match acceptfrom_with(&self.doors[&door].socket, flags) {
+                // The second is for one that doesn't listen yet.
+                Err(Errno::AGAIN | Errno::INVAL) => return Ok(false),
                 Err(Errno::CONNABORTED) => continue,
                 accepted => accepted?,
             };
@@ -177,8 +181,10 @@ impl Relay {
                 .and_then(|it| SocketAddr::try_from(it).ok())
                 .filter(|_| self.has_room_for_a_flow());
             let is_free = |ends: &Ends| !self.flow_tokens.contains_key(ends);
-            let ends =
-                client.and_then(|it| super::ends_for(it, self.doors[door].guest_port, is_free));
+            let ends = client.and_then(|it| match self.mirror {
+                Some(_) => Some((name_of(&socket)?, plain(it))).filter(is_free),
+                None => super::ends_for(it, self.doors[&door].guest_port, is_free),
+            });
             if let Some(token) = ends.and_then(|ends| self.add(socket, ends, Stage::Knocking)) {
                 self.knock(token);
             }

@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use hypercall::boot::CPU_PERIOD;
 
-pub use self::place::Controller;
 use self::place::Place;
+pub use self::place::{Controller, own};
 use super::accounts::field;
 use crate::config::Cgroup;
 use crate::error::{Context, Result, printable};

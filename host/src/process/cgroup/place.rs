@@ -37,21 +37,21 @@ pub struct Place {
 
 /// The parents for a cell's cgroups.
 pub fn parents(wanted: &[Controller]) -> Vec<Place> {
-    let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    let [membership, mounts] = ["/proc/self/cgroup", "/proc/self/mountinfo"].map(read);
-    let own = own_cgroups(
-        &membership.unwrap_or_default(),
-        &mounts.unwrap_or_default(),
-        wanted,
-    );
     let parent = |own: Place| match own.is_unified {
         true => unified_parent(own),
         false => Some(own),
     };
-    own.into_iter().filter_map(parent).collect()
+    own(wanted).into_iter().filter_map(parent).collect()
 }
 
 /// The caller's own cgroups. The unified one is given the controllers that no other has.
+pub fn own(wanted: &[Controller]) -> Vec<Place> {
+    let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let [membership, mounts] =
+        ["/proc/self/cgroup", "/proc/thread-self/mountinfo"].map(|it| read(it).unwrap_or_default());
+    own_cgroups(&membership, &mounts, wanted)
+}
+
 fn own_cgroups(membership: &str, mounts: &str, wanted: &[Controller]) -> Vec<Place> {
     let (mut left, mut places) = (wanted.to_vec(), Vec::new());
     let mut lines: Vec<_> = (membership.lines())

@@ -1,7 +1,7 @@
 //! How much memory the cell uses, and whether it may use more.
 
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use hypercall::layout::FRAME_SIZE;
 use platform::{counters, gauges};
@@ -26,8 +26,21 @@ pub struct Usage {
     pub bound: u64,
 }
 
+static ALLOWED: AtomicU64 = AtomicU64::new(u64::MAX);
+
+/// Holds the cell to so many bytes, or to what it booted with if that is less.
+pub fn allow(bytes: u64) {
+    ALLOWED.store(bytes, Relaxed);
+}
+
+fn limit_bytes() -> u64 {
+    ALLOWED
+        .load(Relaxed)
+        .min(platform::boot_info().memory_limit)
+}
+
 fn limit() -> usize {
-    platform::boot_info().memory_limit as usize / FRAME_SIZE
+    limit_bytes() as usize / FRAME_SIZE
 }
 
 fn bytes(frames: &AtomicUsize) -> u64 {
@@ -42,7 +55,7 @@ fn committed() -> usize {
 /// The cell's memory now.
 pub fn usage() -> Usage {
     Usage {
-        limit: platform::boot_info().memory_limit,
+        limit: limit_bytes(),
         used: bytes(&gauges().used),
         bound: bytes(&gauges().bound),
     }
@@ -98,7 +111,7 @@ pub(crate) fn note_unbound(frames: usize) {
     gauges().bound.fetch_sub(frames, Relaxed);
 }
 
-fn raise(peak: &core::sync::atomic::AtomicU64, value: u64) {
+fn raise(peak: &AtomicU64, value: u64) {
     if value > peak.load(Relaxed) {
         peak.fetch_max(value, Relaxed);
     }

@@ -33,7 +33,8 @@ mod table;
 mod tests;
 
 pub use account::{
-    Charge, Usage, is_tight, overdrawn, publish_counters, room_for_files, usage, wants_reconciling,
+    Charge, Usage, allow, is_tight, overdrawn, publish_counters, room_for_files, usage,
+    wants_reconciling,
 };
 pub use batch::Batch;
 pub use frame::{Frame, Run};

@@ -4,15 +4,18 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
+use hypercall::net::Door as Request;
 use linux_abi::net::{AF_UNSPEC, IPV6_V6ONLY, SO_REUSEADDR, SOL_IPV6};
 use linux_abi::{Errno, Result};
 use mm::Source;
+use platform::Lock;
 
 use super::Family;
 use super::ports::{Binding, Claim, Ports};
 use super::settings::{Name, Settings};
 use crate::Address;
 use crate::interfaces::{self, Path};
+use crate::link::Door;
 use crate::options::Options;
 
 pub(super) struct Endpoint<S: 'static> {
@@ -22,11 +25,62 @@ pub(super) struct Endpoint<S: 'static> {
     pub peer: Option<SocketAddr>,
     /// An accepted connection shares its listener's.
     pub binding: Option<Arc<Binding<S>>>,
+    /// The same port, in the namespace that the cell mirrors.
+    pub door: Option<Arc<Door>>,
     /// What `bind` was given, which is all that a disconnection leaves.
     chosen: SocketAddr,
     pub user: u32,
     ports: &'static Ports<S>,
     socket: Weak<S>,
+}
+
+/// How many ports are tried for a socket that will take any, while others in the namespace have them.
+const TRIES: usize = 32;
+
+/// If the cell mirrors a namespace, has the endpoint in `state` take its port there too, or else lose it.
+pub(super) fn open_door<T, S>(
+    state: &Lock<T>,
+    endpoint_of: fn(&mut T) -> &mut Endpoint<S>,
+    options: &Options,
+    is_udp: bool,
+) -> Result<Option<Arc<Door>>> {
+    let mut tries = 0;
+    while interfaces::is_mirror() {
+        let mut locked = state.lock();
+        let endpoint = endpoint_of(&mut locked);
+        let (address, claim) = (endpoint.local, endpoint.claim(options));
+        let is_own = address.ip().is_unspecified() || interfaces::is_local(address.ip());
+        if endpoint.door.is_some() || endpoint.binding.is_none() || !is_own {
+            return Ok(endpoint.door.clone());
+        }
+        drop(locked);
+        let door = Door::new();
+        let answer = door.ask(Request::Open {
+            address,
+            is_udp,
+            is_dual: claim.is_dual,
+            reuses_address: claim.reuses_address,
+            reuses_port: claim.reuses_port,
+        });
+        let mut locked = state.lock();
+        let endpoint = endpoint_of(&mut locked);
+        tries += 1;
+        match answer {
+            // Another thread has been at it meanwhile.
+            _ if endpoint.local != address || endpoint.binding.is_none() => {}
+            Ok(()) => endpoint.door = Some(Arc::new(door)),
+            Err(Errno::EADDRINUSE) if endpoint.chosen.port() == 0 && tries < TRIES => {
+                endpoint.disconnect();
+                endpoint.take_port(options)?;
+            }
+            Err(errno) => {
+                endpoint.chosen = endpoint.family.nowhere();
+                endpoint.disconnect();
+                return Err(errno);
+            }
+        }
+    }
+    Ok(None)
 }
 
 impl<S> Endpoint<S> {
@@ -37,6 +91,7 @@ impl<S> Endpoint<S> {
             local: family.nowhere(),
             peer: None,
             binding: None,
+            door: None,
             chosen: family.nowhere(),
             user,
             ports,
@@ -151,7 +206,7 @@ impl<S> Endpoint<S> {
     pub fn disconnect(&mut self) {
         (self.peer, self.local) = (None, self.chosen);
         if self.chosen.port() == 0 {
-            self.binding = None;
+            (self.binding, self.door) = (None, None);
         }
     }
 

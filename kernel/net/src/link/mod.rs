@@ -3,6 +3,7 @@
 //! Whoever sends puts the frame on the device itself. The service task or the lookout takes what
 //! arrives, and hands it to its socket.
 
+mod doors;
 mod neighbours;
 
 use alloc::vec;
@@ -11,13 +12,14 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use drivers::net::{Nic, Room};
-use hypercall::net::{Network, RELAY_MAC};
+use hypercall::net::{DOOR_FRAMES, Network, RELAY_MAC};
 use linux_abi::time::NANOS_PER_SEC;
 use linux_abi::{Errno, Result};
 use packet::ethernet::{self, Kind, Mac};
 use packet::{Header, Packet, Reassembly};
 use platform::{Lock, Once, clock};
 
+pub(crate) use self::doors::Door;
 use self::neighbours::Neighbours;
 use crate::interfaces::{self, RECEIVED, TRANSMITTED};
 use crate::{agenda, inet};
@@ -178,6 +180,9 @@ impl Link {
     /// For the service task: does what is due, and says when to look again.
     pub fn serve(&'static self) -> Option<u64> {
         let has_more = self.take_arrivals();
+        if self.network.is_mirror {
+            self.send_requests();
+        }
         agenda::share_room(|| self.reserve(self.mtu()).is_some());
         let deadlines = [has_more.then_some(0), self.ask_again(), self.trim()];
         deadlines.into_iter().flatten().min()
@@ -201,11 +206,14 @@ impl Link {
     fn take(&'static self, frame: &[u8], reassembly: &mut Reassembly) -> Option<()> {
         let (to, kind, bytes) = ethernet::parse(frame)?;
         let is_for_a_group = to[0] & 1 != 0;
-        (is_for_a_group || to == self.network.mac).then_some(())?;
+        (is_for_a_group || to == self.network.mac || self.network.is_relayed).then_some(())?;
         RECEIVED.count(frame.len());
         match kind {
             Kind::Arp => return self.take_arp(bytes),
             Kind::Ipv4 | Kind::Ipv6 => {}
+            Kind::Unknown(DOOR_FRAMES) if self.network.is_mirror => {
+                return doors::take_answer(bytes);
+            }
             Kind::Unknown(_) => return None,
         }
         let packet = Packet::parse(bytes).filter(Packet::is_whole)?;
@@ -231,6 +239,6 @@ impl Link {
             || interfaces::is_broadcast(from)
             || interfaces::is_local(from) && !self.network.is_relayed;
         let is_ours = interfaces::is_local(to) && !to.is_loopback();
-        !is_forged && (is_ours || interfaces::is_broadcast(to))
+        !is_forged && (is_ours || interfaces::is_broadcast(to) || self.network.is_mirror)
     }
 }

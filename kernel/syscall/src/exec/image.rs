@@ -170,7 +170,12 @@ impl Request {
         };
         let user = has(S_ISUID).then(|| inode.uid());
         let group = has(S_ISGID | S_IXGRP).then(|| inode.gid());
-        task::credentials::after_exec(old, user, group)
+        let mut new = task::credentials::after_exec(old, user, group);
+        if self.no_new_privileges {
+            new.permitted &= old.permitted;
+            new.effective &= old.permitted;
+        }
+        new
     }
 }
 

@@ -1,4 +1,4 @@
-//! Programs: `execve`, and the cell's first program.
+//! Programs: `execve`, and those that are started from outside.
 
 mod elf;
 mod error;
@@ -9,10 +9,13 @@ mod stack;
 mod strings;
 
 use alloc::format;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use fs::Caller;
+use fs::{Caller, File};
+use hypercall::launch::Launch;
 use linux_abi::fs::{AtFlags, Fd};
+use linux_abi::task::Resource;
 use linux_abi::{Errno, Result};
 use mm::{UserPtr, UserStr};
 use task::{Image, Name, Task};
@@ -76,24 +79,43 @@ fn execveat(
     task.exec(image)
 }
 
-/// Loads the cell's first program on behalf of `caller`.
-pub fn load_first(
-    caller: &dyn Caller,
-    path: &[u8],
-    args: &[Vec<u8>],
-    env: &[Vec<u8>],
-) -> error::Result<Image> {
-    let limits = task::default_memory_limits();
+/// Loads a program on behalf of `caller`, which is no task.
+pub fn load_launch(caller: &dyn Caller, launch: &Launch) -> error::Result<Image> {
+    let mut limits = task::default_memory_limits();
+    let stack = launch
+        .limits
+        .iter()
+        .find(|it| it.0 == Resource::Stack as u32);
+    limits.stack = stack.map_or(limits.stack, |it| it.1);
+    let (path, file) = search(caller, launch)?;
     let request = Request {
-        file: image::open(caller, path)?,
-        strings: Strings::from_kernel(path, args, env, limits.stack)?,
-        name: base_name(path),
+        file,
+        strings: Strings::from_kernel(&path, &launch.args, &launch.env, limits.stack)?,
+        name: base_name(&path),
         limits,
         path_is_lost: false,
-        no_new_privileges: false,
+        no_new_privileges: launch.no_new_privileges,
         is_fixed: false,
     };
     request.load(caller)
+}
+
+/// Opens the program. On `PATH`, a file that can't be executed is the error only if there is no other.
+fn search(caller: &dyn Caller, launch: &Launch) -> Result<(Vec<u8>, Arc<File>)> {
+    let (name, mut error) = (&launch.program, Errno::ENOENT);
+    if name.contains(&b'/') {
+        return Ok((name.clone(), image::open(caller, name)?));
+    }
+    let folders = launch.variable(b"PATH").into_iter();
+    for folder in folders.flat_map(|it| it.split(|&byte| byte == b':')) {
+        let path = [if folder.is_empty() { b"." } else { folder }, name].join(&b'/');
+        match image::open(caller, &path) {
+            Ok(file) => return Ok((path, file)),
+            Err(Errno::ENOENT | Errno::ENOTDIR) => {}
+            Err(errno) => error = errno,
+        }
+    }
+    Err(error)
 }
 
 fn base_name(path: &[u8]) -> Name {

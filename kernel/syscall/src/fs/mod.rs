@@ -24,8 +24,8 @@ use linux_abi::fs::{
     Access, AllocateFlags, AtFlags, Fd, OpenFlags, RenameFlags, RwFlags, SpliceFlags,
 };
 use linux_abi::{Errno, Result};
-pub use mount::mount_system;
 pub(crate) use mount::mountable;
+pub use mount::{mount_at_boot, mount_system};
 pub(crate) use path::locate;
 pub(crate) use poll::after_timespec;
 

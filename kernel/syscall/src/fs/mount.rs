@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 
 use fs::{Caller, Inode, Location, RootBuilder, TmpfsOptions};
+use hypercall::boot::{self, Source};
 use linux_abi::fs::{AtFlags, Fd, MountFlags};
 use linux_abi::general as raw;
 use linux_abi::{Capabilities, Errno, Result};
@@ -10,6 +11,7 @@ use mm::{UserPtr, UserStr};
 use task::Task;
 
 use super::path::locate;
+use crate::ipc::posix;
 use crate::{procfs, sysfs};
 
 const PROPAGATION: u32 = raw::MS_PRIVATE | raw::MS_SLAVE | raw::MS_SHARED | raw::MS_UNBINDABLE;
@@ -33,7 +35,7 @@ const NOTHING_RUNS: MountFlags = MountFlags::NOSUID
 /// Makes the top of a new volume.
 type Make = fn(&fs::Pids) -> Arc<Inode>;
 
-/// The types that can be mounted, tmpfs apart, and where each is mounted when a cell boots.
+/// The types that are mounted when a cell boots, and where.
 const FILESYSTEMS: &[(&str, Make, &str, MountFlags)] = &[
     ("proc", procfs::root, "/proc", NOTHING_RUNS),
     (
@@ -58,7 +60,7 @@ const FILESYSTEMS: &[(&str, Make, &str, MountFlags)] = &[
 
 /// The names of the types that can be mounted.
 pub(crate) fn mountable() -> impl Iterator<Item = &'static str> {
-    FILESYSTEMS.iter().map(|it| it.0).chain(["tmpfs"])
+    FILESYSTEMS.iter().map(|it| it.0).chain(["tmpfs", "mqueue"])
 }
 
 /// Mounts the kernel's own filesystems in a new tree.
@@ -67,6 +69,21 @@ pub fn mount_system(tree: &RootBuilder) -> Result<()> {
         tree.mount(path.as_bytes(), make(&Default::default()), flags)?;
     }
     tree.directory(b"/dev/pts").map(tty::init)
+}
+
+/// Makes one of the mounts that the monitor has asked for.
+pub fn mount_at_boot(tree: &RootBuilder, mount: &boot::Mount) -> Result<()> {
+    let (path, flags) = (&mount.path, MountFlags::from_bits_truncate(mount.flags));
+    match &mount.source {
+        &Source::Volume(share) => tree.add_volume(path, share, flags),
+        Source::Filesystem(kind, options) => tree.mount(
+            path,
+            make(tree.kernel().credentials(), kind, options)?,
+            flags,
+        ),
+        Source::Mask => tree.mask(path),
+        Source::Itself => tree.restrict(path, flags),
+    }
 }
 
 /// Calls `action` with a string that may be null for an empty one.
@@ -95,6 +112,9 @@ fn authority(task: &Task) -> Result<Location> {
 fn make(who: &fs::Credentials, kind: &[u8], options: &[u8]) -> Result<Arc<Inode>> {
     if kind == b"tmpfs" {
         return Ok(TmpfsOptions::parse(options)?.owned_by(who)?.make());
+    }
+    if kind == b"mqueue" {
+        return options.is_empty().then(posix::folder).ok_or(Errno::EINVAL);
     }
     let known = FILESYSTEMS.iter().find(|it| it.0.as_bytes() == kind);
     let make = known.ok_or(Errno::ENODEV)?.1;

@@ -37,7 +37,7 @@ crate::table::syscalls! {
     msgctl => messages::msgctl;
 
     mq_open => posix::mq_open,
-        partial "No `/dev/mqueue`, and a queue can't be `read`. `RLIMIT_MSGQUEUE` isn't enforced.";
+        partial "The `mqueue` filesystem only lists them, and a queue can't be `read`. `RLIMIT_MSGQUEUE` isn't enforced.";
     mq_unlink => posix::mq_unlink;
     mq_timedsend => posix::mq_timedsend;
     mq_timedreceive => posix::mq_timedreceive;

@@ -1,11 +1,11 @@
-//! The calls of POSIX message queues. Their names are in a table, not in a filesystem.
+//! The calls of POSIX message queues. Their names are in a table, which the filesystem only shows.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use fs::{Caller, File, Hidden, Inode, Node, Volume};
+use fs::{Caller, Credentials, DirEntry, File, Hidden, Inode, Node, Volume};
 use linux_abi::fs::{Access, Fd, FileType, NAME_MAX, OpenFlags};
 use linux_abi::general::{SIGEV_NONE, SIGEV_SIGNAL, SIGEV_THREAD};
 use linux_abi::ipc::{MQ_PRIO_MAX, MQUEUE_MAGIC, MqAttr};
@@ -16,8 +16,9 @@ use mm::{UserPtr, UserStr};
 use platform::{Tunable, clock};
 use task::Task;
 
-use super::objects;
 use super::queue::{Cookie, Descriptor, Notice, Queue, Wait};
+use super::{Objects, objects};
+use crate::synthetic::current_namespaces;
 
 /// The most that a queue may ask for, and how many queues a namespace may have.
 pub(crate) static MAX_MESSAGES: Tunable = Tunable::new(DEFAULTS.0 as u64, 1..=CEILINGS.0 as u64);
@@ -35,6 +36,33 @@ static VOLUME: Hidden = Hidden::new(|| Volume::new("mqueue", MQUEUE_MAGIC));
 struct QueueNode;
 
 impl Node for QueueNode {}
+
+/// The top of `mqueue`. It shows the queues of whoever looks.
+struct Folder;
+
+impl Node for Folder {
+    fn lookup(&self, _: &dyn Caller, name: &[u8]) -> Result<Arc<Inode>> {
+        let namespaces = current_namespaces()?;
+        let names = Objects::of(&namespaces).names.lock();
+        Ok(names.get(name).ok_or(Errno::ENOENT)?.0.clone())
+    }
+
+    fn list(&self, _: &dyn Caller) -> Result<Vec<DirEntry>> {
+        let namespaces = current_namespaces()?;
+        let (names, mut list) = (Objects::of(&namespaces).names.lock(), Vec::new());
+        list.try_reserve(names.len()).or(Err(Errno::ENOMEM))?;
+        list.extend(names.iter().map(|(name, (inode, _))| DirEntry {
+            name: name.clone(),
+            number: inode.number(),
+            kind: inode.kind(),
+        }));
+        Ok(list)
+    }
+}
+
+pub(crate) fn folder() -> Arc<Inode> {
+    VOLUME.inode(&Credentials::new(0, 0), FileType::Directory, 0o1777, Folder)
+}
 
 fn read_name(name: UserStr) -> Result<Vec<u8>> {
     name.with_path(|name| match name {

@@ -2,6 +2,7 @@
 //! Runtimes size their heaps and thread pools by it.
 
 use alloc::sync::Arc;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use fs::{Caller, Inode};
@@ -14,6 +15,9 @@ use super::cpus::{List, all};
 use crate::synthetic::{Entry, Subject, Text, value};
 use crate::system::memory::Memory;
 
+/// The CPU time that the cell is told it has, if that is less than it booted with.
+pub static CPU_QUOTA: AtomicU64 = AtomicU64::new(u64::MAX);
+
 static ROOT: Entry = Entry::directory(
     "",
     &[
@@ -23,7 +27,11 @@ static ROOT: Entry = Entry::directory(
         Entry::file("cgroup.threads", threads),
         value!("cgroup.type", "domain"),
         Entry::file("cpu.max", |_, _, out| {
-            writeln!(out, "{} {CPU_PERIOD}", boot_info().cpu_quota)
+            writeln!(
+                out,
+                "{} {CPU_PERIOD}",
+                CPU_QUOTA.load(Relaxed).min(boot_info().cpu_quota)
+            )
         }),
         Entry::file("cpu.stat", cpu_stat),
         value!("cpu.weight", 100),

@@ -11,6 +11,7 @@ use hypercall::boot::BootInfo;
 use hypercall::layout::BLOCK_SIZE;
 use linux_abi::general::SYSFS_MAGIC;
 
+pub use self::cgroup::CPU_QUOTA;
 pub(crate) use self::cgroup::cgroup;
 use crate::synthetic::{Entry, value};
 

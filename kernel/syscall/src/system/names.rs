@@ -26,8 +26,9 @@ pub(crate) enum Which {
 }
 
 /// Names the cell, whose first task this is.
-pub fn set_hostname(task: &Task, name: &[u8]) -> Result<()> {
-    set(task.namespaces(), Which::Host, name)
+pub fn set_names(task: &Task, host: &[u8], domain: Option<&[u8]>) -> Result<()> {
+    set(task.namespaces(), Which::Host, host)?;
+    domain.map_or(Ok(()), |it| set(task.namespaces(), Which::Domain, it))
 }
 
 pub(crate) fn set(namespaces: &Namespaces, which: Which, name: &[u8]) -> Result<()> {

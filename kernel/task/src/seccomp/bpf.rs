@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use linux_abi::ptrace::*;
-use linux_abi::task::{BpfInstruction, SeccompData};
+use linux_abi::task::{AUDIT_ARCH_X86_64, BpfInstruction, SeccompData};
 use linux_abi::{Errno, Result};
 
 const DATA_WORDS: usize = size_of::<SeccompData>() / 4;
@@ -134,6 +134,21 @@ impl Program {
     }
 
     pub fn run(&self, data: &SeccompData) -> u32 {
+        self.run_within(data, DATA_WORDS).unwrap_or(0)
+    }
+
+    /// Its result for a syscall, if that depends on nothing but the number.
+    pub fn verdict_on(&self, number: u32) -> Option<u32> {
+        let data = SeccompData {
+            number,
+            arch: AUDIT_ARCH_X86_64,
+            ..SeccompData::default()
+        };
+        self.run_within(&data, core::mem::offset_of!(SeccompData, ip) / 4)
+    }
+
+    /// Gives up if it reads beyond the first `known` words of `data`.
+    fn run_within(&self, data: &SeccompData, known: usize) -> Option<u32> {
         let mut words = [0; DATA as usize + DATA_WORDS];
         words[DATA.into()..].copy_from_slice(zerocopy::transmute_ref!(data) as &[u32; DATA_WORDS]);
         let mut at = 0;
@@ -144,10 +159,11 @@ impl Program {
             };
             let a = value(Operand::Word(A));
             match self.0[at] {
+                Step::Move(_, Operand::Word(from)) if from >= DATA + known as u8 => return None,
                 Step::Move(to, from) => words[usize::from(to)] = value(from),
                 Step::Compute(compute, operand) => match compute(a, value(operand)) {
                     Some(result) => words[usize::from(A)] = result,
-                    None => return 0,
+                    None => return Some(0),
                 },
                 Step::Jump(test, operand, if_true, if_false) => {
                     at += usize::from(if test(a, value(operand)) {
@@ -156,7 +172,7 @@ impl Program {
                         if_false
                     })
                 }
-                Step::Return(operand) => return value(operand),
+                Step::Return(operand) => return Some(value(operand)),
             }
             at += 1;
         }
@@ -192,6 +208,8 @@ mod tests {
                 let divides = body.iter().any(|it| u32::from(it.code) == BPF_ALU | BPF_DIV | BPF_X);
                 let result = program.run(&SeccompData { args, ..Default::default() });
                 prop_assert!(result == 7 || divides && result == 0);
+                let data = SeccompData { arch: AUDIT_ARCH_X86_64, args, ..Default::default() };
+                prop_assert!(program.verdict_on(0).is_none_or(|it| it == program.run(&data)));
             }
         }
     }

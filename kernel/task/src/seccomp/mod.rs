@@ -33,7 +33,12 @@ pub(crate) struct Filter {
     older: Option<Arc<Filter>>,
     /// Of this one and the older ones.
     weight: usize,
+    /// What all of those allow, whatever the arguments.
+    passes: Passes,
 }
+
+/// A bit for each syscall.
+pub(crate) type Passes = [u64; 8];
 
 impl Drop for Filter {
     /// The chain may be thousands long, which is too deep to recurse.
@@ -53,6 +58,11 @@ impl Mode {
             None
         };
         core::iter::successors(newest, |filter| filter.older.as_ref())
+    }
+
+    /// The syscalls that needn't be judged.
+    pub fn passes(&self) -> Passes {
+        self.filters().next().map_or([0; _], |it| it.passes)
     }
 
     /// Whether `later` is this with nothing but filters added.
@@ -76,7 +86,11 @@ impl Thread {
     }
 
     fn set_seccomp(&self, mode: Mode) {
-        self.attributes.lock().seccomp = mode;
+        let (passes, mut attributes) = (mode.passes(), self.attributes.lock());
+        attributes.seccomp = mode;
+        for (word, bits) in self.passes.iter().zip(passes) {
+            word.store(bits, Relaxed);
+        }
         self.watchers.fetch_or(FILTERED, Relaxed);
     }
 }
@@ -98,11 +112,25 @@ impl Task {
         instructions: &[BpfInstruction],
         for_all: bool,
     ) -> Result<Option<Pid>> {
-        let no_new_privileges = self.thread.has_no_new_privileges();
-        if !no_new_privileges && !self.credentials.can_here(Capabilities::SYS_ADMIN) {
-            return Err(Errno::EACCES);
+        let is_admin = self.credentials.can_here(Capabilities::SYS_ADMIN);
+        match is_admin || self.thread.has_no_new_privileges() {
+            true => self.impose_filter(instructions, for_all),
+            false => Err(Errno::EACCES),
         }
-        let program = Program::new(instructions)?;
+    }
+
+    /// The same, whatever its rights.
+    pub fn impose_filter(
+        &self,
+        instructions: &[BpfInstruction],
+        for_all: bool,
+    ) -> Result<Option<Pid>> {
+        let no_new_privileges = self.thread.has_no_new_privileges();
+        let (program, mut passes) = (Program::new(instructions)?, Passes::default());
+        for number in 0..64 * passes.len() {
+            let is_allowed = program.verdict_on(number as u32) == Some(SECCOMP_RET_ALLOW);
+            passes[number / 64] |= u64::from(is_allowed) << (number % 64);
+        }
         let state = self.process().state.lock();
         let old = self.thread.attributes.lock().seccomp.clone();
         let older = old.filters().next().cloned();
@@ -122,7 +150,11 @@ impl Task {
         if let Some(thread) = threads().find(|it| !it.attributes.lock().seccomp.leads_to(&old)) {
             return Ok(Some(self.show_pid(thread.tid())));
         }
+        if let Some(older) = &older {
+            passes = core::array::from_fn(|word| passes[word] & older.passes[word]);
+        }
         let new = Mode::Filtered(Arc::new(Filter {
+            passes,
             program,
             older,
             weight,
@@ -135,8 +167,12 @@ impl Task {
     }
 
     /// Whether a syscall may go ahead. If not, `rax` has its result. A tracer may change its number.
+    #[inline]
     pub fn passes_filters(&mut self, syscall: &mut u64) -> bool {
-        self.thread.watchers.load(Relaxed) & FILTERED == 0 || self.judge(syscall, false)
+        let word = self.thread.passes.get(*syscall as usize / 64);
+        word.is_some_and(|it| it.load(Relaxed) >> (*syscall % 64) & 1 != 0)
+            || self.thread.watchers.load(Relaxed) & FILTERED == 0
+            || self.judge(syscall, false)
     }
 
     fn judge(&mut self, syscall: &mut u64, is_rechecked: bool) -> bool {

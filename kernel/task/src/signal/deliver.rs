@@ -202,9 +202,7 @@ impl Task {
         drop(actions);
         match effect {
             Some(DefaultAction::Ignore) => Duty::Ignore(queued),
-            Some(_)
-                if self.process().is_nested_init() && super::send::spares_init(&queued, false) =>
-            {
+            Some(_) if self.process().is_init() && super::send::spares_init(&queued, false) => {
                 Duty::Ignore(queued)
             }
             Some(DefaultAction::Stop) => Duty::Stop(signal, state.continues),

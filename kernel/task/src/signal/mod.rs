@@ -23,7 +23,7 @@ use platform::FpuState;
 pub use self::file::SignalFile;
 pub use self::io::{owner_exists, send_io_signals};
 pub(crate) use self::pending::{Pending, Queued, Ticket};
-pub use self::send::{Recipient, forward_signal, forward_signal_to_group};
+pub use self::send::{Recipient, forward_signal, forward_signal_to_all, forward_signal_to_group};
 use self::stack::AltStack;
 use crate::Task;
 use crate::process::State;

@@ -29,7 +29,14 @@ pub enum Recipient {
 /// Sends the first process a signal from outside the cell.
 pub fn forward_signal(signal: Signal) {
     if let Some(process) = find_process(FIRST_PID) {
-        process.notify(SigInfo::sent(signal, general::SI_USER as i32, 0, 0));
+        process.signal_from_outside(signal);
+    }
+}
+
+/// The same for every process.
+pub fn forward_signal_to_all(signal: Signal) {
+    for node in TREE.lock().nodes.values().rev() {
+        node.process.signal_from_outside(signal);
     }
 }
 
@@ -58,7 +65,7 @@ impl Task {
             self.check_may_signal(target, info.signo)?;
             // Whether such a signal is spared depends on who really sends it.
             let stern = Signal::new(info.signo).filter(|it| SigSet::UNBLOCKABLE.contains(*it));
-            let info = match stern.filter(|_| target.process.is_nested_init()) {
+            let info = match stern.filter(|_| target.process.is_init()) {
                 Some(signal) => SigInfo::sent(
                     signal,
                     general::SI_USER as i32,
@@ -147,6 +154,11 @@ impl Process {
         let _ = self.send(None, info);
     }
 
+    /// Sends it a signal from outside the cell.
+    pub fn signal_from_outside(&self, signal: Signal) {
+        self.notify(SigInfo::sent(signal, general::SI_USER as i32, 0, 0));
+    }
+
     /// Sends a signal to the thread `tid`, or to any.
     pub(super) fn send(&self, tid: Option<Pid>, info: SigInfo) -> Result<()> {
         let Some(signal) = Signal::new(info.signo) else {
@@ -177,7 +189,7 @@ impl Process {
             return Ok(None);
         }
         let is_from_inside = state.show_sender(&mut queued.info);
-        let is_spared = self.is_nested_init() && spares_init(&queued, is_from_inside);
+        let is_spared = self.is_init() && spares_init(&queued, is_from_inside);
         if is_spared && SigSet::UNBLOCKABLE.contains(signal) {
             return Ok(None);
         }

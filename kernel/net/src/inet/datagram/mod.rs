@@ -20,7 +20,7 @@ pub(super) use self::receive::{arrive, show_to_raw_sockets, take_echo, take_trou
 use self::send::Draft;
 use super::Family;
 use super::census::{self, Counted, Phase, Summary};
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, open_door};
 use super::ports::{Claim, Ports};
 use super::settings::Name;
 use crate::bytes::ByteQueue;
@@ -188,7 +188,11 @@ impl Socket for Datagram {
             _ if state.endpoint.binding.is_some() => return Err(Errno::EINVAL),
             _ => state.endpoint.bind(&self.options, wanted)?,
         }
-        self.amend(&state)
+        drop(state);
+        if self.kind == Kind::Udp {
+            open_door(&self.state, |it| &mut it.endpoint, &self.options, true)?;
+        }
+        self.amend(&self.state.lock())
     }
 
     fn connect(self: Arc<Self>, _: &mut Call, address: &Address) -> Result<()> {
@@ -295,7 +299,8 @@ impl Socket for Datagram {
     }
 
     fn close(self: Arc<Self>) {
-        self.state.lock().endpoint.binding = None;
+        let endpoint = &mut self.state.lock().endpoint;
+        (endpoint.binding, endpoint.door) = (None, None);
     }
 }
 

@@ -217,7 +217,7 @@ impl Draft {
                 return Ok(());
             }
             udp::emit(&mut self.payload, from.port(), to.port());
-            if let Some(path) = Path::to_host_service(to) {
+            if let Some(path) = Path::to_host_service(header.source, to) {
                 (header.source, hop) = (path.source, path.hop);
             }
         }

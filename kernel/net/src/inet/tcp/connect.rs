@@ -79,7 +79,7 @@ impl Tcp {
         let outside = || {
             Some(path)
                 .filter(|it| it.hop.is_some())
-                .or(Path::to_host_service(to))
+                .or(Path::to_host_service(path.source, to))
         };
         (state.shutdown, state.error) = (Shutdown::default(), None);
         (state.phase, state.told) = (Phase::Connecting, Told::InProgress);
@@ -130,7 +130,7 @@ impl Tcp {
 
     fn leave(&self, state: &mut State, is_reset: bool) -> Farewell {
         let is_open = state.phase == Phase::Open;
-        state.inbox = ByteQueue::default();
+        (state.inbox, state.endpoint.door) = (ByteQueue::default(), None);
         self.queued.store(0, SeqCst);
         if state.phase == Phase::Listening
             && let Some(binding) = &state.endpoint.binding

@@ -7,6 +7,7 @@ use core::net::SocketAddr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use hypercall::net::Door as Request;
 use linux_abi::fs::PollEvents;
 use linux_abi::{Errno, Result};
 use platform::clock;
@@ -80,6 +81,10 @@ impl State {
         }
     }
 
+    fn is_fresh(&self) -> bool {
+        self.phase == Phase::Closed && self.told == Told::Nothing
+    }
+
     fn has_ticket(&self, wanted: u64) -> bool {
         self.phase == Phase::Connecting && matches!(self.way, Way::Knocking(_, it) if it == wanted)
     }
@@ -88,7 +93,13 @@ impl State {
 impl Tcp {
     pub(super) fn start_listening(&self, limit: usize) -> Result<()> {
         let mut state = self.state.lock();
-        if state.phase == Phase::Closed && state.told == Told::Nothing {
+        if state.is_fresh() {
+            state.endpoint.take_port(&self.options)?;
+            drop(state);
+            self.open_door()?;
+            state = self.state.lock();
+        }
+        if state.is_fresh() {
             let claim = Claim {
                 is_listening: true,
                 ..state.endpoint.claim(&self.options)
@@ -98,9 +109,16 @@ impl Tcp {
             (state.shutdown, state.error) = (Shutdown::default(), None);
         }
         state.backlog().ok_or(Errno::EINVAL)?.limit = limit;
+        let door = state.endpoint.door.clone();
         drop(state);
         self.answer_knocks();
-        Ok(())
+        match door.map_or(Ok(()), |it| it.ask(Request::Listen)) {
+            Err(errno) if errno != Errno::ERESTARTNOINTR => {
+                self.disconnect();
+                Err(errno)
+            }
+            answer => answer,
+        }
     }
 
     pub(super) fn take_connection(&self, call: &mut Call) -> Result<Arc<Self>> {

@@ -34,10 +34,11 @@ use self::wire::Wire;
 pub(super) use self::wire::{arrive, take_trouble};
 use super::Family;
 use super::census;
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, open_door};
 use super::ports::Ports;
 use crate::agenda::Alarm;
 use crate::bytes::ByteQueue;
+use crate::link::Door;
 use crate::options::Options;
 use crate::{Address, Call, Envelope, Identity, Received, Shutdown, Socket, link};
 
@@ -140,6 +141,10 @@ impl Tcp {
         })
     }
 
+    fn open_door(&self) -> Result<Option<Arc<Door>>> {
+        open_door(&self.state, |it| &mut it.endpoint, &self.options, false)
+    }
+
     /// Changes its state, and then tells those whom that concerns.
     #[inline]
     fn update<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
@@ -220,14 +225,14 @@ impl Socket for Tcp {
     }
 
     fn bind(self: Arc<Self>, _: &Call, address: &Address) -> Result<()> {
-        let State {
-            endpoint, phase, ..
-        } = &mut *self.state.lock();
-        let wanted = endpoint.check_bindable(address)?;
-        match *phase == Phase::Closed && endpoint.binding.is_none() {
-            true => endpoint.bind(&self.options, wanted),
-            false => Err(Errno::EINVAL),
+        let mut state = self.state.lock();
+        let wanted = state.endpoint.check_bindable(address)?;
+        if state.phase != Phase::Closed || state.endpoint.binding.is_some() {
+            return Err(Errno::EINVAL);
         }
+        state.endpoint.bind(&self.options, wanted)?;
+        drop(state);
+        self.open_door().map(drop)
     }
 
     fn connect(self: Arc<Self>, call: &mut Call, address: &Address) -> Result<()> {

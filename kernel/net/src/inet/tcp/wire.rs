@@ -100,7 +100,8 @@ pub(in crate::inet) fn arrive(
     packet: &[u8],
 ) -> Option<()> {
     let is_sound = link.network.is_relayed || header.checksum(payload) == 0;
-    (is_sound && interfaces::is_local(header.destination)).then_some(())?;
+    let is_ours = link.network.is_mirror || interfaces::is_local(header.destination);
+    (is_sound && is_ours).then_some(())?;
     let (peer, local) = header.endpoints(payload)?;
     let (from, to) = (peer.ip().into(), local.ip().into());
     let segment = TcpPacket::new_checked(payload).ok()?;
@@ -109,10 +110,10 @@ pub(in crate::inet) fn arrive(
     if let Some(socket) = &socket {
         return socket.update(|state| socket.take_segment(state, &segment, packet));
     }
-    let hop = Path::find(peer.ip())
-        .ok()?
-        .hop
-        .or(link.network.is_relayed.then_some(peer.ip()))?;
+    let hop = match link.network.is_relayed {
+        true => peer.ip(),
+        false => Path::find(peer.ip()).ok()?.hop?,
+    };
     let is_syn = segment.control == TcpControl::Syn && segment.ack_number.is_none();
     let listener = PORTS
         .find(peer, local, |claim| claim.is_listening)

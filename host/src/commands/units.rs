@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use paracell::Config;
+use crate::Config;
 
 /// Splits `1.5 GiB` into a number and a lower-case unit.
 fn split(text: &str) -> Option<(f64, String)> {

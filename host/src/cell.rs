@@ -1,0 +1,222 @@
+//! A cell from its start to its end: what is set up around it, and taken down again.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hypercall::boot::{Allowance, Start};
+
+use crate::boot::boot;
+use crate::config::{Config, Terminal};
+use crate::devices::control::Control;
+use crate::devices::errands::{Errands, OnStart};
+use crate::devices::stdio::{Stdio, Streams};
+use crate::devices::terminal::UserTerminal;
+use crate::error::{Context, Error, Result};
+use crate::limits::Limits;
+use crate::monitor::Monitor;
+use crate::net::Plan;
+use crate::notices::{Notices, Outlet};
+use crate::outcome::{End, Outcome, Stats};
+use crate::process::cgroup;
+use crate::process::janitor::Janitor;
+use crate::registry::{self, Desk, Entry};
+use crate::root::World;
+use crate::signals::Signals;
+use crate::usage::{Meter, Observation, Observer, Usage};
+use crate::warden::Warden;
+
+/// A cell that is ready to run: its configuration is valid, and its program has been opened.
+pub struct Cell {
+    config: Config,
+    world: World,
+    network: Option<Plan>,
+    limits: Limits,
+    /// What tells it from every other cell, and is its name unless it was given one.
+    id: String,
+    entry: Option<Arc<Entry>>,
+    observer: Option<Observer>,
+    on_start: Option<OnStart>,
+}
+
+impl Cell {
+    /// Checks the configuration, takes the ports to be published, unpacks the image if there is one,
+    /// finds and checks the program, and takes the cell's name. With a network, it raises the
+    /// caller's soft limit on descriptors.
+    pub fn new(config: Config) -> Result<Self> {
+        config.validate()?;
+        let network = Plan::new(&config.network)?;
+        let world = World::new(&config, network.as_ref())?;
+        let mut this = Self::with(config, world, None)?;
+        let entry = match &this.config.name {
+            Some(name) => Some(Entry::claim(name)?),
+            // It can run without being listed.
+            None => Entry::claim(&this.id).ok(),
+        };
+        (this.network, this.entry) = (network, entry.map(Arc::new));
+        Ok(this)
+    }
+
+    /// One that waits for whoever knows of `entry` to start it, and whose network then mirrors the
+    /// caller's namespace. Only its limits, its platform and its terminal come from `config`.
+    pub(crate) fn held(
+        config: Config,
+        world: World,
+        entry: Entry,
+        allowance: Allowance,
+    ) -> Result<Self> {
+        config.validate()?;
+        let mut this = Self::with(config, world, Some(allowance))?;
+        (this.world.boot_config.start, this.entry) = (Start::Held, Some(Arc::new(entry)));
+        Ok(this)
+    }
+
+    fn with(config: Config, mut world: World, allowance: Option<Allowance>) -> Result<Self> {
+        let limits = Limits::new(&config)?;
+        world.boot_config.allowance = allowance.map_or(limits.allowance(), |it| limits.bound(it));
+        Ok(Self {
+            config,
+            world,
+            network: None,
+            limits,
+            id: format!("{:012x}", registry::random() >> 16),
+            entry: None,
+            observer: None,
+            on_start: None,
+        })
+    }
+
+    /// What [`registry`] knows it by.
+    pub fn name(&self) -> &str {
+        self.config.name.as_ref().unwrap_or(&self.id)
+    }
+
+    /// Has a thread call `tell` once its program has been started. If that can't be, it is never called.
+    pub fn on_start(&mut self, tell: impl FnOnce() + Send + 'static) {
+        let start = &mut self.world.boot_config.start;
+        if *start == Start::AtOnce {
+            *start = Start::Announced;
+        }
+        self.on_start = Some(Box::new(tell));
+    }
+
+    /// Has a thread show its usage to `show` while it runs: at the start, and then every `period`,
+    /// or less often if that would take more than a twentieth of a CPU.
+    pub fn observe(&mut self, period: Duration, show: impl FnMut(&Usage) + Send + 'static) {
+        let show = Box::new(show);
+        self.observer = Some(Observer { period, show });
+    }
+
+    /// Whether a host file is its program, or one of the program's interpreters.
+    pub fn runs(&self, file: &Metadata) -> bool {
+        let mut own = self.world.executables.iter();
+        own.any(|it| (it.st_dev, it.st_ino) == (file.dev(), file.ino()))
+    }
+
+    /// Runs it to its end.
+    ///
+    /// Meanwhile the monitor takes over `SIGCHLD`, `SIGVTALRM` and the signals that it forwards:
+    /// `SIGHUP`, `SIGINT`, `SIGQUIT`, `SIGTERM`, `SIGUSR1` and `SIGUSR2`. So a process runs one
+    /// cell at a time, and any other thread that it has must block those. With a terminal, so
+    /// it is with `SIGWINCH`, `SIGCONT` and `SIGTSTP`.
+    pub fn run(mut self, stdio: Stdio) -> Result<Outcome> {
+        let (config, started) = (&self.config, Instant::now());
+        let terminal = UserTerminal::take(config.terminal, &stdio)?;
+        let signals = Signals::new(terminal.signals()).context("receive signals")?;
+        self.world.boot_config.console = terminal.console();
+        self.world.boot_config.merge_output = stdio.is_merged();
+        let shares = std::mem::take(&mut self.world.shares);
+        let cgroups = cgroup::Plan::new(&config.cgroup, &self.limits, &self.id);
+        // Whoever starts a held cell also removes its name.
+        let name = self
+            .entry
+            .clone()
+            .filter(|_| self.world.boot_config.start != Start::Held);
+        let janitor = Janitor::start(name, cgroups.litter());
+        let janitor = janitor.context("start the cell's janitor")?;
+        let cell = boot(
+            config,
+            self.limits,
+            cgroups,
+            &self.world.boot_config,
+            shares,
+        )?;
+        let errors = Outlet {
+            file: Arc::new(
+                stdio
+                    .stderr
+                    .try_clone()
+                    .context("copy standard error")?
+                    .into(),
+            ),
+            is_raw: config.terminal == Terminal::Interactive,
+        };
+        if let Some(remark) = cell
+            .engine
+            .remark(config.isolation)
+            .filter(|_| !config.quiet)
+        {
+            let notices = Notices::new("the host", errors.clone());
+            notices.say(format!("{remark} (-q hides this)"));
+            notices.finish();
+        }
+        let network = self
+            .network
+            .map(|plan| plan.start(&cell.memory, errors.clone()));
+        let network = network.transpose()?;
+        let meter = Arc::new(Meter::new(&cell, started));
+        let observation = self.observer.map(|it| it.start(meter.clone()));
+        let observation = observation.transpose().context("start a thread")?;
+        let errands = Errands::new(&cell.memory, self.on_start).context("start a thread")?;
+        let boot_config = &self.world.boot_config;
+        let desk = self
+            .entry
+            .map(|it| Desk::new(it, boot_config, &config.root, meter, errands.clone()));
+        let streams = Streams::start(&cell.memory, stdio, cell.limits.available_cpus > 1);
+        let is_held = boot_config.start == Start::Held;
+        let mut monitor = Monitor {
+            boot_config,
+            deadline: config.timeout.and_then(|it| started.checked_add(it)),
+            streams: streams.context("start a thread")?,
+            network,
+            control: Control::new(&cell.memory),
+            warden: Warden::new(
+                &cell,
+                boot_config.allowance.memory,
+                (!is_held).then(|| errors.clone()),
+            ),
+            desk: desk.transpose().context("make an eventfd")?,
+            errors,
+            is_held,
+            cell,
+            terminal,
+            forwarded: 0,
+            signals,
+        };
+        let mut end = monitor.supervise().unwrap_or_else(End::Failed);
+        // The observer is shown only a whole cell, but can't make it outlast its end.
+        observation.as_ref().inspect(|it| it.stop());
+        monitor.cell.carriers.group.kill();
+        monitor.desk = None;
+        errands.end();
+        drop(janitor);
+        observation.into_iter().for_each(Observation::end);
+        let stats = Stats::new(&monitor.cell, started.elapsed());
+        monitor.streams.end();
+        let is_orderly = matches!(end, End::Exited(_) | End::Killed(_) | End::OutOfMemory)
+            && monitor.forwarded & 1 << libc::SIGKILL == 0;
+        monitor.network.as_ref().inspect(|it| it.end(is_orderly));
+        if monitor.cell.memory.is_damaged() && !matches!(end, End::Failed(_)) {
+            let why = "the guest kernel unbound memory that the monitor was using";
+            end = End::Failed(Error::Kernel(why.into()));
+        }
+        let end = match (monitor.drain(&end), end) {
+            (Ok(Some(instead)), _) => instead,
+            (Err(error), End::Exited(0)) => End::Failed(error),
+            (_, end) => end,
+        };
+        monitor.warden.finish(&monitor.cell);
+        Ok(Outcome { end, stats })
+    }
+}

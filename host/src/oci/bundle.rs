@@ -1,0 +1,303 @@
+//! Reads a bundle, and works out the cell that it asks for. Each complaint names its field.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+use hypercall::boot::BootConfig;
+use oci_spec::runtime::{Linux, LinuxDeviceType, LinuxPersonalityDomain, Spec};
+use serde::de::DeserializeOwned;
+
+use super::namespaces::Namespaces;
+use super::resources::Resources;
+use super::{Log, Options, bad, mounts, process, seccomp};
+use crate::config::{Config, Platform};
+use crate::error::{Context, Result, printable};
+use crate::root::user::User;
+use crate::root::{World, bytes};
+
+/// The largest file of JSON that is read.
+const MAX_JSON: u64 = 16 << 20;
+/// As on Linux.
+const MAX_HOSTNAME: usize = 64;
+/// What a cell has in `/dev`, which is all that it can have.
+const DEVICES: [&str; 7] = ["null", "zero", "full", "random", "urandom", "tty", "ptmx"];
+
+pub struct Bundle {
+    pub path: PathBuf,
+    pub spec: Spec,
+    pub rootfs: PathBuf,
+    pub config: Config,
+    pub world: World,
+    pub view: super::view::Plan,
+    pub namespaces: Namespaces,
+    pub resources: Resources,
+}
+
+/// Reads a file of JSON, or for `-` standard input.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let (mut text, name) = (Vec::new(), printable(path));
+    let file: Box<dyn Read> = match path.to_str() {
+        Some("-") => Box::new(std::io::stdin()),
+        _ => Box::new(File::open(path).context(format_args!("open {name}"))?),
+    };
+    if file
+        .take(MAX_JSON + 1)
+        .read_to_end(&mut text)
+        .context(format_args!("read {name}"))? as u64
+        > MAX_JSON
+    {
+        return Err(bad(
+            name,
+            format_args!("it is larger than {} MiB", MAX_JSON >> 20),
+        ));
+    }
+    let mut reader = serde_json::Deserializer::from_slice(
+        text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text),
+    );
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+        match error.path().to_string() {
+            field if field == "." => bad(&name, printable(error.inner().to_string())),
+            field => bad(
+                format_args!("{name}: {}", printable(field)),
+                printable(error.inner().to_string()),
+            ),
+        }
+    })?;
+    reader
+        .end()
+        .map_err(|error| bad(name, error))
+        .and(Ok(value))
+}
+
+/// Fails if some text has a NUL in it.
+pub fn text(field: impl std::fmt::Display, text: impl AsRef<OsStr>) -> Result<Vec<u8>> {
+    Some(bytes(text))
+        .filter(|it| !it.contains(&0))
+        .ok_or_else(|| bad(field, "it has a NUL byte"))
+}
+
+impl Bundle {
+    pub fn load(path: &Path, options: &Options, log: &Log) -> Result<Self> {
+        let path = path
+            .canonicalize()
+            .context(format_args!("open the bundle {}", printable(path)))?;
+        let spec: Spec = read_json(&path.join("config.json"))?;
+        if !spec.version().is_empty() && !spec.version().starts_with("1.") {
+            return Err(bad(
+                "ociVersion",
+                format_args!("'{}' is not 1.x", printable(spec.version())),
+            ));
+        }
+        let blank: Linux = serde_json::from_str("{}").expect("all of it is optional");
+        let linux = spec.linux().as_ref().unwrap_or(&blank);
+        let wanted = spec
+            .process()
+            .as_ref()
+            .ok_or_else(|| bad("process", "it is missing"))?;
+        let root = spec
+            .root()
+            .as_ref()
+            .filter(|it| !it.path().as_os_str().is_empty());
+        let root = root.ok_or_else(|| bad("root.path", "it is missing"))?;
+        let rootfs = path.join(root.path()).canonicalize();
+        let rootfs = rootfs.context(format_args!("open root.path, {}", printable(root.path())))?;
+
+        let mut launch = process::launch(wanted, "process.", log)?;
+        if let Some(profile) = linux.seccomp() {
+            launch.filter = seccomp::compile(profile)?;
+        }
+        let (tree, view) = mounts::plan(&spec, &path, &rootfs, log)?;
+        if launch.variable(b"HOME").is_none() {
+            let user = User::find(&tree, &launch.uid.to_string());
+            launch.set_variable(b"HOME", user.map_or("/".into(), |it| it.home).as_bytes());
+        }
+        let name = |field, name: &Option<String>| match name.as_ref().filter(|it| !it.is_empty()) {
+            Some(name) if name.len() > MAX_HOSTNAME => Err(bad(
+                field,
+                format_args!("it is longer than {MAX_HOSTNAME} bytes"),
+            )),
+            name => name.map(|it| text(field, it)).transpose(),
+        };
+        let mut boot_config = BootConfig {
+            launch,
+            is_init: true,
+            domainname: name("domainname", spec.domainname())?,
+            ..BootConfig::default()
+        };
+        let mut namespaces = Namespaces::new(linux, name("hostname", spec.hostname())?, log)?;
+        place_sysctls(linux, &mut namespaces, &mut boot_config)?;
+        check_the_rest(&spec, linux, log)?;
+        super::hooks::check(spec.hooks().as_ref())?;
+        Ok(Self {
+            config: configure(&spec, options, log)?,
+            resources: Resources::new(linux.resources().as_ref(), log)?,
+            world: World::of(boot_config, tree),
+            path,
+            spec,
+            rootfs,
+            view,
+            namespaces,
+        })
+    }
+}
+
+/// The network's are the namespace's, and the others the guest kernel's.
+fn place_sysctls(
+    linux: &Linux,
+    namespaces: &mut Namespaces,
+    config: &mut BootConfig,
+) -> Result<()> {
+    const OF_IPC: [&str; 4] = ["kernel/msg", "kernel/sem", "kernel/shm", "fs/mqueue/"];
+    for (name, value) in linux.sysctl().iter().flatten() {
+        let field = format!("linux.sysctl.{}", printable(name));
+        let path = if name.contains('/') {
+            name.clone()
+        } else {
+            name.replace('.', "/")
+        };
+        let setting = (text(&field, &path)?, text(&field, value)?);
+        match &*path {
+            _ if path.split('/').any(|it| it == "..") => {
+                return Err(bad(field, "it leaves /proc/sys"));
+            }
+            "kernel/domainname" => config.domainname = Some(setting.1),
+            _ if OF_IPC.iter().any(|it| path.starts_with(it)) => config.settings.push(setting),
+            _ if path.starts_with("net/") => {
+                config
+                    .settings
+                    .extend((path == "net/core/somaxconn").then_some(setting));
+                namespaces.add_sysctl(field, path, value.clone())?;
+            }
+            _ => return Err(bad(field, "no namespace has it")),
+        }
+    }
+    Ok(())
+}
+
+/// The settings that mean nothing to a cell.
+fn check_the_rest(spec: &Spec, linux: &Linux, log: &Log) -> Result<()> {
+    let is_i386 =
+        |it: &oci_spec::runtime::LinuxPersonality| it.domain() != LinuxPersonalityDomain::PerLinux;
+    let refused = [
+        (
+            "linux.netDevices",
+            linux.net_devices().iter().any(|it| !it.is_empty()),
+        ),
+        ("linux.personality", linux.personality().iter().any(is_i386)),
+        (
+            "linux.timeOffsets",
+            linux.time_offsets().iter().any(|it| !it.is_empty()),
+        ),
+        ("vm", spec.vm().is_some()),
+    ];
+    if let Some((field, _)) = refused.iter().find(|it| it.1) {
+        return Err(bad(field, "a cell can't have that"));
+    }
+    let ignored = [
+        ("linux.intelRdt", linux.intel_rdt().is_some()),
+        ("linux.memoryPolicy", linux.memory_policy().is_some()),
+        (
+            "linux.mountLabel",
+            linux.mount_label().iter().any(|it| !it.is_empty()),
+        ),
+        (
+            "linux.rootfsPropagation",
+            linux
+                .rootfs_propagation()
+                .iter()
+                .any(|it| mounts::is_outward(it)),
+        ),
+    ];
+    ignored
+        .iter()
+        .filter(|it| it.1)
+        .for_each(|it| log.warn(it.0, "it is ignored"));
+    let is_known = |path: &Path| {
+        DEVICES
+            .iter()
+            .any(|it| path.strip_prefix("/dev") == Ok(it.as_ref()))
+    };
+    let devices = linux.devices().iter().flatten();
+    let others = devices.filter(|it| it.typ() != LinuxDeviceType::C || !is_known(it.path()));
+    let others: Vec<_> = others.map(|it| printable(it.path())).collect();
+    if !others.is_empty() {
+        log.warn(
+            "linux.devices",
+            format_args!("a cell can't have {}", others.join(", ")),
+        );
+    }
+    Ok(())
+}
+
+/// The choices that annotations make.
+fn configure(spec: &Spec, options: &Options, log: &Log) -> Result<Config> {
+    fn choice<T: ValueEnum>(field: &str, text: &str) -> Result<T> {
+        T::from_str(text.trim(), true).map_err(|_| {
+            let names = T::value_variants().iter().filter_map(T::to_possible_value);
+            let names: Vec<_> = names.map(|it| it.get_name().to_owned()).collect();
+            bad(
+                field,
+                format_args!(
+                    "it is '{}': expected {}",
+                    printable(text),
+                    names.join(" or ")
+                ),
+            )
+        })
+    }
+    let mut config = Config::new("");
+    (config.platform, config.isolation, config.gate) =
+        (options.platform, options.isolation, options.gate);
+    for (name, value) in spec.annotations().iter().flatten() {
+        let field = format!("annotations.{}", printable(name));
+        match name.strip_prefix("paracell.") {
+            Some("platform") => config.platform = choice(&field, value)?,
+            Some("isolation") => config.isolation = choice(&field, value)?,
+            Some("gate") => config.gate = choice(&field, value)?,
+            Some(_) => {
+                return Err(bad(
+                    field,
+                    "expected paracell.platform, paracell.isolation or paracell.gate",
+                ));
+            }
+            None => {}
+        }
+    }
+    // Standard error is the container's own. `paracell doctor` tells of this.
+    config.quiet = true;
+    if config.platform == Platform::Process && !crate::host::has_keys() {
+        log.note("this CPU has no protection keys, so a program can corrupt its own cell");
+    }
+    Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Gate;
+
+    #[derive(clap::Parser)]
+    struct Line {
+        #[command(flatten)]
+        options: Options,
+    }
+
+    #[test]
+    fn an_annotation_outranks_a_flag() {
+        let line: Line = clap::Parser::parse_from(["", "--gate=trap", "--platform=kvm"]);
+        let chosen = |annotations| {
+            let spec = serde_json::json!({"ociVersion": "1.0.2", "annotations": annotations});
+            let spec = serde_json::from_value(spec).unwrap();
+            let config = configure(&spec, &line.options, &Log::default()).unwrap();
+            (config.gate, config.platform)
+        };
+        assert_eq!(chosen(serde_json::json!({})), (Gate::Trap, Platform::Kvm));
+        assert_eq!(
+            chosen(serde_json::json!({"paracell.gate": " Rewrite", "other": "x"})),
+            (Gate::Rewrite, Platform::Kvm)
+        );
+    }
+}

@@ -1,0 +1,124 @@
+//! Errands: the processes that are started from outside, and the files that are read from there.
+//!
+//! The service task only sorts the orders. Each errand has a carrier of its own, which may therefore
+//! wait for files, and which [moves its bytes](pump).
+
+mod pump;
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::{Arc, Weak};
+
+use drivers::control::Report;
+use drivers::errands::{receive, send};
+use fs::{Path, Privileged};
+use hypercall::boot::Console;
+use hypercall::errand::{News, Order};
+use hypercall::launch::Launch;
+use linux_abi::Errno;
+use linux_abi::fs::{FileType, OpenFlags};
+use platform::{Lock, Parker, Space};
+use tty::Pair;
+
+use self::pump::Pump;
+use crate::launch::{self, failed};
+use crate::{boot, service};
+
+/// The orders that an errand hasn't looked at yet.
+struct Inbox {
+    orders: Lock<VecDeque<Order>>,
+    parker: Arc<Parker>,
+}
+
+static INBOXES: Lock<BTreeMap<u32, Arc<Inbox>>> = Lock::new(BTreeMap::new());
+
+/// For the service task: passes on the orders that have come.
+pub fn serve() {
+    while let Some((number, order)) = receive() {
+        match order {
+            Order::Release(network) => {
+                if let Err(errno) = boot::release(network.map(|it| *it)) {
+                    service::finish(failed(errno));
+                }
+            }
+            Order::Run { .. } | Order::Fetch(_) => begin(number, order),
+            order => {
+                let inbox = INBOXES.lock().get(&number).cloned();
+                if let Some(inbox) = inbox {
+                    inbox.orders.lock().push_back(order);
+                    inbox.parker.unpark();
+                }
+            }
+        }
+    }
+}
+
+fn begin(number: u32, order: Order) {
+    let inbox = Arc::new(Inbox {
+        orders: Lock::default(),
+        parker: Parker::new(),
+    });
+    INBOXES.lock().insert(number, inbox.clone());
+    let end = move |report| {
+        INBOXES.lock().remove(&number);
+        send(number, &News::Ended(report));
+    };
+    let job = Box::new(move || {
+        Parker::install(&inbox.parker);
+        let kernel = Privileged::new(task::cell_root());
+        let pump = match order {
+            Order::Run {
+                launch,
+                console,
+                merge_output,
+            } => start(&kernel, &launch, console, merge_output),
+            Order::Fetch(path) => open(&kernel, &path).map_err(failed),
+            _ => Err(failed(Errno::EINVAL)),
+        };
+        end(match pump {
+            Ok(pump) => pump.run(number, &inbox, &kernel),
+            Err(report) => report,
+        });
+    });
+    if Space::start(Weak::<()>::new(), job).is_err() {
+        end(failed(Errno::EAGAIN));
+    }
+}
+
+fn open(kernel: &Privileged, path: &[u8]) -> linux_abi::Result<Pump> {
+    let file = fs::open(kernel, Path::new(path), OpenFlags::NONBLOCK, 0)?;
+    (file.inode().kind() == FileType::Regular)
+        .then(|| Pump {
+            outputs: [Some(file), None],
+            ..Pump::default()
+        })
+        .ok_or(Errno::EINVAL)
+}
+
+fn start(
+    kernel: &Privileged,
+    launch: &Launch,
+    console: Option<Console>,
+    merge_output: bool,
+) -> Result<Pump, Report> {
+    let (owner, mut pump) = (launch::credentials(launch), Pump::default());
+    let streams = if let Some(console) = console {
+        let (terminal, [master, slave]) = Pair::open(kernel, &owner).map_err(failed)?;
+        terminal.resize(console.size);
+        (pump.terminal, pump.input) = (Some(terminal), Some(master.clone()));
+        pump.outputs[0] = Some(master);
+        [slave.clone(), slave.clone(), slave]
+    } else {
+        let [input, output, errors] = [(); 3].map(|()| fs::pipe(&owner, OpenFlags::empty()));
+        let errors = (!merge_output).then_some(errors);
+        pump.input = Some(input[1].clone());
+        pump.outputs = [Some(&output), errors.as_ref()].map(|pipe| Some(pipe?[0].clone()));
+        let errors = errors.as_ref().unwrap_or(&output);
+        [&input[0], &output[1], &errors[1]].map(Arc::clone)
+    };
+    let attach = |process: &_| pump.terminal.iter().try_for_each(|it| it.attach(process));
+    let task = launch::prepare(launch, streams, attach)?;
+    pump.process = Some(task.process().clone());
+    task.spawn(syscall::run).map_err(failed)?;
+    Ok(pump)
+}
