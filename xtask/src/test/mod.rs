@@ -5,7 +5,8 @@ pub mod install;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -23,6 +24,9 @@ pub struct Args {
 }
 
 type Step = (&'static str, fn() -> Result<()>);
+type Settings<'a> = &'a [(&'a str, &'a str)];
+
+const DEBUG: Settings = &[("PARACELL_KERNEL_PROFILE", "debug")];
 
 const LINTS: [Step; 4] = [
     ("formatting", formatting),
@@ -38,9 +42,15 @@ const LAB: Step = ("kvm and protection keys, in the lab", lab);
 
 pub fn run(args: Args) -> Result<()> {
     let use_lab = !args.lint && is_debian();
-    if !args.no_install {
-        install::all(use_lab)?;
-    }
+    // Installing and testing both leave the CPUs idle at times, and these two builds fill that in.
+    let release_kernel = (!args.lint).then(start_release_kernel).transpose()?;
+    thread::scope(|scope| {
+        // If it fails, it does so again in its own step.
+        (!args.lint).then(|| scope.spawn(|| build(DEBUG)));
+        (!args.no_install)
+            .then(|| install::all(use_lab))
+            .transpose()
+    })?;
     let mut steps = LINTS.to_vec();
     steps.extend(TESTS.iter().filter(|_| !args.lint));
     steps.extend(use_lab.then_some(LAB));
@@ -52,6 +62,7 @@ pub fn run(args: Args) -> Result<()> {
         let result = step();
         results.push((name, start.elapsed().as_secs(), result));
     }
+    release_kernel.map(|mut it| it.wait()).transpose()?;
     println!("==== summary");
     for (name, seconds, result) in &results {
         match result {
@@ -111,14 +122,32 @@ fn ruff() -> Result<()> {
 
 /// In this build the kernel has its assertions and overflow checks.
 fn debug_tests() -> Result<()> {
-    tests(&[("PARACELL_KERNEL_PROFILE", "debug")], &[])
+    tests(DEBUG, &[])
+}
+
+/// Starts to build, at the lowest priority, what `host/build.rs` will want for [`release_tests`].
+fn start_release_kernel() -> Result<Child> {
+    let target = shell::target_dir().join("kernel");
+    let mut nice = Command::new("nice");
+    nice.arg("-n19").arg(cargo().get_program());
+    nice.args(["build", "--package=paracell-kernel", "--features=image"]);
+    nice.args(["--profile=kernel", "--target=x86_64-unknown-linux-gnu"]);
+    nice.arg("--target-dir").arg(&target);
+    nice.env("CARGO_ENCODED_RUSTFLAGS", "");
+    nice.env("CARGO_BUILD_BUILD_DIR", &target);
+    Ok(nice
+        .current_dir(workspace())
+        .stderr(Stdio::null())
+        .spawn()?)
 }
 
 /// Only the kernel is built anew, since optimising the monitor's dependencies takes minutes. The
 /// guest cases have run natively and with `--gate trap` already.
 fn release_tests() -> Result<()> {
     /// The suites that are mostly about the monitor.
-    const LEFT_OUT: [&str; 6] = ["boundary", "cli", "images", "kvm", "limits", "network"];
+    const LEFT_OUT: [&str; 7] = [
+        "boundary", "cli", "images", "kvm", "limits", "network", "oci",
+    ];
     let mut targets = Vec::new();
     for entry in fs::read_dir(workspace().join("tests/tests"))? {
         let path = entry?.path();
@@ -141,14 +170,17 @@ fn paracell() -> PathBuf {
 
 /// The command is built along with the tests, since alone it would ask other features of its
 /// dependencies, and build them again.
-fn tests(settings: &[(&str, &str)], targets: &[String]) -> Result<()> {
-    let run = |args: &[&str], more: &[String]| {
-        let mut cargo = cargo();
-        cargo.envs(settings.iter().copied());
-        shell::run(cargo.env("PARACELL", paracell()).args(args).args(more))
-    };
-    run(&["build", "--workspace", "--bins", "--tests"], &[])?;
-    run(&["test", "--workspace", "--no-fail-fast"], targets)
+fn build(settings: Settings) -> Result<()> {
+    let everything = ["build", "--workspace", "--bins", "--tests"];
+    shell::run(cargo().envs(settings.iter().copied()).args(everything))
+}
+
+fn tests(settings: Settings, targets: &[String]) -> Result<()> {
+    build(settings)?;
+    let mut cargo = cargo();
+    cargo.envs(settings.iter().copied());
+    cargo.args(["test", "--workspace", "--no-fail-fast"]);
+    shell::run(cargo.env("PARACELL", paracell()).args(targets))
 }
 
 fn lab() -> Result<()> {
