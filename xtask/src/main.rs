@@ -2,6 +2,8 @@
 
 mod bench;
 mod conformance;
+mod dist;
+mod engines;
 mod lab;
 mod shell;
 mod soak;
@@ -20,6 +22,10 @@ enum Task {
     Bench(bench::Args),
     /// Run LTP, CPython's tests and stress-ng in cells, and compare with what is expected
     Conformance(conformance::Args),
+    /// Make a Debian package and a tarball
+    Dist(dist::Args),
+    /// Run containerd, podman and Docker with paracell-oci and with runc, and compare
+    Engines(engines::Args),
     /// Measure the memory that the host holds for cells, and try them at scale
     Footprint(bench::footprint::Args),
     /// Run a command in an emulated Linux host that has protection keys and KVM
@@ -36,6 +42,8 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Bench(args) => bench::run(args),
         Task::Conformance(args) => conformance::run(args),
+        Task::Dist(args) => dist::run(args),
+        Task::Engines(args) => engines::run(args),
         Task::Footprint(args) => bench::footprint::run(args),
         Task::Lab(args) => return lab::run(args).unwrap_or_else(fail),
         Task::Soak(args) => soak::run(args),

@@ -8,6 +8,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+/// Chooses the package of the suites.
+pub const TESTS: &str = "--package=paracell-tests";
+
 /// The workspace's top directory.
 pub fn workspace() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -32,6 +35,18 @@ pub fn build_paracell(release: bool) -> Result<PathBuf> {
     run(cargo().args(flags).args(release.then_some("--release")))?;
     let profile = if release { "release" } else { "debug" };
     Ok(target_dir().join(profile).join("paracell"))
+}
+
+/// Builds the executable of a suite.
+pub fn build_tests(name: &str) -> Result<PathBuf> {
+    let json = "--message-format=json-render-diagnostics";
+    let messages = output(cargo().args(["test", TESTS, "--test", name, "--no-run", json]))?;
+    messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .filter(|message| message["target"]["name"] == name)
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .context("cargo didn't name the tests' executable")
 }
 
 /// Runs a command to its end, and fails unless it succeeds.

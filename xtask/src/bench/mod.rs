@@ -93,7 +93,9 @@ impl Args {
             false => *runner == Runner::Native || self.runners.contains(runner),
             true if self.quick => {
                 matches!(runner, Runner::Native | Runner::Cell)
-                    || rows.iter().any(|row| row.baseline() == *runner)
+                    || rows
+                        .iter()
+                        .any(|row| [row.baseline(), row.subject()].contains(runner))
             }
             true => rows.iter().any(|row| runner.runs(row)),
         };
@@ -124,7 +126,7 @@ pub fn run(mut args: Args) -> Result<()> {
         "cannot write a file at {}",
         json.display()
     );
-    if args.paracell.is_none() && runners.iter().any(|runner| runner.is_cell()) {
+    if args.paracell.is_none() && runners.iter().any(|it| it.is_cell() || *it == Runner::Oci) {
         args.paracell = Some(shell::build_paracell(true)?);
     }
 
@@ -218,7 +220,8 @@ fn print_commands(rows: &[&Row], args: &Args) -> Result<()> {
     stage.add(Runner::Cell, args.paracell.as_deref())?;
     for row in rows {
         for runner in [Runner::Native, Runner::Cell] {
-            let command = stage.command(runner, Some(row), None, &[row.name])?;
+            let name = if row.is_start_up() { "true" } else { row.name };
+            let command = stage.command(runner, Some(row), None, &[name])?;
             let text = shell::show(&command);
             match command.get_current_dir().filter(|_| row.uses_volume()) {
                 Some(folder) => writeln!(io::stdout(), "env -C {} {text}", folder.display())?,
@@ -245,7 +248,9 @@ fn host_syscalls() -> HostSyscalls {
 }
 
 fn try_runner(sampler: &mut Sampler, runner: Runner, args: &Args) -> Presence {
+    let beside = (args.paracell.as_ref()).map(|it| it.with_file_name("paracell-oci"));
     let program = match runner {
+        Runner::Oci => beside.as_deref(),
         Runner::Gvisor => args.runsc.as_deref(),
         _ => args.paracell.as_deref().filter(|_| runner.is_cell()),
     };

@@ -131,7 +131,7 @@ impl RowFigures {
     ) -> RowFigures {
         let median_under = |runner| Some(median(samples.get(&runner)?.as_ref().ok()?));
         let (native, baseline) = (median_under(Runner::Native), row.baseline());
-        let pair = median_under(Runner::Cell).zip(median_under(baseline));
+        let pair = median_under(row.subject()).zip(median_under(baseline));
         let ratio = pair.map(|(cell, baseline)| cell.wall_ns / baseline.wall_ns);
         let rival = median_under(Runner::Gvisor).filter(|_| row.is_wired());
         let is_behind = pair

@@ -47,6 +47,14 @@ impl Row {
         self.name.starts_with("published-")
     }
 
+    /// The runner that must meet [`Row::required`].
+    pub fn subject(&self) -> Runner {
+        match self.name {
+            "oci-true" => Runner::Oci,
+            _ => Runner::Cell,
+        }
+    }
+
     /// The runner that [`Row::required`] is relative to.
     pub fn baseline(&self) -> Runner {
         if self.is_start_up() {
@@ -74,7 +82,7 @@ const fn row(
 }
 
 #[rustfmt::skip]
-static ROWS: [Row; 34] = [
+static ROWS: [Row; 35] = [
     row("syscalls",  "getppid",      Some(0.6),       Some(0.4),  "`getppid`"),
     row("syscalls",  "pipe",         Some(0.7),       Some(0.4),  "pipe write and read, 1 byte"),
     row("syscalls",  "stat",         Some(0.7),       Some(0.4),  "`stat` on tmpfs"),
@@ -109,6 +117,7 @@ static ROWS: [Row; 34] = [
     row("network",   "published-receive", Some(3.0),  None,       "`iperf3`, 1 GiB in by `-p`"),
     row("network",   "published-request", Some(3.0),  None,       "request and reply by `-p`"),
     row("start-up",  "true",         Some(1.0 / 3.0), None,       "start to exit, static `true`"),
+    row("start-up",  "oci-true",     Some(0.5),       None,       "the same, as an OCI bundle"),
 ];
 
 /// The rows with these names or in these groups, in the table's order. No names select all.
@@ -144,7 +153,7 @@ mod tests {
     fn names_and_groups_select_each_row_once_in_order() {
         let rows = select(&["start-up", "stat", "true", "pipe"].map(String::from)).unwrap();
         let names: Vec<_> = rows.iter().map(|row| row.name).collect();
-        assert_eq!(names, ["pipe", "stat", "true"]);
+        assert_eq!(names, ["pipe", "stat", "true", "oci-true"]);
         assert_eq!(select(&[]).unwrap().len(), ROWS.len());
     }
 

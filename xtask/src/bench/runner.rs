@@ -27,6 +27,8 @@ pub enum Runner {
     /// The same with `--isolation mpk`, whether or not keys are enforced
     #[serde(rename = "kvm-mpk")]
     KvmMpk,
+    /// A cell by `paracell-oci`, for its start-up
+    Oci,
     /// Bubblewrap, for start-up, programs and volumes
     #[value(alias = "bubblewrap")]
     Bwrap,
@@ -49,6 +51,7 @@ impl Runner {
             Runner::Trap => "trap",
             Runner::Kvm => "kvm",
             Runner::KvmMpk => "kvm-mpk",
+            Runner::Oci => "paracell-oci",
             Runner::Bwrap => "bubblewrap",
             Runner::Runc => "runc",
             Runner::Gvisor => "gVisor",
@@ -56,9 +59,14 @@ impl Runner {
         }
     }
 
-    /// Whether it is ParaCell.
+    /// Whether it is `paracell run`.
     pub fn is_cell(self) -> bool {
         matches!(self, Runner::Cell | Runner::Memfd | Runner::Trap) || self.is_kvm()
+    }
+
+    /// Whether it has runc's command line.
+    pub fn takes_bundle(self) -> bool {
+        matches!(self, Runner::Oci | Runner::Runc | Runner::Gvisor)
     }
 
     pub fn is_kvm(self) -> bool {
@@ -78,13 +86,15 @@ impl Runner {
 
     /// Whether it is another sandbox, whose absence or failure is no fault of this project.
     pub fn is_peer(self) -> bool {
-        self != Runner::Native && !self.is_cell()
+        !matches!(self, Runner::Native | Runner::Oci) && !self.is_cell()
     }
 
     /// Peers run the rows that have a target. Bubblewrap is a container, for which runc already
     /// stands in the loops over one call. User-Mode Linux has only the benchmark program.
     pub fn runs(self, row: &Row) -> bool {
         match self {
+            _ if row.subject() == Runner::Oci => self == Runner::Native || self.takes_bundle(),
+            Runner::Oci => false,
             Runner::Runc | Runner::Gvisor if row.is_wired() => wiring::has_veths(),
             Runner::Bwrap | Runner::Uml if row.is_wired() => false,
             Runner::Bwrap => row.is_start_up() || row.uses_host_root(),

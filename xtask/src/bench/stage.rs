@@ -3,6 +3,7 @@
 //! runner.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
@@ -169,11 +170,15 @@ impl Stage {
                 }
                 command.args(["--proc", "/proc", "--dev", "/dev", "/bench"])
             }
-            Runner::Runc | Runner::Gvisor => {
+            Runner::Oci | Runner::Runc | Runner::Gvisor => {
                 let network = wiring.and_then(Wiring::namespace);
                 let mut config = oci_config(runner, &system, volume, network.as_deref(), arguments);
                 if let Some(limit) = self.limit {
                     config["linux"]["resources"] = json!({"memory": {"limit": limit}});
+                }
+                if let Ok(parent) = env::var("PARACELL_TEST_CGROUP") {
+                    let path = format!("{parent}/{}", self.container_name());
+                    config["linux"]["cgroupsPath"] = json!(path);
                 }
                 fs::write(self.path("config.json"), config.to_string())?;
                 let mut command = self.tool(runner);
@@ -219,7 +224,7 @@ impl Stage {
 
     /// Removes what a runner leaves behind when it is killed.
     pub fn clean_up_after(&self, runner: Runner) {
-        if matches!(runner, Runner::Runc | Runner::Gvisor) {
+        if runner.takes_bundle() {
             let mut command = self.tool(runner);
             command.args(["delete", "--force", &self.container_name()]);
             // This fails if the container was never made.
@@ -301,7 +306,7 @@ fn oci_config(
     mounts.extend(volume.map(|volume| bind(volume, VOLUME, "rw")));
     let mut namespaces = vec!["pid", "network", "ipc", "uts", "mount"];
     let mut linux = json!({});
-    if runner == Runner::Runc && !geteuid().is_root() {
+    if runner != Runner::Gvisor && !geteuid().is_root() {
         let as_root = |id: u32| json!([{"containerID": 0, "hostID": id, "size": 1}]);
         linux["uidMappings"] = as_root(geteuid().as_raw());
         linux["gidMappings"] = as_root(getegid().as_raw());

@@ -12,8 +12,6 @@ use super::Args;
 use super::linux::Linux;
 use crate::shell;
 
-const PACKAGE: &str = "--package=paracell-tests";
-
 /// Builds everything, and packs it with `job` as `/job.sh`.
 pub fn build(
     folder: &Path,
@@ -22,7 +20,7 @@ pub fn build(
     args: &Args,
     job: &str,
 ) -> Result<PathBuf> {
-    let built = shell::output(shell::cargo().args(["run", PACKAGE, "--bin=prebuild"]))?;
+    let built = shell::output(shell::cargo().args(["run", shell::TESTS, "--bin=prebuild"]))?;
     let root = super::empty_folder(folder.join("root"))?;
     let tree = shell::workspace();
 
@@ -39,8 +37,16 @@ pub fn build(
     fs::create_dir_all(root.join("usr/share/filler"))?;
     (0..4096).try_for_each(|name| fs::write(root.join(format!("usr/share/filler/{name}")), ""))?;
     copy_program(paracell, &root, "bin/paracell")?;
-    for suite in ["guest", "kvm", "limits", "memory"] {
-        copy_program(&build_tests(suite)?, &root, &format!("bin/{suite}-tests"))?;
+    let runtime = paracell.with_file_name("paracell-oci");
+    if runtime.exists() {
+        copy_program(&runtime, &root, "bin/paracell-oci")?;
+    }
+    for suite in ["guest", "kvm", "limits", "memory", "oci"] {
+        copy_program(
+            &shell::build_tests(suite)?,
+            &root,
+            &format!("bin/{suite}-tests"),
+        )?;
     }
     for (name, path) in built.lines().filter_map(|line| line.split_once(' ')) {
         symlink(
@@ -109,19 +115,6 @@ pub fn build(
     shell::run(Command::new("sh").args(["-c", pack]).current_dir(&root))?;
     fs::remove_dir_all(root)?;
     Ok(folder.join("initramfs"))
-}
-
-/// Builds the executable of a suite.
-fn build_tests(name: &str) -> Result<PathBuf> {
-    let json = "--message-format=json-render-diagnostics";
-    let messages =
-        shell::output(shell::cargo().args(["test", PACKAGE, "--test", name, "--no-run", json]))?;
-    messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
-        .filter(|message| message["target"]["name"] == name)
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("cargo didn't name the tests' executable")
 }
 
 /// Copies a program, and the libraries that it needs.

@@ -45,6 +45,19 @@ const SYSTEM_TOOLS: [(&str, &str); 16] = [
     ("/usr/bin/tmux", "tmux"),
     ("/usr/bin/vim", "vim"),
 ];
+const ENGINES: [(&str, &str); 11] = [
+    ("/usr/bin/containerd", "containerd"),
+    ("/usr/bin/podman", "podman"),
+    ("/usr/sbin/dockerd", "docker.io"),
+    ("/usr/sbin/runc", "runc"),
+    ("/usr/lib/cni/bridge", "containernetworking-plugins"),
+    ("/usr/bin/slirp4netns", "slirp4netns"),
+    ("/usr/bin/newuidmap", "uidmap"),
+    ("/usr/sbin/iptables", "iptables"),
+    ("/usr/bin/catatonit", "catatonit"),
+    ("/usr/bin/protoc", "protobuf-compiler"),
+    ("/usr/bin/script", "bsdutils"),
+];
 const JDK: (&str, &str) = ("/usr/bin/javac", "default-jdk-headless");
 const PYTHON: &str = "/usr/bin/python3";
 const RUFF: &str = "ruff==0.17.8";
@@ -71,6 +84,10 @@ pub fn all(for_lab: bool) -> Result<()> {
 
 pub fn for_lab() -> Result<()> {
     install(&missing(&LAB_TOOLS), false)
+}
+
+pub fn for_engines() -> Result<()> {
+    install(&missing(&ENGINES), false)
 }
 
 pub fn for_slow_work() -> Result<()> {
