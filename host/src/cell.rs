@@ -92,6 +92,11 @@ impl Cell {
         self.config.name.as_ref().unwrap_or(&self.id)
     }
 
+    /// A line about each published port that the host has chosen. They also go to its standard error.
+    pub fn chosen_ports(&self) -> Vec<String> {
+        self.network.iter().flat_map(Plan::chosen_ports).collect()
+    }
+
     /// Has a thread call `tell` once its program has been started. If that can't be, it is never called.
     pub fn on_start(&mut self, tell: impl FnOnce() + Send + 'static) {
         let start = &mut self.world.boot_config.start;

@@ -131,7 +131,7 @@ pub fn interpret(
                 Some(Source::Filesystem(kind, options)) => {
                     format!("{} with the options '{}'", shown(kind), shown(options))
                 }
-                Some(Source::Mask | Source::Itself) => "a cover".into(),
+                Some(Source::Mask | Source::Itself | Source::Null) => "a cover".into(),
                 _ => "a volume".into(),
             };
             let path = mount.map_or_else(|| "an unknown path".into(), |it| shown(&it.path));

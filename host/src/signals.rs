@@ -9,6 +9,18 @@ use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int, s
 
 /// The signals that go on to the cell's first process.
 pub const FORWARDED: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+/// Whether a process that only stands for another passes a signal on.
+pub fn is_relayed(signal: c_int) -> bool {
+    FORWARDED.contains(&signal) || further().any(|it| it == signal)
+}
+
+/// What it takes over for that, beyond those.
+pub fn further() -> impl Iterator<Item = c_int> {
+    [libc::SIGALRM, libc::SIGPWR]
+        .into_iter()
+        .chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+}
+
 /// The signal that says that an idle cell has started to run.
 pub const ACTIVITY: c_int = libc::SIGVTALRM;
 
@@ -151,6 +163,12 @@ pub fn parse_signal(text: &str) -> Result<u8, &'static str> {
     const REALTIME: [u8; 2] = [34, 64];
     let text = text.trim().to_ascii_uppercase();
     let name = text.strip_prefix("SIG").unwrap_or(&text);
+    let name = match name {
+        "IOT" => "ABRT",
+        "CLD" => "CHLD",
+        "POLL" => "IO",
+        name => name,
+    };
     let realtime = ["RTMIN", "RTMAX"]
         .into_iter()
         .zip(REALTIME)

@@ -11,7 +11,7 @@ umask 022
 cp -R "$(dirname "$0")/../skeleton" "$work/root"
 mkdir "$work/root/bin" "$work/root/root"
 mkdir -m 1777 "$work/root/tmp"
-cp "$(command -v busybox)" "$work/root/bin/busybox"
+cp "$(which busybox)" "$work/root/bin/busybox"
 for applet in $(busybox --list); do
     [ "$applet" = busybox ] || ln -s busybox "$work/root/bin/$applet"
 done

@@ -17,8 +17,8 @@ check "an exit code" "1 status 7" run --rm "$image" sh -c 'echo $$; exit 7'
 check "a missing program" "status 127" status run --rm "$image" nothing
 check "  by its path" "status 127" status run --rm "$image" /nothing
 check "what is no program" "status 126" status run --rm "$image" /etc/passwd
-check "settings" "b /tmp box 5 6 77" run --rm -e A=b -w /tmp -h box -u 5:6 --ulimit nofile=77 "$image" \
-    sh -c 'echo $A $PWD; hostname; id -u; id -g; ulimit -n'
+check "settings" "b /tmp box 5 6 77" run --rm -e A=b -w /tmp -h box -u 5:6 \
+    --ulimit nofile=77 --ulimit nproc=99 "$image" sh -c 'echo $A $PWD; hostname; id -u; id -g; ulimit -n'
 check "-i" "typed" typed run --rm -i "$image" cat
 check "-it" "hi /dev/pts/ status 5" on_terminal hi "$engine run --rm -it $flags -v /opt/volume:/v $image sh /v/talk.sh"
 check "--init" "status 143" run --rm --init "$image" sh -c 'kill $$; sleep 9'

@@ -12,6 +12,7 @@ runtime = "$runtime"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
 END
+grep -qw overlay /proc/filesystems || export STORAGE_DRIVER=vfs
 engine=podman flags='' lacks=''
 ip link add probe type veth 2>/dev/null || flags=--network=none lacks=ports
 # shellcheck source=tests/engines/checks.sh

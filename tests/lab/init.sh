@@ -18,7 +18,8 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 ln -s /proc/self/fd /dev/fd
 ln -s fd/1 /dev/stdout
-mkdir /dev/shm
+mkdir /dev/shm /dev/pts
+mount -t devpts devpts /dev/pts
 mount -t tmpfs tmpfs /dev/shm
 mount -t tmpfs tmpfs /tmp
 

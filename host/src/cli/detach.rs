@@ -1,8 +1,8 @@
 //! `-d`: the rest of the work goes to a child, and the command returns once that has started it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -13,7 +13,23 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use super::FAILURE;
 
 /// The child's way back to the command.
-pub struct Detached(PipeWriter);
+pub struct Detached {
+    line: PipeWriter,
+    /// The caller's other descriptors, which may be its locks and pipes.
+    inherited: Vec<RawFd>,
+}
+
+/// Those of this program's own are all closed on exec.
+fn inherited() -> Vec<RawFd> {
+    let entries = fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let fds = entries.filter_map(|it| it.file_name().to_str()?.parse().ok());
+    // SAFETY: it only reads a flag.
+    fds.filter(|&fd| fd > 2 && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0)
+        .collect()
+}
 
 fn failure(cause: io::Error) -> Error {
     let action = "go into the background".into();
@@ -35,7 +51,10 @@ impl Detached {
             child => Pid::from_raw(child),
         };
         if child.is_none() {
-            return Ok(Self(writer));
+            return Ok(Self {
+                line: writer,
+                inherited: inherited(),
+            });
         }
         drop(writer);
         let mut said = Vec::new();
@@ -72,6 +91,10 @@ impl Detached {
                 .and(dup2_stdout(&null))
                 .and(dup2_stderr(&null));
         }
-        _ = self.0.write_all(&[text.as_bytes(), b"\0"].concat());
+        for fd in self.inherited {
+            // SAFETY: nothing owns it. One that was named by a path has been opened anew.
+            unsafe { libc::close(fd) };
+        }
+        _ = self.line.write_all(&[text.as_bytes(), b"\0"].concat());
     }
 }

@@ -169,6 +169,7 @@ fn run(args: Args) -> Result<End, Error> {
     let trace = trace.map(|it| Trace::start(&mut cell, it)).transpose()?;
     let stdio = match detached {
         Some(detached) => {
+            cell.chosen_ports().into_iter().for_each(super::say);
             let line = format!("{}\n", cell.name());
             cell.on_start(move || detached.started(&line));
             Detached::stdio(args.interactive)?

@@ -22,7 +22,7 @@ use crate::devices::stdio::Stdio;
 use crate::devices::terminal::UserTerminal;
 use crate::error::{Context, Error, Result};
 use crate::outcome::{End, interpret};
-use crate::signals::{FORWARDED, Signals};
+use crate::signals::{Signals, further, is_relayed};
 use crate::{event, lock};
 
 pub struct Link {
@@ -63,7 +63,8 @@ pub struct Process {
 impl Process {
     pub(super) fn start(link: Link, launch: Launch, mode: Terminal, stdio: Stdio) -> Result<Self> {
         let terminal = UserTerminal::take(mode, &stdio)?;
-        let signals = Signals::new(terminal.signals()).context("receive signals")?;
+        let more = Vec::from_iter(further().chain(terminal.signals().iter().copied()));
+        let signals = Signals::new(&more).context("receive signals")?;
         let order = Order::Run {
             launch: Box::new(launch.clone()),
             console: terminal.console(),
@@ -141,7 +142,7 @@ impl Process {
                 return Ok(is_finished);
             }
             while let Some((signal, _)) = self.signals.take() {
-                if FORWARDED.contains(&signal) {
+                if is_relayed(signal) {
                     self.link.send(&Order::Signal(signal as u8));
                 } else if self.terminal.signals().contains(&signal)
                     && let Some(Command::Resize(size)) = self.terminal.handle(signal)

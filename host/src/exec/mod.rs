@@ -89,9 +89,17 @@ impl Remote {
         }
         if let Some(text) = &exec.user {
             let user = self.find_user(text)?;
+            // One that was set on purpose stays.
+            let first = self.find_user(&launch.uid.to_string());
+            let usual = first.map_or("/".into(), |it| it.home);
+            if launch
+                .variable(b"HOME")
+                .is_none_or(|it| it == usual.as_bytes())
+            {
+                launch.set_variable(b"HOME", user.home.as_bytes());
+            }
             (launch.uid, launch.gid, launch.groups) = (user.uid, user.gid, user.groups);
             launch.capabilities = CapabilitySets::bounded(user.uid, launch.capabilities.bounding);
-            launch.set_variable(b"HOME", user.home.as_bytes());
         }
         if exec.terminal != Terminal::None && launch.variable(b"TERM").is_none() {
             launch.set_variable(b"TERM", b"xterm");

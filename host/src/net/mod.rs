@@ -139,6 +139,14 @@ impl Plan {
         })
     }
 
+    /// A line about each port that the host has chosen.
+    pub fn chosen_ports(&self) -> Vec<String> {
+        match &self.end {
+            End::Relay(.., doors) => doors.iter().filter_map(|it| it.notice()).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Serves a cell. What is refused is told to `errors`.
     pub fn start(self, memory: &Arc<Memory>, errors: Outlet) -> Result<NetDevice> {
         const ACTION: &str = "start the network";

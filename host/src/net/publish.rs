@@ -33,6 +33,15 @@ pub struct Door {
     pub chosen: Option<SocketAddr>,
 }
 
+impl Door {
+    /// What to tell the user, who otherwise couldn't find it.
+    pub fn notice(&self) -> Option<String> {
+        let (port, at) = (self.guest_port, self.chosen?);
+        let protocol = if self.is_udp { "/udp" } else { "" };
+        Some(format!("published port {port}{protocol} at {at}"))
+    }
+}
+
 impl FromStr for Publish {
     type Err = String;
 

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use hypercall::boot::BootConfig;
-use oci_spec::runtime::{Linux, LinuxDeviceType, LinuxPersonalityDomain, Spec};
+use oci_spec::runtime::{Linux, LinuxDevice, LinuxDeviceType, LinuxPersonalityDomain, Spec};
 use serde::de::DeserializeOwned;
 
 use super::namespaces::Namespaces;
 use super::resources::Resources;
 use super::{Log, Options, bad, mounts, process, seccomp};
-use crate::config::{Config, Platform};
+use crate::config::{Config, Isolation, Platform};
 use crate::error::{Context, Result, printable};
 use crate::root::user::User;
 use crate::root::{World, bytes};
@@ -23,7 +23,15 @@ const MAX_JSON: u64 = 16 << 20;
 /// As on Linux.
 const MAX_HOSTNAME: usize = 64;
 /// What a cell has in `/dev`, which is all that it can have.
-const DEVICES: [&str; 7] = ["null", "zero", "full", "random", "urandom", "tty", "ptmx"];
+const DEVICES: [(&str, i64, i64); 7] = [
+    ("null", 1, 3),
+    ("zero", 1, 5),
+    ("full", 1, 7),
+    ("random", 1, 8),
+    ("urandom", 1, 9),
+    ("tty", 5, 0),
+    ("ptmx", 5, 2),
+];
 
 pub struct Bundle {
     pub path: PathBuf,
@@ -108,6 +116,7 @@ impl Bundle {
         let mut launch = process::launch(wanted, "process.", log)?;
         if let Some(profile) = linux.seccomp() {
             launch.filter = seccomp::compile(profile)?;
+            seccomp::warn(profile, log);
         }
         let (tree, view) = mounts::plan(&spec, &path, &rootfs, log)?;
         if launch.variable(b"HOME").is_none() {
@@ -128,7 +137,7 @@ impl Bundle {
             ..BootConfig::default()
         };
         let mut namespaces = Namespaces::new(linux, name("hostname", spec.hostname())?, log)?;
-        place_sysctls(linux, &mut namespaces, &mut boot_config)?;
+        place_sysctls(linux, &mut namespaces, &mut boot_config, log)?;
         check_the_rest(&spec, linux, log)?;
         super::hooks::check(spec.hooks().as_ref())?;
         Ok(Self {
@@ -149,7 +158,13 @@ fn place_sysctls(
     linux: &Linux,
     namespaces: &mut Namespaces,
     config: &mut BootConfig,
+    log: &Log,
 ) -> Result<()> {
+    /// Those that rule what the monitor may do there for the cell.
+    const OF_MIRROR: [&str; 2] = [
+        "net/ipv4/ip_unprivileged_port_start",
+        "net/ipv4/ping_group_range",
+    ];
     const OF_IPC: [&str; 4] = ["kernel/msg", "kernel/sem", "kernel/shm", "fs/mqueue/"];
     for (name, value) in linux.sysctl().iter().flatten() {
         let field = format!("linux.sysctl.{}", printable(name));
@@ -166,10 +181,12 @@ fn place_sysctls(
             "kernel/domainname" => config.domainname = Some(setting.1),
             _ if OF_IPC.iter().any(|it| path.starts_with(it)) => config.settings.push(setting),
             _ if path.starts_with("net/") => {
-                config
-                    .settings
-                    .extend((path == "net/core/somaxconn").then_some(setting));
-                namespaces.add_sysctl(field, path, value.clone())?;
+                namespaces.add_sysctl(field.clone(), path.clone(), value.clone())?;
+                if path == "net/core/somaxconn" {
+                    config.settings.push(setting);
+                } else if !OF_MIRROR.contains(&&*path) {
+                    log.warn(field, "it holds for the namespace, but not within the cell");
+                }
             }
             _ => return Err(bad(field, "no namespace has it")),
         }
@@ -179,14 +196,24 @@ fn place_sysctls(
 
 /// The settings that mean nothing to a cell.
 fn check_the_rest(spec: &Spec, linux: &Linux, log: &Log) -> Result<()> {
-    let is_i386 =
-        |it: &oci_spec::runtime::LinuxPersonality| it.domain() != LinuxPersonalityDomain::PerLinux;
+    const PROPAGATIONS: [&str; 5] = ["", "private", "slave", "shared", "unbindable"];
+    let propagation = linux.rootfs_propagation().as_deref().unwrap_or_default();
+    if !PROPAGATIONS.contains(&propagation.strip_prefix('r').unwrap_or(propagation)) {
+        return Err(bad(
+            "linux.rootfsPropagation",
+            "expected private, slave, shared or unbindable",
+        ));
+    }
+    let is_odd = |it: &oci_spec::runtime::LinuxPersonality| {
+        it.domain() != LinuxPersonalityDomain::PerLinux
+            || it.flags().iter().any(|it| !it.is_empty())
+    };
     let refused = [
         (
             "linux.netDevices",
             linux.net_devices().iter().any(|it| !it.is_empty()),
         ),
-        ("linux.personality", linux.personality().iter().any(is_i386)),
+        ("linux.personality", linux.personality().iter().any(is_odd)),
         (
             "linux.timeOffsets",
             linux.time_offsets().iter().any(|it| !it.is_empty()),
@@ -203,25 +230,21 @@ fn check_the_rest(spec: &Spec, linux: &Linux, log: &Log) -> Result<()> {
             "linux.mountLabel",
             linux.mount_label().iter().any(|it| !it.is_empty()),
         ),
-        (
-            "linux.rootfsPropagation",
-            linux
-                .rootfs_propagation()
-                .iter()
-                .any(|it| mounts::is_outward(it)),
-        ),
+        ("linux.rootfsPropagation", mounts::is_outward(propagation)),
     ];
     ignored
         .iter()
         .filter(|it| it.1)
         .for_each(|it| log.warn(it.0, "it is ignored"));
-    let is_known = |path: &Path| {
-        DEVICES
-            .iter()
-            .any(|it| path.strip_prefix("/dev") == Ok(it.as_ref()))
+    let is_usual = |it: &LinuxDevice| {
+        let name = it.path().strip_prefix("/dev").ok().and_then(Path::to_str);
+        it.typ() == LinuxDeviceType::C
+            && DEVICES.contains(&(name.unwrap_or_default(), it.major(), it.minor()))
+            && it.file_mode().is_none_or(|mode| mode & 0o777 == 0o666)
+            && it.uid().unwrap_or(0) == 0
     };
     let devices = linux.devices().iter().flatten();
-    let others = devices.filter(|it| it.typ() != LinuxDeviceType::C || !is_known(it.path()));
+    let others = devices.filter(|it| !is_usual(it));
     let others: Vec<_> = others.map(|it| printable(it.path())).collect();
     if !others.is_empty() {
         log.warn(
@@ -265,6 +288,12 @@ fn configure(spec: &Spec, options: &Options, log: &Log) -> Result<Config> {
             }
             None => {}
         }
+    }
+    if (config.platform, config.isolation) == (Platform::Process, Isolation::AddressSpace) {
+        return Err(bad(
+            "annotations.paracell.isolation",
+            "address-space needs the platform kvm",
+        ));
     }
     // Standard error is the container's own. `paracell doctor` tells of this.
     config.quiet = true;

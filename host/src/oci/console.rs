@@ -49,9 +49,12 @@ impl Console {
                 Err(bad("process.terminal", "standard input is not a terminal"))
             }
             (true, None) => Ok(Self::Inherited),
-            (true, Some(path)) => hand_over(path, size.unwrap_or_default())
-                .map(Self::Own)
-                .context(format_args!("send a terminal to {}", printable(path))),
+            (true, Some(path)) => {
+                let (master, slave) = open(size.unwrap_or_default()).context("open /dev/ptmx")?;
+                send(&master, path)
+                    .context(format_args!("send a terminal to {}", printable(path)))?;
+                Ok(Self::Own(slave))
+            }
         }
     }
 
@@ -73,7 +76,8 @@ impl Console {
     }
 }
 
-fn hand_over(socket: &Path, size: Size) -> io::Result<OwnedFd> {
+/// Returns a master and its slave.
+fn open(size: Size) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = openpt(flags)?;
     unlockpt(&master)?;
@@ -92,11 +96,14 @@ fn hand_over(socket: &Path, size: Size) -> io::Result<OwnedFd> {
             ws_ypixel: 0,
         },
     )?;
+    Ok((master, slave))
+}
 
+fn send(master: &OwnedFd, socket: &Path) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let (mut control, files) = (SendAncillaryBuffer::new(&mut space), [master.as_fd()]);
     control.push(SendAncillaryMessage::ScmRights(&files));
-    let name = ptsname(&master, Vec::new())?;
+    let name = ptsname(master, Vec::new())?;
     let name = [IoSlice::new(name.as_bytes())];
     sendmsg(
         UnixStream::connect(socket)?,
@@ -104,5 +111,5 @@ fn hand_over(socket: &Path, size: Size) -> io::Result<OwnedFd> {
         &mut control,
         SendFlags::NOSIGNAL,
     )?;
-    Ok(slave)
+    Ok(())
 }

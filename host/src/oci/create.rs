@@ -15,7 +15,7 @@ use super::pipe::{Line, Side, fork_apart, write_pid_file};
 use super::state::{self, Container, Folder, Record, Status};
 use super::{Runtime, bad, namespaces};
 use crate::error::{Context, Result};
-use crate::signals::{FORWARDED, Signals};
+use crate::signals::{Signals, further, is_relayed};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -231,7 +231,7 @@ impl Runtime {
     /// Returns the container's status, unless it is detached.
     pub(super) fn run(&self, args: &RunArgs) -> Result<u8> {
         let (container, cgroup) = self.create(&args.create, args.detach)?;
-        let signals = Signals::new(&[]).context("receive signals");
+        let signals = Signals::new(&Vec::from_iter(further())).context("receive signals");
         let status = signals.and_then(|signals| {
             self.start(&container)?;
             container.folder.unlock();
@@ -262,7 +262,7 @@ fn wait(container: &Container, signals: &Signals) -> Result<u8> {
         }
         _ = poll(&mut [PollFd::new(signals, PollFlags::IN)], None);
         while let Some((signal, _)) = signals.take() {
-            if FORWARDED.contains(&signal) {
+            if is_relayed(signal) {
                 _ = container
                     .folder
                     .remote()

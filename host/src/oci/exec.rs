@@ -160,6 +160,7 @@ fn from_flags(args: &Args, cell: &Remote) -> Result<Launch> {
     for variable in &args.env {
         let (name, value) = variable
             .split_once('=')
+            .filter(|it| !it.0.is_empty())
             .ok_or_else(|| bad("--env", "expected NAME=VALUE"))?;
         exec.env.push((name.into(), value.into()));
     }

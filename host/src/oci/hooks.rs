@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use oci_spec::runtime::{Hook, Hooks};
@@ -93,10 +94,32 @@ pub fn run_inside(hooks: &Hooks, cell: &Remote, state: &Value) -> Result<()> {
             if launch.args.is_empty() {
                 launch.args.push(launch.program.clone());
             }
-            cell.start(launch, Terminal::None, stdio)?
-                .wait(timeout(hook))
+            let (stdio, copier) = abridged(stdio).context("make a hook's streams")?;
+            let end =
+                (cell.start(launch, Terminal::None, stdio)).and_then(|it| it.wait(timeout(hook)));
+            _ = copier.join();
+            end
         })
     })
+}
+
+/// Lets no more output through than is quoted, since a program of the container's could fill the host.
+fn abridged(stdio: Stdio) -> io::Result<(Stdio, JoinHandle<()>)> {
+    let ((mut reader, writer), mut kept) = (io::pipe()?, File::from(stdio.stdout));
+    let (stdout, stderr) = (writer.try_clone()?.into(), writer.into());
+    let copier = thread::Builder::new().spawn(move || {
+        _ = io::copy(&mut (&mut reader).take(QUOTED), &mut kept);
+        _ = io::copy(&mut reader, &mut io::sink());
+    })?;
+    let stdin = stdio.stdin;
+    Ok((
+        Stdio {
+            stdin,
+            stdout,
+            stderr,
+        },
+        copier,
+    ))
 }
 
 fn timeout(hook: &Hook) -> Option<Duration> {

@@ -147,7 +147,7 @@ impl Keeper<'_> {
                 End::Failed(Error::NotExecutable(why)) if !is_created => Err(Error::NotExecutable(
                     why.replace(": Permission", ": permission"),
                 )),
-                End::Failed(error) if !is_created => Err(error),
+                End::Failed(error) if !is_created => Err(with_field(error)),
                 end if !is_created => Err(Error::Kernel(format!(
                     "the cell ended with status {} as it started",
                     end.status()
@@ -168,6 +168,20 @@ fn prepare(plan: &view::Plan, hooks: Option<&Hooks>, state: &Value) -> Result<vi
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
     hooks.map_or(Ok(()), |it| hooks::run(it, Stage::CreateContainer, state))?;
     Ok(view)
+}
+
+/// Names the setting, for a step that only the guest kernel can judge.
+fn with_field(error: Error) -> Error {
+    const STEPS: [(&str, &str); 3] = [
+        ("mount ", "mounts"),
+        ("set the sysctl ", "linux.sysctl"),
+        ("work in ", "process.cwd"),
+    ];
+    let is_its = |step| matches!(&error, Error::Host { action, .. } if action.starts_with(step));
+    match STEPS.iter().find(|it| is_its(it.0)) {
+        Some((_, field)) => super::bad(field, error),
+        None => error,
+    }
 }
 
 /// Whether the guest kernel has killed for memory, and the status is that of a kill.

@@ -141,6 +141,9 @@ impl Runtime {
     /// can finish what this one doesn't. `cgroup` saves finding that again.
     pub(super) fn destroy(&self, container: &Container, cgroup: Option<Cgroup>) -> Result<()> {
         let Container { folder, record } = container;
+        if folder.check_current().is_err() {
+            return Ok(());
+        }
         if let Some(place) = &record.cgroup {
             cgroup
                 .map_or_else(|| place.open(&folder.id), Ok)?

@@ -42,9 +42,13 @@ const SPEC_VERSION: &str = "1.1.0";
 /// An OCI runtime that runs each container in a ParaCell cell
 #[derive(Parser)]
 #[command(name = "paracell-oci", version, args_override_self = true)]
+#[command(disable_version_flag = true)]
 struct Cli {
     #[command(flatten)]
     options: Options,
+    /// Print version
+    #[arg(short, long, short_alias = 'V', action = clap::ArgAction::Version)]
+    version: (),
     #[command(subcommand)]
     command: Command,
 }
@@ -133,7 +137,9 @@ pub fn main() -> u8 {
         #[cfg(target_env = "gnu")]
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
-    let Cli { options, command } = match Cli::try_parse() {
+    let Cli {
+        options, command, ..
+    } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return error.print().map_or(1, |()| error.use_stderr().into()),
     };

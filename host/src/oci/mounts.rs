@@ -28,6 +28,16 @@ const USUAL: [(&str, &[&str]); 5] = [
     ("/dev", &["tmpfs"]),
     ("/dev/pts", &["devpts"]),
 ];
+/// What engines give those by default, and a cell has no use for.
+const USUAL_OPTIONS: [&str; 7] = [
+    "strictatime",
+    "mode=755",
+    "size=65536k",
+    "newinstance",
+    "ptmxmode=0666",
+    "mode=0620",
+    "gid=5",
+];
 /// The options that set a flag, and those that clear it.
 pub const FLAGS: [(&str, &str, Flags); 6] = [
     ("ro", "rw", Flags::RDONLY),
@@ -135,7 +145,11 @@ impl Planner<'_> {
                 format_args!("{field}.destination"),
                 "that is the root, which root.path sets",
             ));
-        } else if mount.uid_mappings().is_some() || has("idmap") || has("ridmap") {
+        } else if mount.uid_mappings().is_some()
+            || mount.gid_mappings().is_some()
+            || has("idmap")
+            || has("ridmap")
+        {
             return Err(bad(field, "a cell can't map the ids of a mount"));
         }
         let (mut flags, mut others) = (Flags::empty(), Vec::new());
@@ -158,9 +172,7 @@ impl Planner<'_> {
                 it.1.contains(&kind)
             }
         }) {
-            if flags.contains(Flags::RDONLY) && !point.path.starts_with("/sys") {
-                self.tree.mount(&point.path, Source::Itself, Flags::RDONLY);
-            }
+            self.adjust(field, &point.path, flags, &others);
             return Ok(());
         }
         let mut is_left_out = |option: &mut &str| match *option {
@@ -183,6 +195,26 @@ impl Planner<'_> {
         match is_bind {
             true => self.bind(field, source, &point, flags, has("rbind")),
             false => self.make(field, kind, &point, flags, &others),
+        }
+    }
+
+    /// Applies what it can to one of the [`USUAL`] mounts.
+    fn adjust(&mut self, field: &str, path: &Path, flags: Flags, options: &[&str]) {
+        let field = format!("{field}.options");
+        for option in options.iter().filter(|it| !USUAL_OPTIONS.contains(it)) {
+            (self.log).warn(&field, format_args!("{} is ignored", printable(option)));
+        }
+        let mut added = flags & Flags::RDONLY;
+        if path.starts_with("/sys") {
+            if added.is_empty() {
+                self.log.warn(field, "it is always read-only in a cell");
+            }
+            return;
+        } else if path == Path::new("/dev") {
+            added |= flags & Flags::NOEXEC;
+        }
+        if !added.is_empty() {
+            self.tree.mount(path, Source::Itself, added);
         }
     }
 
@@ -210,7 +242,17 @@ impl Planner<'_> {
             .canonicalize()
             .map_err(|error| failure(&source_field, &source, &error))?;
         if source == Path::new("/dev/null") {
-            self.tree.mount(&point.path, Source::Mask, Flags::RDONLY);
+            if point.is(FileType::Directory) {
+                return Err(bad(field, "its destination is a directory"));
+            }
+            self.tree.mount(&point.path, Source::Null, Flags::empty());
+            let (is_directory, read_only) = (false, false);
+            let shown = Shown::Host {
+                source,
+                is_directory,
+                read_only,
+            };
+            self.view.mounts.push((point.path.clone(), shown));
             return Ok(());
         }
         let read_only = flags.contains(Flags::RDONLY);
@@ -257,6 +299,12 @@ impl Planner<'_> {
                 ));
             }
         };
+        if point.exists() && !point.is(FileType::Directory) {
+            return Err(bad(
+                format_args!("{field}.destination"),
+                "it is no directory",
+            ));
+        }
         let mut options = options.join(",");
         // It keeps the mode of what it covers.
         if let ("tmpfs", Node::Host { stat, .. }, false) =

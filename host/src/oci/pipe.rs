@@ -78,7 +78,7 @@ impl Line {
             Ok(None) => Ok(()),
             Ok(Some(why)) => Err(Error::Config(why)),
             Err(_) => Err(Error::Config(
-                "the container's process died as it started; is its memory limit too low?".into(),
+                "the container's process was killed as it started, by a delete or for lack of memory".into(),
             )),
         }
     }

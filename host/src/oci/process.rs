@@ -96,7 +96,9 @@ pub fn launch(process: &Process, within: &str, log: &Log) -> Result<Launch> {
         } else {
             u64::MAX
         };
-        if limit.soft() > limit.hard() {
+        if launch.limits.iter().any(|it| it.0 == resource as u32) {
+            return Err(bad(field, "its type is there twice"));
+        } else if limit.soft() > limit.hard() {
             return Err(bad(field, "the soft limit is above the hard one"));
         } else if limit.hard() > most {
             log.warn(field, format_args!("it is lowered to {most}"));

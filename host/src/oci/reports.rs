@@ -142,10 +142,12 @@ impl Runtime {
             .map(|it| it.open(&args.id))
             .transpose()?;
         let read = || {
-            cell.ask("measure", None, true)?
-                .0
-                .usage
-                .ok_or_else(not_running)
+            let mut usage = (cell.ask("measure", None, true)?.0.usage).ok_or_else(not_running)?;
+            // The monitor knows only the limits that it started with.
+            let limits = container.folder.read()?.resources;
+            usage.limit_bytes = limits.memory().unwrap_or(usage.limit_bytes);
+            usage.tasks_limit = limits.tasks().map_or(usage.tasks_limit, u64::from);
+            Ok::<_, Error>(usage)
         };
         let mut usage = read()?;
         loop {

@@ -73,6 +73,12 @@ impl Resources {
         }
         prune(&mut new);
         merge(&mut self.0, new);
+        if self.cpus().is_some_and(|it| it < Config::MIN_CPUS) {
+            return Err(bad(
+                "linux.resources.cpu.quota",
+                "it is less than a hundredth of the period",
+            ));
+        }
         match self.memory() {
             Some(..Config::MIN_MEMORY) => Err(bad(
                 "linux.resources.memory.limit",

@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, HashMap};
 use linux_abi::Syscall;
 use linux_abi::ptrace::*;
 use oci_spec::runtime::{
-    LinuxSeccomp, LinuxSeccompAction as Action, LinuxSeccompArg, LinuxSeccompOperator as Operator,
+    LinuxSeccomp, LinuxSeccompAction as Action, LinuxSeccompArg, LinuxSeccompFilterFlag as Flag,
+    LinuxSeccompOperator as Operator,
 };
 
-use super::bad;
+use super::{Log, bad};
 use crate::error::Result;
 
 /// As on Linux.
@@ -96,6 +97,25 @@ pub fn compile(profile: &LinuxSeccomp) -> Result<Vec<u64>> {
             "linux.seccomp",
             format_args!("it takes more than {MOST_INSTRUCTIONS} instructions"),
         )),
+    }
+}
+
+/// Tells of what [`compile`] leaves out that would have made a difference.
+pub fn warn(profile: &LinuxSeccomp, log: &Log) {
+    let actions = profile.syscalls().iter().flatten().map(|it| it.action());
+    if actions
+        .chain([profile.default_action()])
+        .any(|it| it == Action::ScmpActLog)
+        || profile
+            .flags()
+            .iter()
+            .flatten()
+            .any(|it| *it == Flag::SeccompFilterFlagLog)
+    {
+        log.warn("linux.seccomp", "a cell logs no syscall");
+    }
+    if profile.listener_path().is_some() {
+        log.warn("linux.seccomp.listenerPath", "it is ignored");
     }
 }
 

@@ -188,6 +188,12 @@ impl Folder {
             }
         };
         locked.context(format_args!("lock container {}", self.id))?;
+        self.check_current()
+    }
+
+    /// Fails if it has been deleted, which `delete --force` does even to one that is locked. Its path
+    /// may then be another container's.
+    pub fn check_current(&self) -> Result<()> {
         let identity = |it: io::Result<fs::Metadata>| it.ok().map(|it| it.ino());
         match identity(self.file.metadata()) == identity(self.path.metadata()) {
             true => Ok(()),
@@ -243,6 +249,9 @@ impl Folder {
 
     /// The file goes first, so that what a crash leaves is no container.
     pub fn remove(&self) -> Result<()> {
+        if self.check_current().is_err() {
+            return Ok(());
+        }
         _ = fs::remove_file(self.path.join(FILE));
         match fs::remove_dir_all(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -253,6 +262,7 @@ impl Folder {
 
 impl Container {
     pub fn save(&self) -> Result<()> {
+        self.folder.check_current()?;
         let (new, path) = (self.folder.path.join("new"), self.folder.path.join(FILE));
         let save = || {
             fs::write(&new, serde_json::to_vec(&self.record)?)

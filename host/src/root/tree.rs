@@ -128,7 +128,7 @@ impl Tree {
                 .volumes
                 .push((path.into(), Layer::Share(number as usize))),
             Source::Filesystem(..) => self.volumes.push((path.into(), Layer::Empty)),
-            Source::Mask | Source::Itself => {}
+            Source::Mask | Source::Itself | Source::Null => {}
         }
         let (path, flags) = (path.as_os_str().as_bytes().into(), flags.bits());
         self.root.mounts.push(boot::Mount {

@@ -180,6 +180,12 @@ impl RootBuilder {
         self.mount(path, share_top(share, &volume, false)?, flags)
     }
 
+    /// Binds `/dev/null` at a path, which is made if it is missing.
+    pub fn add_null(&self, path: &[u8]) -> Result<()> {
+        self.ensure(path, NewFile::Regular, 0o644)?;
+        self.mask(path)
+    }
+
     /// Hides what is at a path, if anything is.
     pub fn mask(&self, path: &[u8]) -> Result<()> {
         match (self.find(path)?, self.find(b"/dev/null")?) {

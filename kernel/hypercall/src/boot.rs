@@ -148,6 +148,8 @@ pub enum Source {
     Mask,
     /// What is there already.
     Itself,
+    /// `/dev/null`.
+    Null,
 }
 
 /// One name in the root. Unless it is a directory, it replaces a file or link that has that name.

@@ -75,10 +75,13 @@ fn begin(number: u32, order: Order) {
             Order::Fetch(path) => open(&kernel, &path).map_err(failed),
             _ => Err(failed(Errno::EINVAL)),
         };
-        end(match pump {
-            Ok(pump) => pump.run(number, &inbox, &kernel),
-            Err(report) => report,
-        });
+        match pump {
+            Ok(mut pump) => {
+                end(pump.run(number, &inbox, &kernel));
+                pump.linger(&kernel);
+            }
+            Err(report) => end(report),
+        }
     });
     if Space::start(Weak::<()>::new(), job).is_err() {
         end(failed(Errno::EAGAIN));

@@ -45,7 +45,7 @@ fn close(file: &mut Option<Arc<File>>) {
 }
 
 impl Pump {
-    pub fn run(mut self, number: u32, inbox: &Inbox, kernel: &dyn Caller) -> Report {
+    pub fn run(&mut self, number: u32, inbox: &Inbox, kernel: &dyn Caller) -> Report {
         send(number, &News::Started);
         let files = self.outputs.iter().chain([&self.input]).flatten();
         let queues = files.filter_map(|file| file.ops().queue());
@@ -69,11 +69,32 @@ impl Pump {
                 _ => _ = platform::park_uninterruptible(None),
             }
         };
-        self.outputs
-            .iter_mut()
-            .chain([&mut self.input])
-            .for_each(close);
+        close(&mut self.input);
+        if self.process.is_none() || self.terminal.is_some() {
+            self.outputs.iter_mut().for_each(close);
+        }
         report
+    }
+
+    /// Throws away what is written by those whom the process has left behind, so that they live on.
+    pub fn linger(mut self, kernel: &dyn Caller) {
+        (self.process, self.terminal) = (None, None);
+        let mut bytes = vec![0; CHUNK];
+        while self.outputs.iter().any(Option::is_some) {
+            let mut has_moved = false;
+            for output in &mut self.outputs {
+                let Some(file) = output else { continue };
+                match file.read_with(kernel, None, RwFlags::NOWAIT, &mut Sink::kernel(&mut bytes)) {
+                    Err(Errno::EAGAIN) => continue,
+                    Ok(1..) => {}
+                    _ => close(output),
+                }
+                has_moved = true;
+            }
+            if !has_moved {
+                platform::park_uninterruptible(None);
+            }
+        }
     }
 
     /// Returns whether to go on.

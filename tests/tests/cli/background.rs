@@ -253,3 +253,38 @@ fn a_paused_cell_does_nothing_until_it_is_resumed() {
     assert_prints(cell.command("kill c"), "c\n");
     cell.await_end();
 }
+
+#[test]
+fn what_an_exec_leaves_behind_may_still_write() {
+    let cell = Cell::idle();
+    let script = "(until [ -e /out/go ]; do sleep 0.05; done; seq 99999 && echo done >/out/end) &";
+    cell.exec("-d", script).output().success();
+    // By the end of another, the first has ended.
+    cell.exec("", "sleep 0.2; touch /out/go").output().success();
+    eventually("it has written", || cell.read("end") == "done\n");
+}
+
+#[test]
+fn a_detached_cell_lets_go_of_the_callers_descriptors_and_tells_its_port() {
+    let cell = Cell::idle();
+    cell.command("kill c").output().success();
+    cell.await_end();
+    let script = format!(
+        r#""$0" run -dq --name c -p 0:80 {} sleep 1000 3>&1 | cat"#,
+        busybox()
+    );
+    let shell = Run::native(busybox())
+        .args(["sh", "-c", &script])
+        .args([paracell_tests::paracell()]);
+    let outcome = shell.names_in(cell.names.path()).output().success();
+    assert!(
+        outcome.stderr.contains("published port 80 at 127.0.0.1:"),
+        "{outcome}"
+    );
+}
+
+#[test]
+fn another_user_keeps_a_home_that_was_set() {
+    let cell = Cell::start("-e HOME=/set", "sleep 1000");
+    assert_prints(cell.exec("-u 5", "echo $HOME"), "/set\n");
+}

@@ -216,3 +216,14 @@ fn a_seccomp_profile_is_obeyed() {
     );
     assert_eq!(bundle.exec("mkdir /x").status, 128 + libc::SIGSYS);
 }
+
+#[test]
+fn null_can_be_bound_where_nothing_is() {
+    needs!(is_root(), "root");
+    let void = |at| json!({"type": "bind", "source": "/dev/null", "destination": at});
+    let bundle =
+        Bundle::new("for at in /var/log/a /dev/a; do echo lost >$at; stat -c %t:%T $at; done")
+            .with("mounts", json!([void("/var/log/a"), void("/dev/a")]));
+    assert_eq!(bundle.prints(), "1:3\n1:3\n");
+    assert_eq!(bundle.read("rootfs/var/log/a"), "");
+}

@@ -309,3 +309,25 @@ fn whoever_joins_its_pid_namespace_is_not_in_the_hosts() {
     let of = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/pid")).unwrap();
     assert_ne!(of(&bundle.read("pid")), of("self"));
 }
+
+#[test]
+fn run_passes_on_more_signals_than_paracell_does() {
+    needs!(is_root(), "root");
+    let bundle = Bundle::new("trap 'exit 9' ALRM; touch ready; while :; do sleep 0.05; done");
+    let running = bundle.save().command("run -b @ c").spawn();
+    paracell_tests::eventually("it is ready", || bundle.path("rootfs/ready").exists());
+    running.signal(Signal::ALARM);
+    running.wait().expect_status(9);
+}
+
+#[test]
+fn a_hook_in_the_cell_may_say_more_than_is_quoted() {
+    needs!(is_root(), "root");
+    let script = "yes word | head -c 1000000 && exit 3";
+    let hooks = json!([{"path": "/bin/sh", "args": ["sh", "-c", script], "env": ["PATH=/bin"]}]);
+    let outcome = Bundle::new("").with("hooks/startContainer", hooks).run();
+    assert!(
+        outcome.stderr.contains("status 3: word") && outcome.stderr.len() < 4096,
+        "{outcome}"
+    );
+}

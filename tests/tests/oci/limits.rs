@@ -59,6 +59,9 @@ fn tasks_are_limited_and_limits_can_be_lowered() {
         outcome.stdout == "3\n" && outcome.stderr.contains("can't fork"),
         "{outcome}"
     );
+    let event: Value = serde_json::from_str(&bundle.ask("events --stats c")).unwrap();
+    assert_eq!(event["data"]["memory"]["usage"]["limit"], 64 * MIB);
+    assert_eq!(event["data"]["pids"]["limit"], 3);
     if cgroup_parent().is_none() {
         bundle.assert_fails("update --memory 1g c", "memory.limit: it can't be raised");
         bundle.assert_fails("update --cpu-share 2 c", "linux.resources.cpu.shares");

@@ -69,7 +69,50 @@ fn an_error_names_its_field() {
         (
             "mounts",
             json!([{"type": "tmpfs", "destination": "/t", "options": ["huge=yes"]}]),
-            "options 'huge=yes' at /t",
+            "mounts: cannot mount tmpfs with the options 'huge=yes' at /t",
+        ),
+        (
+            "mounts",
+            json!([{"type": "tmpfs", "destination": "/bin/sh"}]),
+            "mounts[0].destination",
+        ),
+        (
+            "mounts",
+            json!([{"type": "tmpfs", "destination": "/t", "gidMappings": []}]),
+            "mounts[0]: a cell can't map",
+        ),
+        (
+            "mounts",
+            bind("/dev/null", "/bin"),
+            "mounts[0]: its destination",
+        ),
+        (
+            "process/cwd",
+            json!("/bin/sh"),
+            "process.cwd: cannot work in",
+        ),
+        (
+            "process/rlimits",
+            json!(vec![
+                json!({"type": "RLIMIT_CORE", "soft": 0, "hard": 0});
+                2
+            ]),
+            "process.rlimits[1]",
+        ),
+        (
+            "annotations",
+            json!({"paracell.isolation": "address-space"}),
+            "annotations.paracell.isolation",
+        ),
+        (
+            "linux/resources",
+            json!({"cpu": {"quota": 1}}),
+            "linux.resources.cpu.quota",
+        ),
+        (
+            "linux/rootfsPropagation",
+            json!("wide"),
+            "linux.rootfsPropagation",
         ),
         ("mounts", bind("none", "/n"), "mounts[0].source"),
         (
@@ -131,13 +174,13 @@ fn an_error_names_its_field() {
         ),
         (
             "linux/sysctl",
-            json!({"net.none": "1"}),
-            "linux.sysctl.net.none",
+            json!({"net.core.somaxconn": "x"}),
+            "linux.sysctl.net.core.somaxconn",
         ),
         (
             "linux/sysctl",
             json!({"kernel.msgmax": "x"}),
-            "sysctl kernel.msgmax",
+            "linux.sysctl: cannot set the sysctl kernel.msgmax",
         ),
         ("linux/cgroupsPath", json!("/a/../.."), "linux.cgroupsPath"),
         (
@@ -186,6 +229,31 @@ fn so_does_a_warning() {
             "mounts",
             json!([{"type": "tmpfs", "destination": "/t", "options": ["rshared"]}]),
             "mounts[0].options: rshared",
+        ),
+        (
+            "mounts",
+            json!([{"type": "proc", "destination": "/proc", "options": ["hidepid=2"]}]),
+            "mounts[0].options: hidepid=2",
+        ),
+        (
+            "mounts",
+            json!([{"type": "sysfs", "destination": "/sys"}]),
+            "mounts[0].options: it is always read-only",
+        ),
+        (
+            "linux/devices",
+            json!([{"path": "/dev/null", "type": "c", "major": 1, "minor": 5}]),
+            "linux.devices",
+        ),
+        (
+            "linux/sysctl",
+            json!({"net.ipv4.ip_default_ttl": "9"}),
+            "linux.sysctl.net.ipv4.ip_default_ttl",
+        ),
+        (
+            "linux/seccomp",
+            json!({"defaultAction": "SCMP_ACT_LOG"}),
+            "linux.seccomp: a cell logs no",
         ),
     ];
     for (field, value, cause) in cases {

@@ -132,3 +132,24 @@ fn a_state_of_version_1_is_read() {
     );
     bundle.assert_fails("kill c KILL", "container not running");
 }
+
+#[test]
+fn a_create_that_was_overtaken_spares_its_successor() {
+    needs!(is_root(), "root");
+    let first = Bundle::new(IDLE).with("linux/cgroupsPath", json!(null));
+    let script = format!(
+        "cd {}; touch waits; until [ -e go ]; do sleep 0.05; done",
+        first.path("").display()
+    );
+    let first = first.with(
+        "hooks/prestart",
+        json!([{"path": "/bin/sh", "args": ["sh", "-c", script]}]),
+    );
+    let creating = first.save().command("create -b @ c").spawn();
+    paracell_tests::eventually("the hook runs", || first.path("waits").exists());
+    first.ask("delete -f c");
+    let second = first.with("hooks", json!(null)).start();
+    fs::write(second.path("go"), "").unwrap();
+    assert_ne!(creating.wait().status, 0);
+    assert_eq!(second.state()["status"], "running");
+}

@@ -45,7 +45,7 @@ pub fn build(
         copy_program(
             &shell::build_tests(suite)?,
             &root,
-            &format!("bin/{suite}-tests"),
+            format!("bin/{suite}-tests"),
         )?;
     }
     for (name, path) in built.lines().filter_map(|line| line.split_once(' ')) {
@@ -73,6 +73,10 @@ pub fn build(
                 .args(["-type", "f", "-executable", "-exec", "ldd", "{}", "+"]),
             &root,
         )?;
+    }
+    for file in &args.add {
+        let file = std::path::absolute(file)?;
+        copy_program(&file, &root, file.strip_prefix("/")?)?;
     }
     if args.python {
         copy_program("/usr/bin/python3".as_ref(), &root, "usr/bin/python3")?;
@@ -105,6 +109,8 @@ pub fn build(
     cp.args([
         "-R",
         "--parents",
+        "rootfs",
+        "tests/engines",
         "tests/guest",
         "tests/lab",
         "target/guest",
@@ -118,7 +124,7 @@ pub fn build(
 }
 
 /// Copies a program, and the libraries that it needs.
-fn copy_program(program: &Path, root: &Path, name: &str) -> Result<()> {
+fn copy_program(program: &Path, root: &Path, name: impl AsRef<Path>) -> Result<()> {
     copy_libraries(Command::new("ldd").arg(program), root)?;
     copy(program, &root.join(name))
 }

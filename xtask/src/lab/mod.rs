@@ -40,6 +40,9 @@ pub struct Args {
     /// Put a copy of this folder at /share in it, with the libraries that its programs need
     #[arg(long, value_name = "DIR")]
     share: Option<PathBuf>,
+    /// Put this machine's FILE in it at the same path, with the libraries that it needs
+    #[arg(long, value_name = "FILE")]
+    add: Vec<PathBuf>,
     /// Test a release build
     #[arg(long)]
     release: bool,

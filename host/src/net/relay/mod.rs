@@ -134,13 +134,7 @@ impl Relay {
         let last_token = RETRY + doors.len() as Token;
         for (token, door) in (RETRY + 1..).zip(&doors) {
             poller.watch(&door.socket, token, EventFlags::IN)?;
-            let protocol = if door.is_udp { "/udp" } else { "" };
-            door.chosen.inspect(|at| {
-                notices.say(format!(
-                    "published port {}{protocol} at {at}",
-                    door.guest_port
-                ))
-            });
+            door.notice().into_iter().for_each(|it| notices.say(it));
         }
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Ok(Self {

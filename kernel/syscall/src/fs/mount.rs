@@ -82,6 +82,7 @@ pub fn mount_at_boot(tree: &RootBuilder, mount: &boot::Mount) -> Result<()> {
             flags,
         ),
         Source::Mask => tree.mask(path),
+        Source::Null => tree.add_null(path),
         Source::Itself => tree.restrict(path, flags),
     }
 }
