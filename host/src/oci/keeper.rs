@@ -94,6 +94,7 @@ impl Keeper<'_> {
         rustix::process::umask(Mode::empty());
         _ = rustix::process::chdir("/");
         crate::net::raise_descriptor_limit();
+        crate::process::reserve_descriptors(std::io::stderr());
         match cgroup {
             Some(_) => config.cgroup = config::Cgroup::None,
             None => resources.configure(&mut config)?,
