@@ -36,6 +36,7 @@ pub fn hostile_kernel() -> PathBuf {
         ),
         ("STDOUT", Stream::Stdout as usize),
         ("REPORTS", Stream::Reports as usize),
+        ("MESSAGE_SIZE", hypercall::device::MESSAGE_SIZE),
         ("FILES", Stream::Files as usize),
         ("TRANSMIT", Stream::Transmit as usize),
         ("TRANSMIT_BUFFER", layout::TRANSMIT_BUFFERS.start),

@@ -79,7 +79,7 @@ static void send(int stream, const char *bytes, unsigned len) {
 }
 
 static void finish(long code) {
-    char exited[16] = {0, code};
+    char exited[MESSAGE_SIZE] = {0, code};
     send(REPORTS, exited, sizeof exited);
     stop(1);
 }
@@ -249,7 +249,7 @@ void boot(void) {
         offer(STDOUT, 8, ring_of(STDOUT), (struct descriptor){WASTE, 16, 4, 0}, 1);
     } else if (is(what, "bells")) {
         // The monitor's threads fall asleep on a page that then can't be bound again.
-        char exited[16] = {0};
+        char exited[MESSAGE_SIZE] = {0};
         send(REPORTS, exited, sizeof exited);
         rest(1);
         call(__NR_fallocate, 0, 3, BELLS, PAGE, 0, 0);
