@@ -28,6 +28,8 @@ enum Task {
     Engines(engines::Args),
     /// Measure the memory that the host holds for cells, and try them at scale
     Footprint(bench::footprint::Args),
+    /// Build kernels for the lab from Debian's source, and print where they are kept
+    Kernel(lab::BuildArgs),
     /// Run a command in an emulated Linux host that has protection keys and KVM
     Lab(lab::Args),
     /// Race forks, threads, signals and mappings in a cell, and look for hangs and leaks
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         Task::Dist(args) => dist::run(args),
         Task::Engines(args) => engines::run(args),
         Task::Footprint(args) => bench::footprint::run(args),
+        Task::Kernel(args) => lab::build_kernels(args),
         Task::Lab(args) => return lab::run(args).unwrap_or_else(fail),
         Task::Soak(args) => soak::run(args),
         Task::Test(args) => test::run(args),

@@ -57,6 +57,10 @@ pub fn build(
     for (index, module) in linux.modules.iter().enumerate() {
         copy(module, &root.join(format!("modules/{index}.ko")))?;
     }
+    for program in &linux.programs {
+        let name = Path::new("bin").join(program.file_name().unwrap_or_default());
+        copy_program(program, &root, name)?;
+    }
     if let Some(config) = &linux.config {
         copy(config, &root.join("boot/config"))?;
     }

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 
+use super::build::{self, Kernel};
 use crate::shell;
 
 /// Where KVM's modules are in a package, in the order in which they are loaded. Not all have each.
@@ -21,6 +23,21 @@ pub struct Linux {
     pub image: PathBuf,
     pub modules: Vec<PathBuf>,
     pub config: Option<PathBuf>,
+    /// Tests that come with it.
+    pub programs: Vec<PathBuf>,
+}
+
+/// The kernel that is built from source, if that is the name of one.
+pub fn built(name: &str) -> Option<Result<Linux>> {
+    let home = Kernel::from_str(name, true).ok()?.build();
+    Some(home.and_then(|home| {
+        Ok(Linux {
+            image: home.join("bzImage"),
+            modules: Vec::new(),
+            config: Some(home.join("config")),
+            programs: build::files(&home.join("bin"))?,
+        })
+    }))
 }
 
 /// `choice` is the version of one of Debian's cloud kernels, which is downloaded into `folder` the
@@ -32,6 +49,7 @@ pub fn find(folder: &Path, choice: Option<&str>) -> Result<Linux> {
             image,
             modules: Vec::new(),
             config: None,
+            programs: Vec::new(),
         });
     }
     let home = folder.join(format!("linux-{}", choice.unwrap_or("default")));
@@ -53,6 +71,7 @@ pub fn find(folder: &Path, choice: Option<&str>) -> Result<Linux> {
         image: home.join("vmlinuz"),
         config: Some(home.join("config")).filter(|it| it.exists()),
         modules: modules.filter(|it| it.exists()).collect(),
+        programs: Vec::new(),
     })
 }
 

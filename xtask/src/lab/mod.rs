@@ -4,6 +4,7 @@
 //! It needs neither root nor KVM, and the machine has no disk and no network. Its timings mean
 //! nothing.
 
+pub mod build;
 mod initramfs;
 mod linux;
 
@@ -31,8 +32,9 @@ pub struct Args {
     /// Give it a CPU without protection keys
     #[arg(long)]
     no_keys: bool,
-    /// Its kernel: Debian's 6.1 or 6.12, or an image, which must have KVM built in [default: 6.12]
-    #[arg(long, value_name = "VERSION|BZIMAGE")]
+    /// Its kernel: Debian's 6.1 or 6.12; stock, patched or debug, which are built from source; or an image,
+    /// which must have KVM built in [default: 6.12]
+    #[arg(long, value_name = "VERSION|NAME|BZIMAGE")]
     kernel: Option<String>,
     /// Put this machine's /usr/bin/python3 in it
     #[arg(long)]
@@ -59,15 +61,30 @@ pub fn run(args: Args) -> Result<ExitCode> {
     install::for_lab()?;
     let folder = shell::target_dir().join("lab");
     fs::create_dir_all(&folder)?;
+    let built = args.kernel.as_deref().and_then(linux::built).transpose()?;
     let lock = fs::File::create(folder.join("lock"))?;
     lock.lock()?;
-    let linux = linux::find(&folder, args.kernel.as_deref())?;
+    let linux = built.map_or_else(|| linux::find(&folder, args.kernel.as_deref()), Ok)?;
     let built = || shell::build_paracell(args.release);
     let paracell = args.paracell.clone().map_or_else(built, Ok)?;
     let own = tempfile::TempDir::with_prefix_in("run-", &folder)?;
     let initramfs = initramfs::build(own.path(), &paracell, &linux, &args, &job(&args.command))?;
     drop(lock);
     boot(own.path(), &linux.image, &initramfs, &args)
+}
+
+#[derive(clap::Args)]
+pub struct BuildArgs {
+    #[arg(required = true, value_enum)]
+    kernels: Vec<build::Kernel>,
+}
+
+/// `cargo xtask kernel`.
+pub fn build_kernels(args: BuildArgs) -> Result<()> {
+    for kernel in args.kernels {
+        println!("{}", kernel.build()?.display());
+    }
+    Ok(())
 }
 
 /// The script that the machine runs.

@@ -58,6 +58,13 @@ const ENGINES: [(&str, &str); 11] = [
     ("/usr/bin/protoc", "protobuf-compiler"),
     ("/usr/bin/script", "bsdutils"),
 ];
+const KERNEL_TOOLS: [(&str, &str); 5] = [
+    (crate::lab::build::SOURCE, "linux-source-6.12"),
+    ("/usr/include/gelf.h", "libelf-dev"),
+    ("/usr/bin/bc", "bc"),
+    ("/usr/bin/bison", "bison"),
+    ("/usr/bin/flex", "flex"),
+];
 const JDK: (&str, &str) = ("/usr/bin/javac", "default-jdk-headless");
 const PYTHON: &str = "/usr/bin/python3";
 const RUFF: &str = "ruff==0.17.8";
@@ -88,6 +95,13 @@ pub fn for_lab() -> Result<()> {
 
 pub fn for_engines() -> Result<()> {
     install(&missing(&ENGINES), false)
+}
+
+pub fn for_kernels() -> Result<()> {
+    let lacking = KERNEL_TOOLS
+        .iter()
+        .filter(|it| !fs::exists(it.0).unwrap_or(false));
+    install(&Vec::from_iter(lacking.map(|it| it.1)), false)
 }
 
 pub fn for_slow_work() -> Result<()> {
