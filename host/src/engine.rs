@@ -92,10 +92,10 @@ impl Engine {
         }
     }
 
-    pub fn vm_exits(&self) -> Option<u64> {
+    pub fn vm(&self) -> Option<&crate::kvm::Vm> {
         match self {
             Self::Process { .. } => None,
-            Self::Kvm(vm) => vm.exits(),
+            Self::Kvm(vm) => Some(vm),
         }
     }
 }

@@ -165,6 +165,8 @@ pub struct Kvm {
     pub enforces_keys: bool,
     /// Its ring 3 can't read its ring 0's pages.
     pub enforces_rings: bool,
+    /// It binds, unbinds and shadows a guest's pages in the host's kernel, as with `host/patches/kvm`.
+    pub has_pager: bool,
 }
 
 /// Boots a kernel with no program in a virtual machine, to find out.
@@ -179,6 +181,7 @@ pub fn kvm() -> Result<Kvm, crate::Error> {
             kind: crate::kvm::kind(),
             enforces_keys: vm.has(found::KEYS_ENFORCED),
             enforces_rings: vm.has(found::RINGS_ENFORCED),
+            has_pager: vm.has(found::PAGER),
         }),
         _ => Err(crate::Error::Kernel("the guest kernel did not boot".into())),
     }

@@ -180,6 +180,8 @@ pub struct Stats {
     pub isolation: Isolation,
     /// On `kvm`, how often a vCPU left the guest, by KVM's own count.
     pub vm_exits: Option<u64>,
+    /// How many of those were page faults that KVM served itself.
+    pub vm_faults: Option<u64>,
 }
 
 impl Stats {
@@ -203,7 +205,8 @@ impl Stats {
             keys: cell.engine.has_keys(),
             platform: cell.engine.platform(),
             isolation: cell.engine.isolation(),
-            vm_exits: cell.engine.vm_exits(),
+            vm_exits: cell.engine.vm().and_then(|it| it.exits()),
+            vm_faults: cell.engine.vm().and_then(|it| it.faults()),
         }
     }
 }

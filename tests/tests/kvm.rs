@@ -165,6 +165,24 @@ fn single_pages_are_returned() {
 }
 
 #[test]
+fn the_hosts_pager_spares_new_pages_their_faults() {
+    if !DOCTOR.contains("ok       KVM's Pager hypercalls") {
+        return skipped("this host lacks host/patches/kvm; see `cargo xtask lab --kernel patched`");
+    }
+    for mode in modes() {
+        let faults = |mib: u64| {
+            let run = on(mode, Run::cell(guest::c("load/puppet", Libc::Musl)));
+            let run = run
+                .args(["--helper", "obey"])
+                .stdin(format!("map {mib}\nwrite {mib}\n"));
+            run.output().success().stat("vm_faults")
+        };
+        let (few, many) = (faults(1), faults(11));
+        assert!(many.saturating_sub(few) < 10 * 256 / 20, "{few} and {many}");
+    }
+}
+
+#[test]
 fn a_volume_is_read_written_and_mapped() {
     for mode in modes() {
         let volume = scratch();

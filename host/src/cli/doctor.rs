@@ -51,4 +51,6 @@ fn kvm() -> String {
             "no --isolation address-space",
         )
         + &line(kvm.enforces_keys, "a KVM guest's protection keys", fallback)
+        // Few hosts have the patches, and none needs them.
+        + if kvm.has_pager { "ok       KVM's Pager hypercalls\n" } else { "" }
 }

@@ -317,6 +317,7 @@ fn stats_json(Outcome { end, stats }: &Outcome) -> serde_json::Value {
         "platform": name_of(&stats.platform),
         "isolation": name_of(&stats.isolation),
         "vm_exits": stats.vm_exits,
+        "vm_faults": stats.vm_faults,
         "unimplemented": stats.unimplemented,
         "protection_keys": stats.keys,
     });

@@ -18,7 +18,7 @@ use hypercall::kvm::{
 use hypercall::layout::{BELLS, BLOCK_SIZE, DIRECT_MAP, FRAME_SIZE};
 use hypercall::process::MEMORY_FD;
 use hypercall::shared::Bells;
-use kvm_bindings::{KVM_CAP_PRE_FAULT_MEMORY, kvm_userspace_memory_region};
+use kvm_bindings::{KVM_CAP_PRE_FAULT_MEMORY, kvm_enable_cap, kvm_userspace_memory_region};
 use kvm_ioctls::{Kvm, VmFd};
 use rustix::io::{Errno, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous};
@@ -29,6 +29,8 @@ use crate::process::reports::Reports;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const KVM_SET_NR_MMU_PAGES: libc::Ioctl = 0xae44;
+const KVM_CAP_X86_PAGER: u32 = 1000;
+const KVM_X86_PAGER_PUNCH_HOLE: u64 = 1;
 /// No descriptor is as high as this.
 const MAX_HANDLES: usize = 1 << 17;
 
@@ -44,6 +46,8 @@ pub struct Machine<'a> {
     granules: Mutex<Vec<usize>>,
     reachable: [Range<usize>; 2],
     pub can_pre_fault: AtomicBool,
+    /// The host's kernel answers the calls of [`hypercall::kvm::pager`].
+    pub has_pager: bool,
     /// It becomes 1 when the first vCPU lets the others run.
     pub has_started: AtomicU32,
     /// Each vCPU's thread, and KVM's counters for each.
@@ -77,7 +81,19 @@ impl<'a> Machine<'a> {
                 4096 + limit as usize / FRAME_SIZE / 32,
             )
         };
+        // Only a host with `host/patches/kvm` has it. The window's files are not the guest's to punch.
+        let pager = kvm_enable_cap {
+            cap: KVM_CAP_X86_PAGER,
+            args: [
+                RAM.start as u64,
+                RAM.len() as u64,
+                KVM_X86_PAGER_PUNCH_HOLE,
+                0,
+            ],
+            ..Default::default()
+        };
         let machine = Self {
+            has_pager: vm.enable_cap(&pager).is_ok(),
             base: start
                 .step("reserve addresses for guest memory")?
                 .expose_provenance()

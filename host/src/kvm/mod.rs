@@ -103,10 +103,22 @@ impl Vm {
 
     /// How often its vCPUs have left the guest, by KVM's own count.
     pub fn exits(&self) -> Option<u64> {
+        self.count("exits")
+    }
+
+    /// How many of those were page faults that KVM didn't pass on to the guest.
+    pub fn faults(&self) -> Option<u64> {
+        Some(
+            self.count("pf_taken")?
+                .saturating_sub(self.count("pf_guest")?),
+        )
+    }
+
+    fn count(&self, name: &str) -> Option<u64> {
         let counts = self
             .statistics
             .iter()
-            .map(|file| statistics::read(file, "exits"));
+            .map(|file| statistics::read(file, name));
         counts.reduce(|sum, count| Some(sum? + count?))?
     }
 }

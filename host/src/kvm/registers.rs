@@ -45,9 +45,14 @@ fn leaf(cpuid: &CpuId, function: u32) -> kvm_cpuid_entry2 {
 
 /// `entry` is the address of the image's entry point.
 pub fn make_vcpus(kvm: &Kvm, machine: &Machine, entry: usize) -> Result<Vec<VcpuFd>, Failure> {
-    let cpuid = kvm
+    let mut cpuid = kvm
         .get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)
         .step("ask KVM about the CPU")?;
+    for entry in cpuid.as_mut_slice() {
+        if entry.function == pager::LEAF && machine.has_pager {
+            entry.eax |= pager::FEATURE;
+        }
+    }
     if leaf(&cpuid, 0x8000_0008).eax & 0xff < PHYSICAL_BITS {
         return Err((
             "give a virtual machine physical addresses of 39 bits",

@@ -57,7 +57,7 @@ pub fn interface() -> io::Result<Network> {
     let (defaults, others): (Vec<_>, Vec<_>) = (tables.lines().filter_map(parse_route))
         .partition(|it| it.to.prefix_len() == 0 && !it.via.is_unspecified());
     let mut all = if_addrs::get_if_addrs()?;
-    all.retain(|it| !it.ip().is_loopback() && !(it.ip().is_ipv6() && it.is_link_local()));
+    all.retain(|it| !(it.ip().is_loopback() || it.ip().is_ipv6() && it.is_link_local()));
     all.sort_by_key(|it| defaults.iter().all(|route| route.device != it.name));
     let addresses = all.iter().map(|it| match &it.addr {
         IfAddr::V4(it) => IpNet::new_assert(it.ip.into(), it.prefixlen),

@@ -106,6 +106,9 @@ pub const MAX_RUNS: usize = 96;
 /// What one vCPU shares with the host thread that runs it.
 #[repr(C)]
 pub struct Mailbox {
+    /// A hypercall's runs of guest-physical memory, each as a start and a length. They come first, to be
+    /// aligned for the [`pager`].
+    pub runs: [[AtomicU64; 2]; MAX_RUNS],
     /// Not 0 if the vCPU should look for work. Anyone may set it, and the vCPU clears it.
     pub pending: AtomicU32,
     /// Not 0 while no interrupt may be raised, as at the start. The vCPU looks at `pending` once it has
@@ -113,8 +116,6 @@ pub struct Mailbox {
     pub blocked: AtomicU32,
     /// A hypercall's arguments. Its result replaces the first.
     pub args: [AtomicU64; 4],
-    /// Its runs of guest-physical memory, each as a start and a length.
-    pub runs: [[AtomicU64; 2]; MAX_RUNS],
 }
 
 const _: () = assert!(size_of::<Mailbox>() <= TSS_OFFSET);
@@ -193,4 +194,25 @@ pub mod found {
     pub const RINGS_ENFORCED: u64 = 4;
     /// The kernel is unmapped while an application runs.
     pub const ADDRESS_SPACE: u64 = 8;
+    /// The host's kernel answers the [`pager`](super::pager)'s calls.
+    pub const PAGER: u64 = 16;
+}
+
+/// The calls that a host with `host/patches/kvm` answers in its kernel. They are KVM's kind: made from
+/// ring 0, with the address of the runs, their number, flags, and the address of the direct map.
+pub mod pager {
+    /// The leaf of CPUID that has KVM's features.
+    pub const LEAF: u32 = 0x4000_0001;
+    /// The bit of its eax.
+    pub const FEATURE: u32 = 1 << 23;
+    /// Binds runs.
+    pub const BIND: usize = 100;
+    /// Unbinds runs.
+    pub const UNBIND: usize = 101;
+    /// Shadows runs of the current space's addresses.
+    pub const MAP: usize = 102;
+    /// The flag with which [`BIND`] also shadows its runs in the direct map.
+    pub const DIRECT: usize = 1;
+    /// The most bytes in the runs of one call.
+    pub const MAX_BYTES: usize = 32 << 20;
 }

@@ -89,7 +89,10 @@ impl Kernel {
                 objects: place.join(fragments[fragments.len() - 1]),
             };
             tree.patch(&patches)?;
-            tree.configure(&config)?;
+            // Each option that a patch adds is on.
+            let lines = patches.iter().flat_map(|it| it.lines());
+            let added = lines.filter_map(|it| it.strip_prefix("+config "));
+            tree.configure(&added.fold(config, |all, it| all + &format!("CONFIG_{it}=y\n")))?;
             let kept = super::empty_folder(place.join("kept"))?;
             tree.compile(&kept)?;
             tree.compile_selftests(&patches, &kept.join("bin"))?;

@@ -13,7 +13,7 @@ use x86_64::structures::paging::page_table::PageTableEntry;
 
 use super::cpu::{Cpu, call};
 use super::tables::{index, table_at};
-use super::{direct, nucleus, scheduler, upcall};
+use super::{direct, nucleus, pager, scheduler, upcall};
 use crate::carrier::Carrier;
 use crate::{Once, backend, boot_info};
 
@@ -23,6 +23,8 @@ pub struct Machine {
     pub zeros: usize,
     /// Whether the CPU has PKRU.
     pub has_keys: bool,
+    /// The host's Pager, if it has one.
+    pub pager: Option<pager::Host>,
     /// If the kernel is unmapped while an application runs, the application's view of the nucleus.
     pub application_view: Option<PageTableEntry>,
 }
@@ -80,10 +82,13 @@ pub fn set_up(carrier: &'static Carrier) {
         }
     }
     direct::give_key(info.key);
+    let pager = pager::Host::find();
+    findings |= pager.map_or(0, |_| found::PAGER);
     let application_view = (!is_mpk).then_some(applications);
     MACHINE.get_or_init(|| Machine {
         zeros,
         has_keys,
+        pager,
         application_view,
     });
     scheduler::adopt(carrier, true);

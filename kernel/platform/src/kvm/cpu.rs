@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 use super::nucleus::{self, DOORBELL_PAGE, Desk};
 use super::scheduler;
 use super::space::Tables;
+use crate::backend::Runs;
 use crate::carrier::Carrier;
 use crate::{clock, cpus, direct};
 
@@ -79,14 +80,28 @@ impl Cpu {
             .iter()
             .zip(args.into_iter().chain([0; 4]))
             .for_each(|(slot, arg)| slot.store(arg as u64, Relaxed));
-        self.is_outside.store(true, SeqCst);
         // SAFETY: the page is the doorbell. The host touches only what the call names.
-        unsafe {
+        self.outside(|| unsafe {
             core::arch::asm!("mov [{}], {}", in(reg) DOORBELL_PAGE, in(reg) call as u64, options(nostack, preserves_flags))
-        };
+        });
+        crate::process::decode(mailbox.args[0].load(Relaxed) as usize)
+    }
+
+    /// Leaves the guest by `exit`. No shootdown waits for it meanwhile.
+    pub fn outside<R>(&self, exit: impl FnOnce() -> R) -> R {
+        self.is_outside.store(true, SeqCst);
+        let result = exit();
         self.is_outside.store(false, SeqCst);
         self.flush_if_asked();
-        crate::process::decode(mailbox.args[0].load(Relaxed) as usize)
+        result
+    }
+
+    /// Puts runs in its mailbox.
+    pub fn post(&self, runs: &[Range<usize>]) {
+        for ([start, len], run) in self.mailbox().runs.iter().zip(runs) {
+            start.store(run.start as u64, Relaxed);
+            len.store(run.len() as u64, Relaxed);
+        }
     }
 
     /// Monotonic time.
@@ -200,13 +215,21 @@ pub fn call_with_runs<const N: usize>(
     rest: [usize; N],
 ) -> Result<usize> {
     masked(|cpu| {
-        for ([start, len], run) in cpu.mailbox().runs.iter().zip(runs) {
-            start.store(run.start as u64, Relaxed);
-            len.store(run.len() as u64, Relaxed);
-        }
+        cpu.post(runs);
         let arg = |index: usize| rest.get(index).copied().unwrap_or(0);
         cpu.call(call, [runs.len(), arg(0), arg(1)])
     })
+}
+
+/// Makes one for each batch of runs.
+pub fn in_batches(call: Call, mut runs: Runs) -> Result<()> {
+    loop {
+        let batch: SmallVec<[_; MAX_RUNS]> = (&mut runs).take(MAX_RUNS).collect();
+        if batch.is_empty() {
+            return Ok(());
+        }
+        call_with_runs(call, &batch, [])?;
+    }
 }
 
 /// The first of the bound runs in `range`.

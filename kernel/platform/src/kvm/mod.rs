@@ -8,6 +8,7 @@ mod boot;
 mod cpu;
 mod direct;
 mod nucleus;
+mod pager;
 mod panes;
 mod queues;
 mod scheduler;
@@ -24,7 +25,6 @@ use hypercall::kvm::{Call, MAX_RUNS};
 use hypercall::layout::{BLOCK_SIZE, FRAME_SIZE, USER};
 use linux_abi::mm::Prot;
 use linux_abi::{Errno, Result};
-use smallvec::SmallVec;
 
 pub use self::boot::enter;
 use self::cpu::{call, call_with_runs};
@@ -37,17 +37,6 @@ use crate::{HostFile, physical};
 
 /// The back end.
 pub struct Kvm;
-
-/// Makes a call for each batch of runs.
-fn in_batches(request: Call, mut runs: Runs) -> Result<()> {
-    loop {
-        let batch: SmallVec<[_; MAX_RUNS]> = (&mut runs).take(MAX_RUNS).collect();
-        if batch.is_empty() {
-            return Ok(());
-        }
-        call_with_runs(request, &batch, [])?;
-    }
-}
 
 /// Reads or writes a file, as far as `range` is mapped for that.
 fn transfer(request: Call, file: &HostFile, range: Range<usize>, offset: u64) -> Result<usize> {
@@ -151,7 +140,7 @@ impl Backend for Kvm {
     }
 
     fn bind(&self, runs: Runs) -> Result<()> {
-        in_batches(Call::Bind, runs)
+        pager::bind(runs, true)
     }
 
     fn bind_huge(&self, start: usize) -> Result<()> {
@@ -164,7 +153,8 @@ impl Backend for Kvm {
     }
 
     unsafe fn unbind(&self, runs: Runs) {
-        in_batches(Call::Unbind, runs).expect("the host refused to unbind memory");
+        // SAFETY: the caller's promise.
+        unsafe { pager::unbind(runs) }.expect("the host refused to unbind memory");
     }
 
     fn is_bound(&self, frame: usize) -> bool {

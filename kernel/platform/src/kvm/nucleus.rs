@@ -1,13 +1,14 @@
 //! The nucleus: all the code that runs in ring 0, and the tables that lead there.
 //!
-//! It does three things, each in about a dozen instructions: it passes an event to the
-//! [upcall](super::upcall), it loads page tables, and it enters an application. Some hosts emulate ring 0.
+//! It does four things, each in about a dozen instructions: it passes an event to the
+//! [upcall](super::upcall), it loads page tables, it enters an application, and it calls the host's
+//! [Pager](super::pager). Some hosts emulate ring 0.
 //!
 //! It has two *views*, which differ in their table of interrupts. The application's is for a space in
 //! which the kernel isn't mapped. Its handlers load the kernel's tables first, and it doesn't lead to the
-//! other two services.
+//! other three services.
 
-use core::arch::{global_asm, naked_asm};
+use core::arch::{asm, global_asm, naked_asm};
 use core::mem::offset_of;
 
 use gate::Door;
@@ -68,9 +69,11 @@ pub struct Desk {
     pub application_root: u64,
     /// The gate area of the carrier that is running.
     pub area: usize,
-    /// The instructions whose faults call for the two services.
+    /// The instructions whose faults call for the services. Each vendor has its own hypercall.
     door_site: usize,
     load_site: usize,
+    amd_site: usize,
+    intel_site: usize,
 }
 
 /// Its offset in a vCPU's page.
@@ -101,7 +104,7 @@ global_asm!(
     "nucleus_stubs kernel, 0",
     "nucleus_stubs application, {from_application}",
 
-    // A fault at one of two places is a call for a service. Not every host delivers `int`.
+    // A fault at one of a few places is a call for a service. Not every host delivers `int`.
     ".balign {stub}",
     "push rax",
     "mov rax, [rsp + {rip} - {vector}]",
@@ -109,6 +112,10 @@ global_asm!(
     "je 3f",
     "cmp rax, [rsp + {load_site} - {vector}]",
     "je 4f",
+    "cmp rax, [rsp + {amd_site} - {vector}]",
+    "je 5f",
+    "cmp rax, [rsp + {intel_site} - {vector}]",
+    "je 6f",
     "pop rax",
     "push {general_protection}",
     "jmp .Lnucleus_kernel",
@@ -124,6 +131,17 @@ global_asm!(
     "mov rax, [rsp + {kernel_root} - {vector}]",
     "mov cr3, rax",
     "add rsp, {rip} - {vector}",
+    "inc qword ptr [rsp]",
+    "iretq",
+    "5:",
+    "pop rax",
+    "vmmcall",
+    "jmp 7f",
+    "6:",
+    "pop rax",
+    "vmcall",
+    "7:",
+    "add rsp, {rip} - {error}",
     "inc qword ptr [rsp]",
     "iretq",
 
@@ -151,6 +169,9 @@ global_asm!(
     vector = const offset_of!(Desk, event.vector),
     door_site = const offset_of!(Desk, door_site),
     load_site = const offset_of!(Desk, load_site),
+    amd_site = const offset_of!(Desk, amd_site),
+    intel_site = const offset_of!(Desk, intel_site),
+    error = const offset_of!(Desk, event.error),
     stub = const STUB,
     from_application = const FROM_APPLICATION,
     desk = const DESK,
@@ -176,6 +197,38 @@ pub fn desk(cpu: usize) -> *mut Desk {
 #[unsafe(naked)]
 pub unsafe extern "C" fn load() {
     naked_asm!("hlt", "ret")
+}
+
+/// The sites of AMD's hypercall and of Intel's, which are [`SITE`] bytes apart.
+#[unsafe(naked)]
+unsafe extern "C" fn hypercall_sites() {
+    naked_asm!("hlt", "ret", "hlt", "ret")
+}
+
+const SITE: usize = 2;
+
+/// Makes a hypercall to the host's kernel.
+///
+/// # Safety
+/// The caller is masked, and can do without whatever the call changes.
+pub unsafe fn hypercall(is_intel: bool, number: usize, args: [usize; 4]) -> usize {
+    let site = hypercall_sites as *const () as usize + usize::from(is_intel) * SITE;
+    let result;
+    // SAFETY: the caller's promise. The host keeps every register but rax.
+    unsafe {
+        asm!(
+            "xchg rbx, r8",
+            "call r9",
+            "mov rbx, r8",
+            inout("rax") number => result,
+            inout("r8") args[0] => _,
+            in("rcx") args[1],
+            in("rdx") args[2],
+            in("rsi") args[3],
+            in("r9") site,
+        )
+    };
+    result
 }
 
 /// Has every vCPU's events go to `entry`.
@@ -224,6 +277,8 @@ pub fn build(scratch: &mut Scratch) -> [PageTableEntry; 2] {
         for cpu in 0..cpus() {
             let desk = &mut *desk(cpu);
             (desk.door_site, desk.load_site) = (gate::door_site(), load as *const () as usize);
+            desk.amd_site = hypercall_sites as *const () as usize;
+            desk.intel_site = desk.amd_site + SITE;
             desk.kernel_root = hypercall::kvm::ROOT as u64;
             let mut tss = TaskStateSegment::new();
             let top = VirtAddr::new((cpu_page(cpu) + DESK + offset_of!(Desk, door)) as u64);

@@ -11,8 +11,8 @@ use hypercall::kvm::{Call, WINDOW, reachable};
 use hypercall::layout::{BLOCK_SIZE, FRAME_SIZE};
 use linux_abi::{Errno, Result};
 
-use super::cpu::call;
-use super::{direct, in_batches};
+use super::cpu::{call, in_batches};
+use super::direct;
 use crate::{HostFile, Lock, boot_info};
 
 /// Lock it after a space's tables.

@@ -9,7 +9,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use hypercall::kvm::{Call, MAX_RUNS, NUCLEUS, ROOT, WINDOW};
+use hypercall::kvm::{MAX_RUNS, NUCLEUS, ROOT, WINDOW};
 use hypercall::layout::{BLOCK_SIZE, DIRECT_MAP, FRAME_SIZE, USER};
 use linux_abi::mm::Prot;
 use linux_abi::{Errno, Result};
@@ -17,7 +17,8 @@ use smallvec::SmallVec;
 use x86_64::structures::paging::PageTableFlags as Flags;
 
 use super::boot::machine;
-use super::cpu::{self, Cpu, call_with_runs, masked};
+use super::cpu::{self, Cpu, masked};
+use super::pager;
 use super::panes::{self, Uses};
 use super::tables::{
     Change, KEPT, READY, Walk, frame_of, free_table, index, key_flags, new_table, set, table_at,
@@ -258,13 +259,12 @@ impl Tables {
         match extent {
             Extent::Frames(frame) => {
                 if populate {
-                    _ = call_with_runs(
-                        Call::Bind,
-                        core::slice::from_ref(&(frame..frame + range.len())),
-                        [],
-                    );
+                    _ = pager::bind(&mut core::iter::once(frame..frame + range.len()), false);
                 }
                 self.show(range.clone(), frame, false, flags);
+                if current().is_some_and(|it| core::ptr::eq(it, self)) {
+                    pager::shadow(range.clone());
+                }
                 Ok(range)
             }
             Extent::Zeros => {
