@@ -60,10 +60,10 @@ fn main() -> Result<()> {
         args.cmdline
     );
     let entry = boot::load(&machine, &args.kernel, &args.initrd, &cmdline)?;
-    mp_table::write(&machine.memory, args.cpus)?;
+    mp_table::write(machine.memory, args.cpus)?;
     let vcpus = (0..args.cpus).map(|index| cpu::create(&machine, index, has_pager));
     let vcpus = vcpus.collect::<Result<Vec<_>>>()?;
-    boot::enter(&machine.memory, &vcpus[0], entry)?;
+    boot::enter(machine.memory, &vcpus[0], entry)?;
 
     let (ends, end) = mpsc::channel();
     for vcpu in vcpus {
