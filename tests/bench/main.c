@@ -8,11 +8,9 @@
 
 #include "bench.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -22,19 +20,6 @@
 
 static const struct row *const families[] = {syscall_rows, memory_rows, process_rows, program_rows, volume_rows,
                                               network_rows, footprint_rows, NULL};
-
-void fail(const char *file, int line, const char *condition)
-{
-    fprintf(stderr, "bench: %s:%d: failed: %s (last error: %s)\n", file, line, condition, strerror(errno));
-    exit(1);
-}
-
-void reap(pid_t child, int status)
-{
-    int seen;
-    CHECK(waitpid(child, &seen, 0) == child);
-    CHECK(WIFEXITED(seen) && WEXITSTATUS(seen) == status);
-}
 
 static long now(void)
 {
@@ -57,14 +42,6 @@ static long run_for(const struct row *row, long nanoseconds)
             batch *= 2;
         before = after;
     }
-}
-
-void pause_at(long operations)
-{
-    printf("paused %ld\n", operations);
-    CHECK(fflush(stdout) == 0);
-    for (int byte = 0; byte != '\n';)
-        CHECK((byte = getchar()) != EOF);
 }
 
 static void measure(const struct row *row, long nanoseconds, bool paced)

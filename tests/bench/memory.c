@@ -8,6 +8,7 @@
 
 #define PAGE 4096L
 #define SMALL_PAGES ((128L << 10) / PAGE)
+#define MEDIUM_PAGES ((64L << 20) / PAGE)
 #define LARGE_PAGES ((256L << 20) / PAGE)
 #define GIB_PAGES ((1L << 30) / PAGE)
 #define SCATTERED_PAGES 4096L
@@ -17,8 +18,9 @@ struct page {
     char rest[PAGE - 2 * sizeof(long)];
 };
 
-/* The pages of 1 GiB, in an order that is random but the same in every run. */
+/* The pages of the area, in an order that is random but the same in every run. */
 static uint32_t shuffled[GIB_PAGES];
+static long area_pages = GIB_PAGES;
 static struct page *heap;
 static pid_t child;
 static int release[2];
@@ -47,7 +49,7 @@ static void touch_fresh(struct page *page, long index)
 static void shuffle(void)
 {
     uint64_t state = 1;
-    for (long i = 0; i < GIB_PAGES; i++) {
+    for (long i = 0; i < area_pages; i++) {
         state = state * 6364136223846793005u + 1442695040888963407u;
         long other = (state >> 33) % (i + 1);
         shuffled[i] = shuffled[other];
@@ -94,10 +96,16 @@ static void touch_scattered(long turns)
 static void fill_heap(void)
 {
     shuffle();
-    heap = map(GIB_PAGES);
-    for (long i = 0; i < GIB_PAGES; i++)
+    heap = map(area_pages);
+    for (long i = 0; i < area_pages; i++)
         touch_fresh(&heap[i], i);
     CHECK(pipe(release) == 0);
+}
+
+static void fill_medium_heap(void)
+{
+    area_pages = MEDIUM_PAGES;
+    fill_heap();
 }
 
 /* The child holds the old contents while the parent writes, as in a database's snapshot. Later it
@@ -108,7 +116,7 @@ static void fork_and_write(long pages)
     if (child == 0) {
         char byte;
         CHECK(close(release[1]) == 0 && read(release[0], &byte, 1) == 0);
-        for (long i = 0; i < GIB_PAGES; i += 61)
+        for (long i = 0; i < area_pages; i += 61)
             CHECK(heap[i].first == i + 1 && heap[i].second == 1);
         _exit(0);
     }
@@ -119,7 +127,7 @@ static void fork_and_write(long pages)
 static void fork_and_write_all(long turns)
 {
     CHECK(turns == 1);
-    fork_and_write(GIB_PAGES);
+    fork_and_write(area_pages);
 }
 
 static void fork_and_write_few(long turns)
@@ -132,7 +140,7 @@ static void check_both_heaps(void)
 {
     CHECK(close(release[1]) == 0);
     reap(child, 0);
-    for (long i = 0; i < GIB_PAGES; i += 61) {
+    for (long i = 0; i < area_pages; i += 61) {
         const struct page *page = &heap[shuffled[i]];
         CHECK(page->first == shuffled[i] + 1 && page->second == (i < rewritten ? 2 : 1));
     }
@@ -144,6 +152,8 @@ const struct row memory_rows[] = {
     {.name = "scatter", .setup = shuffle, .run = touch_scattered, .pages = SCATTERED_PAGES},
     {.name = "cow", .setup = fill_heap, .run = fork_and_write_all, .finish = check_both_heaps,
      .pages = GIB_PAGES, .once = true},
+    {.name = "cow-64m", .setup = fill_medium_heap, .run = fork_and_write_all, .finish = check_both_heaps,
+     .pages = MEDIUM_PAGES, .once = true},
     {.name = "cow-sparse", .setup = fill_heap, .run = fork_and_write_few, .finish = check_both_heaps,
      .pages = SCATTERED_PAGES, .once = true},
     {0},
