@@ -21,18 +21,12 @@ pub fn build(
     job: &str,
 ) -> Result<PathBuf> {
     let built = shell::output(shell::cargo().args(["run", shell::TESTS, "--bin=prebuild"]))?;
-    let root = super::empty_folder(folder.join("root"))?;
+    let root = begin(folder, job)?;
     let tree = shell::workspace();
 
-    let busybox = shell::which("busybox").context("busybox is not on PATH")?;
-    copy(&busybox, &root.join("bin/busybox"))?;
-    let applets = shell::output(Command::new(&busybox).arg("--list"))?;
-    for applet in applets.lines().filter(|&applet| applet != "busybox") {
-        symlink("busybox", root.join("bin").join(applet))?;
-    }
     // The cases about the copy-on-write layer expect a /usr like any host's.
     for name in ["cat", "env", "ls"] {
-        copy(&busybox, &root.join("usr/bin").join(name))?;
+        copy(&root.join("bin/busybox"), &root.join("usr/bin").join(name))?;
     }
     fs::create_dir_all(root.join("usr/share/filler"))?;
     (0..4096).try_for_each(|name| fs::write(root.join(format!("usr/share/filler/{name}")), ""))?;
@@ -65,18 +59,7 @@ pub fn build(
         copy(config, &root.join("boot/config"))?;
     }
     if let Some(share) = &args.share {
-        shell::run(
-            Command::new("cp")
-                .arg("-aT")
-                .arg(share)
-                .arg(root.join("share")),
-        )?;
-        let mut find = Command::new("find");
-        copy_libraries(
-            find.arg(share)
-                .args(["-type", "f", "-executable", "-exec", "ldd", "{}", "+"]),
-            &root,
-        )?;
+        copy_folder(share, &root, "share")?;
     }
     for file in &args.add {
         let file = std::path::absolute(file)?;
@@ -101,14 +84,11 @@ pub fn build(
                 .arg(copy),
         )?;
     }
-    copy(&tree.join("tests/lab/init.sh"), &root.join("init"))?;
     copy(
         &tree.join("tests/lab/run-tests.sh"),
         &root.join("bin/run-tests"),
     )?;
-    fs::write(root.join("job.sh"), job)?;
 
-    fs::create_dir(root.join("tree"))?;
     let mut cp = Command::new("cp");
     cp.args([
         "-R",
@@ -120,11 +100,46 @@ pub fn build(
         "target/guest",
     ]);
     shell::run(cp.arg(root.join("tree")).current_dir(tree))?;
+    pack(folder, &root)
+}
 
+/// Packs only busybox and what `files` has.
+pub fn build_bare(folder: &Path, files: &Path, job: &str) -> Result<PathBuf> {
+    let root = begin(folder, job)?;
+    copy_folder(files, &root, "")?;
+    pack(folder, &root)
+}
+
+/// Makes a root that can boot and run `job`.
+fn begin(folder: &Path, job: &str) -> Result<PathBuf> {
+    let root = super::empty_folder(folder.join("root"))?;
+    let busybox = shell::which("busybox").context("busybox is not on PATH")?;
+    copy(&busybox, &root.join("bin/busybox"))?;
+    let applets = shell::output(Command::new(&busybox).arg("--list"))?;
+    for applet in applets.lines().filter(|&applet| applet != "busybox") {
+        symlink("busybox", root.join("bin").join(applet))?;
+    }
+    copy(
+        &shell::workspace().join("tests/lab/init.sh"),
+        &root.join("init"),
+    )?;
+    fs::write(root.join("job.sh"), job)?;
+    fs::create_dir(root.join("tree"))?;
+    Ok(root)
+}
+
+fn pack(folder: &Path, root: &Path) -> Result<PathBuf> {
     let pack = "find . | cpio --quiet --create --format=newc --owner=0:0 >../initramfs";
-    shell::run(Command::new("sh").args(["-c", pack]).current_dir(&root))?;
+    shell::run(Command::new("sh").args(["-c", pack]).current_dir(root))?;
     fs::remove_dir_all(root)?;
     Ok(folder.join("initramfs"))
+}
+
+/// Copies a folder, and the libraries that its programs need.
+fn copy_folder(from: &Path, root: &Path, name: &str) -> Result<()> {
+    shell::run(Command::new("cp").arg("-aT").arg(from).arg(root.join(name)))?;
+    let programs = ["-type", "f", "-executable", "-exec", "ldd", "{}", "+"];
+    copy_libraries(Command::new("find").arg(from).args(programs), root)
 }
 
 /// Copies a program, and the libraries that it needs.

@@ -4,6 +4,7 @@
 //! It needs neither root nor KVM, and the machine has no disk and no network. Its timings mean
 //! nothing.
 
+pub mod bare;
 pub mod build;
 mod initramfs;
 mod linux;
@@ -70,7 +71,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let own = tempfile::TempDir::with_prefix_in("run-", &folder)?;
     let initramfs = initramfs::build(own.path(), &paracell, &linux, &args, &job(&args.command))?;
     drop(lock);
-    boot(own.path(), &linux.image, &initramfs, &args)
+    let machine = Machine {
+        npt: args.npt,
+        has_keys: !args.no_keys,
+        timeout: args.timeout,
+        console: Stdio::inherit(),
+    };
+    Ok(machine.boot(own.path(), &linux.image, &initramfs)?.into())
 }
 
 #[derive(clap::Args)]
@@ -99,45 +106,55 @@ fn job(command: &[String]) -> String {
     }
 }
 
-fn boot(folder: &Path, kernel: &Path, initramfs: &Path, args: &Args) -> Result<ExitCode> {
-    let (timeout, keys) = (args.timeout, if args.no_keys { "off" } else { "on" });
-    let report = folder.join("status");
-    fs::write(&report, "")?;
-    let mut qemu = Command::new("timeout");
-    qemu.args(["--foreground", &timeout.to_string(), "qemu-system-x86_64"]);
-    // With a thread for each CPU, QEMU 7.2 now and then crashes a Linux that runs KVM guests.
-    // QEMU 7.2 reads the frame of an `iretq` in ring 3 as the supervisor, which SMAP forbids.
-    qemu.args([
-        "-accel",
-        "tcg,thread=single",
-        "-cpu",
-        &format!("max,la57=off,smap=off,pku={keys}"),
-    ]);
-    qemu.args(["-smp", "2", "-m", "4G"]);
-    qemu.args(["-nodefaults", "-display", "none", "-no-reboot"]);
-    qemu.args(["-serial", "stdio", "-serial", "file:status"]);
-    qemu.args([
+struct Machine {
+    npt: u8,
+    has_keys: bool,
+    timeout: u32,
+    console: Stdio,
+}
+
+impl Machine {
+    /// Returns the job's status.
+    fn boot(self, folder: &Path, kernel: &Path, initramfs: &Path) -> Result<u8> {
+        let (timeout, keys) = (self.timeout, if self.has_keys { "on" } else { "off" });
+        let report = folder.join("status");
+        fs::write(&report, "")?;
+        let mut qemu = Command::new("timeout");
+        qemu.args(["--foreground", &timeout.to_string(), "qemu-system-x86_64"]);
+        // With a thread for each CPU, QEMU 7.2 now and then crashes a Linux that runs KVM guests.
+        // QEMU 7.2 reads the frame of an `iretq` in ring 3 as the supervisor, which SMAP forbids.
+        qemu.args([
+            "-accel",
+            "tcg,thread=single",
+            "-cpu",
+            &format!("max,la57=off,smap=off,pku={keys}"),
+        ]);
+        qemu.args(["-smp", "2", "-m", "4G"]);
+        qemu.args(["-nodefaults", "-display", "none", "-no-reboot"]);
+        qemu.args(["-serial", "stdio", "-serial", "file:status"]);
+        qemu.args(["-serial", "file:results"]);
+        qemu.args([
         "-append",
-        &format!("console=ttyS0 quiet panic=-1 mitigations=off vsyscall=xonly tsc=reliable kvm_amd.npt={0} npt={0}", args.npt),
+        &format!("console=ttyS0 quiet panic=-1 mitigations=off vsyscall=xonly tsc=reliable kvm_amd.npt={0} npt={0}", self.npt),
     ]);
-    qemu.arg("-kernel")
-        .arg(kernel)
-        .arg("-initrd")
-        .arg(initramfs);
-    let end = qemu
-        .current_dir(folder)
-        .stdin(Stdio::null())
-        .status()
-        .context("cannot start QEMU")?;
-    ensure!(
-        end.code() != Some(TIMED_OUT),
-        "the lab was still running after {timeout} s"
-    );
-    ensure!(end.success(), "QEMU failed: {end}");
-    let status = fs::read_to_string(report)?.trim().parse::<u8>();
-    Ok(status
-        .context("the lab stopped before its job had ended")?
-        .into())
+        qemu.arg("-kernel")
+            .arg(kernel)
+            .arg("-initrd")
+            .arg(initramfs);
+        let end = qemu
+            .current_dir(folder)
+            .stdin(Stdio::null())
+            .stdout(self.console)
+            .status()
+            .context("cannot start QEMU")?;
+        ensure!(
+            end.code() != Some(TIMED_OUT),
+            "the lab was still running after {timeout} s"
+        );
+        ensure!(end.success(), "QEMU failed: {end}");
+        let status = fs::read_to_string(report)?.trim().parse::<u8>();
+        status.context("the lab stopped before its job had ended")
+    }
 }
 
 fn empty_folder(path: PathBuf) -> Result<PathBuf> {
