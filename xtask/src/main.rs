@@ -1,6 +1,7 @@
 //! Development commands, run as `cargo xtask COMMAND`. Each has a module with its `Args` and `run`.
 
 mod bench;
+mod compare;
 mod conformance;
 mod dist;
 mod engines;
@@ -20,6 +21,8 @@ use clap::Parser;
 enum Task {
     /// Measure cells against native execution and other sandboxes
     Bench(bench::Args),
+    /// Count exits, shadow faults and memory for a cell and for Linux guests, in the lab
+    Compare(compare::Args),
     /// Run LTP, CPython's tests and stress-ng in cells, and compare with what is expected
     Conformance(conformance::Args),
     /// Make a Debian package and a tarball
@@ -43,6 +46,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Bench(args) => bench::run(args),
+        Task::Compare(args) => compare::run(args),
         Task::Conformance(args) => conformance::run(args),
         Task::Dist(args) => dist::run(args),
         Task::Engines(args) => engines::run(args),
