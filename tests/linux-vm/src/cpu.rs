@@ -2,11 +2,12 @@
 
 use anyhow::{Result, bail};
 use kvm_bindings::KVM_MAX_CPUID_ENTRIES;
-use kvm_ioctls::{Cap, VcpuExit, VcpuFd};
+use kvm_ioctls::{VcpuExit, VcpuFd};
 
 use crate::bus::Bus;
 use crate::machine::Machine;
 
+/// In the lab, that timer fires late by about the host's uptime, so it isn't offered.
 const TSC_DEADLINE: u32 = 1 << 24;
 const HYPERVISOR: u32 = 1 << 31;
 const KVM_CPUID_FEATURES: u32 = 0x4000_0001;
@@ -17,16 +18,15 @@ const KVM_FEATURE_PAGER: u32 = 1 << 23;
 const KEYBOARD: u16 = 0x64;
 const RESET: u8 = 0xfe;
 
-/// It has all that KVM supports, and is a package of its own.
+/// It has nearly all that KVM supports, and is a package of its own.
 pub fn create(machine: &Machine, index: u8, has_pager: bool) -> Result<VcpuFd> {
     let vcpu = machine.vm.create_vcpu(index.into())?;
-    let has_deadline = machine.kvm.check_extension(Cap::TscDeadlineTimer);
     let mut cpuid = machine.kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
     for leaf in cpuid.as_mut_slice() {
         match leaf.function {
             1 => {
                 leaf.ebx = u32::from(index) << 24 | 1 << 16 | leaf.ebx & 0xffff;
-                leaf.ecx |= HYPERVISOR | if has_deadline { TSC_DEADLINE } else { 0 };
+                leaf.ecx = leaf.ecx & !TSC_DEADLINE | HYPERVISOR;
             }
             0xb | 0x1f => leaf.edx = index.into(),
             KVM_CPUID_FEATURES if has_pager => leaf.eax |= KVM_FEATURE_PAGER,
