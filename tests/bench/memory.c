@@ -73,6 +73,11 @@ static void touch_large(long turns)
     touch_in_order(turns, LARGE_PAGES);
 }
 
+static void touch_medium(long turns)
+{
+    touch_in_order(turns, MEDIUM_PAGES);
+}
+
 static void touch_small(long turns)
 {
     touch_in_order(turns, SMALL_PAGES);
@@ -148,6 +153,7 @@ static void check_both_heaps(void)
 
 const struct row memory_rows[] = {
     {.name = "touch-256m", .run = touch_large, .pages = LARGE_PAGES},
+    {.name = "touch-64m", .run = touch_medium, .pages = MEDIUM_PAGES},
     {.name = "touch-128k", .run = touch_small, .pages = SMALL_PAGES},
     {.name = "scatter", .setup = shuffle, .run = touch_scattered, .pages = SCATTERED_PAGES},
     {.name = "cow", .setup = fill_heap, .run = fork_and_write_all, .finish = check_both_heaps,

@@ -1,4 +1,4 @@
-/* The bursty job of `../footprint/agent.py` at about a sixteenth of its size, with no Python or compiler.
+/* The bursty job of `../footprint/agent.py` at about a thirtieth of its size, with no Python or compiler.
  *
  * An agent keeps a conversation in memory. In each round its tools, which are child processes, unpack
  * files, compile, test and load data. Each pauses at its peak, and the agent once more when all is
@@ -98,7 +98,7 @@ static void compile(void)
 {
     static int running;
     read_files();
-    struct heap tree = grow(8 * MIB, 256);
+    struct heap tree = grow(4 * MIB, 256);
     if (++running < COMPILERS)
         run_tool(compile);
     else
@@ -115,9 +115,9 @@ static void test(void)
 
 static void load(void)
 {
-    struct heap rows = grow(6 * MIB, 512);
+    struct heap rows = grow(3 * MIB, 512);
     pause_at(data);
-    struct heap vectors = grow(112 * MIB, 9216);
+    struct heap vectors = grow(64 * MIB, 9216);
     pause_at(data);
     check(rows);
     check(vectors);
@@ -126,7 +126,7 @@ static void load(void)
 static void agent(void)
 {
     enter_tmpfs();
-    struct heap history = grow(11 * MIB, 896);
+    struct heap history = grow(6 * MIB, 896);
     pause_at(data);
     for (int round = 0; round < ROUNDS; round++) {
         data += FILES * FILE_SIZE;

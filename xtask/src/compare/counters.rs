@@ -25,7 +25,7 @@ pub const PAGER: [&str; 3] = ["pager_bound", "pager_mapped", "pager_unbound"];
 /// A guest that takes fewer interrupts than this while it spins has no tick.
 const FEWEST_TICKS: f64 = 20.0;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counters(BTreeMap<String, u64>);
 
 impl Counters {

@@ -10,7 +10,7 @@ use super::Choice;
 use super::counters::Counters;
 use super::plan::{self, Guest, Host, JOB, NOTHING, ROWS, Row, SPIN};
 use super::record::{Count, Record, Rest};
-use super::running::Running;
+use super::running::{Running, Stall};
 use crate::lab;
 
 /// The interval between samples of memory.
@@ -19,17 +19,30 @@ pub const PERIOD: Duration = Duration::from_millis(250);
 pub const IDLE: Duration = Duration::from_secs(6);
 /// Long enough for a guest that has said that it pauses to do so, and for a cell to unbind its spare frames.
 const SETTLING: Duration = Duration::from_millis(250);
+/// Linux now and then stalls in the lab, and is then started afresh. A cell gets no second chance.
+const RESTARTS: usize = 2;
 
 pub fn run(host: Host, choice: &Choice) -> Result<()> {
-    let records = choice.guests_on(host).map(|guest| {
-        let mut record = Record::new(host, guest);
-        record.error = measure(&mut record, choice)
-            .err()
-            .map(|it| format!("{it:#}"));
-        record
-    });
+    let records = choice.guests_on(host).map(|it| attempt(host, it, choice));
     let json = serde_json::to_vec(&Vec::from_iter(records))?;
     Ok(fs::write(lab::bare::RESULTS, json)?)
+}
+
+fn attempt(host: Host, guest: Guest, choice: &Choice) -> Record {
+    let mut stalls = Vec::new();
+    loop {
+        let mut record = Record::new(host, guest);
+        if let Err(error) = measure(&mut record, choice) {
+            let text = format!("{error:#}");
+            eprintln!("compare: {}: {text}", guest.title());
+            if error.is::<Stall>() && guest.kernel().is_some() && stalls.len() < RESTARTS {
+                stalls.push(text);
+                continue;
+            }
+            record.error = Some(text);
+        }
+        return Record { stalls, ..record };
+    }
 }
 
 fn measure(record: &mut Record, choice: &Choice) -> Result<()> {
@@ -49,7 +62,7 @@ fn measure(record: &mut Record, choice: &Choice) -> Result<()> {
     }
     for row in ROWS.iter().filter(|it| choice.has_row(it.name)) {
         announce(row.name);
-        let count = count(&mut running, row).with_context(|| format!("in {}", row.name))?;
+        let count = count(&mut running, row)?;
         record.rows.insert(row.name.into(), count);
     }
     announce("end");
@@ -68,6 +81,10 @@ fn settled_counters() -> Result<Counters> {
 }
 
 fn count(running: &mut Running, row: &Row) -> Result<Count> {
+    step_through(running, row).with_context(|| format!("in {}", row.name))
+}
+
+fn step_through(running: &mut Running, row: &Row) -> Result<Count> {
     running.tell(&format!("{} {}", row.name, row.turns))?;
     running.tell("")?;
     let before = settled_counters()?;

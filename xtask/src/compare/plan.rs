@@ -86,7 +86,7 @@ pub const ROWS: [Row; 15] = [
     row("open", "`open` and `close`", 5000),
     row("pwrite", "`pwrite` of 4 KiB", 5000),
     row("signal", "signal to self", 2000),
-    row("touch-256m", "256 MiB in order, per page", 1),
+    row("touch-64m", "64 MiB in order, per page", 1),
     row("touch-128k", "128 KiB in order, per page", 200),
     row("scatter", "scattered pages of 1 GiB, per page", 1),
     row("cow-64m", "fork 64 MiB and write it, per page", 1),

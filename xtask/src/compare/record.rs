@@ -13,6 +13,8 @@ pub struct Record {
     pub guest: Guest,
     /// Why it stopped short, if it did.
     pub error: Option<String>,
+    /// How each earlier attempt stalled.
+    pub stalls: Vec<String>,
     /// The bytes that the host holds once the guest has started and has been left alone.
     pub idle: Option<u64>,
     pub background: Background,
@@ -49,6 +51,7 @@ impl Record {
             host,
             guest,
             error: None,
+            stalls: Vec::new(),
             idle: None,
             background: Background::default(),
             rows: BTreeMap::new(),

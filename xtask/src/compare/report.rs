@@ -47,6 +47,11 @@ pub fn markdown(records: &[Record], images: &[Image]) -> String {
         let sizes = [image.loaded, image.compressed, image.runner];
         page.line(image.guest.title(), sizes.map(|it| Some(mib(it))));
     }
+    for record in records {
+        let (guest, host) = (record.guest.title(), record.host.kernel().name());
+        let note = |stall| format!("\nOn the {host} host, {guest} was started again: {stall}.");
+        page.0.extend(record.stalls.iter().map(note));
+    }
     page.0.join("\n")
 }
 

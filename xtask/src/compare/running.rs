@@ -1,24 +1,40 @@
 //! A guest that runs in the lab, with its VMM or its monitor, in a cgroup of its own.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
+use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::counters::Counters;
 use super::plan::{Guest, MEMORY_MIB};
 
 /// A cell doesn't refuse `scatter`'s GiB either. Free pages are reported from 2 MiB up, as by a
 /// distribution's kernel, which has huge pages.
-const CMDLINE: &str = "quiet mitigations=off sysctl.vm.overcommit_memory=1 \
+const CMDLINE: &str = "quiet sysctl.vm.overcommit_memory=1 \
     page_reporting.page_reporting_order=9 rdinit=/compare -- --init";
 
-/// A guest that says nothing for this long has hung.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// A guest has stalled if it says nothing for twice this long, and takes few page faults in the second half.
+const PATIENCE: Duration = Duration::from_secs(20);
+const FEWEST_FAULTS: f64 = 100.0;
+
+/// That error, with what KVM counted meanwhile.
+#[derive(Debug)]
+pub struct Stall(Counters);
+
+impl fmt::Display for Stall {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (exits, interrupts) = (self.0.get("exits"), self.0.get("irq_injections"));
+        write!(
+            out,
+            "it stalled, with {exits} exits and {interrupts} interrupts in {PATIENCE:?}"
+        )
+    }
+}
 
 pub struct Running {
     child: Child,
@@ -69,9 +85,17 @@ impl Running {
     }
 
     fn next_line(&self) -> Result<Option<String>> {
-        match self.output.recv_timeout(PATIENCE) {
-            Err(RecvTimeoutError::Timeout) => bail!("it was silent for {PATIENCE:?}"),
-            line => Ok(line.ok()),
+        let mut before = None;
+        loop {
+            match self.output.recv_timeout(PATIENCE) {
+                Err(RecvTimeoutError::Timeout) => {}
+                line => return Ok(line.ok()),
+            }
+            let now = Counters::read()?;
+            if let Some(before) = before.replace(now.clone()) {
+                let lately = now.since(&before);
+                ensure!(lately.get("pf_taken") >= FEWEST_FAULTS, Stall(lately));
+            }
         }
     }
 

@@ -63,17 +63,14 @@ fn a_guest_without_a_tick_pays_for_its_interrupts() {
 fn a_cell_is_judged_only_on_the_patched_host() {
     let failures = |host, row, counters| verdict::failures(&with_row(host, row, counters)).len();
     assert_eq!(
-        failures(Host::Patched, "touch-256m", counters(0, 0, 0, 49)),
+        failures(Host::Patched, "touch-64m", counters(0, 0, 0, 49)),
         0
     );
     assert_eq!(
-        failures(Host::Patched, "touch-256m", counters(0, 0, 0, 50)),
+        failures(Host::Patched, "touch-64m", counters(0, 0, 0, 50)),
         1
     );
-    assert_eq!(
-        failures(Host::Stock, "touch-256m", counters(0, 0, 0, 50)),
-        0
-    );
+    assert_eq!(failures(Host::Stock, "touch-64m", counters(0, 0, 0, 50)), 0);
     assert_eq!(
         failures(Host::Patched, "getppid", counters(900, 900, 0, 0)),
         0

@@ -19,7 +19,7 @@ pub fn failures(record: &Record) -> Vec<String> {
     };
     match (record.host, record.guest) {
         (Host::Patched, Guest::Cell) => {
-            for row in ["touch-256m", "touch-128k"] {
+            for row in ["touch-64m", "touch-128k"] {
                 let faults = record.each(row, Counters::shadow_faults);
                 let what = format!("shadow faults for each page of {row}");
                 limit(faults, MOST_SHADOW_FAULTS, &what);
