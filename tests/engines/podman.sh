@@ -12,7 +12,12 @@ runtime = "$runtime"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
 END
-grep -qw overlay /proc/filesystems || export STORAGE_DRIVER=vfs
+grep -qw overlay /proc/filesystems || cat >/etc/containers/storage.conf <<END
+[storage]
+driver = "vfs"
+runroot = "/run/containers/storage"
+graphroot = "/var/lib/containers/storage"
+END
 engine=podman flags='' lacks=''
 ip link add probe type veth 2>/dev/null || flags=--network=none lacks=ports
 # shellcheck source=tests/engines/checks.sh
