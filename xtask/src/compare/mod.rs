@@ -1,8 +1,8 @@
 //! `cargo xtask compare`: the same static program in a cell and in three Linux guests, under the shadow
 //! MMU of a stock and of a patched host.
 //!
-//! Each host is a boot of the lab, in which this same executable runs again as the driver. The lab is
-//! emulated, so what comes out is counts and amounts of memory, and no times.
+//! Each guest on each host is a boot of the lab, in which this same executable runs again as the driver.
+//! The lab is emulated, so what comes out is counts and amounts of memory, and no times.
 
 mod counters;
 mod driver;
@@ -15,8 +15,11 @@ mod stage;
 mod tests;
 mod verdict;
 
-use std::path::{Path, PathBuf};
-use std::{fs, thread};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{fs, iter, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -44,7 +47,10 @@ pub struct Args {
     /// Measure this binary, instead of building a release
     #[arg(long, value_name = "FILE")]
     paracell: Option<PathBuf>,
-    /// Stop each host after this many seconds
+    /// How many labs run at once. Each takes a CPU and about 1 GiB
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
+    jobs: u8,
+    /// Stop each lab after this many seconds
     #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
     timeout: u32,
     /// Be the driver, inside this host
@@ -84,11 +90,10 @@ impl Choice {
     }
 
     /// The lab's script.
-    fn job(&self, host: Host) -> String {
-        let guests = Vec::from_iter(self.guests_on(host).map(|it| name(&it))).join(",");
-        let (host, rows) = (name(&host), self.rows.join(" "));
+    fn job(&self, host: Host, guest: Guest) -> String {
+        let (host, guest, rows) = (name(&host), name(&guest), self.rows.join(" "));
         format!(
-            "mount -t debugfs debugfs /sys/kernel/debug && xtask compare --inside {host} --guests {guests} {rows}"
+            "mount -t debugfs debugfs /sys/kernel/debug && xtask compare --inside {host} --guests {guest} {rows}"
         )
     }
 }
@@ -97,30 +102,26 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(host) = args.inside {
         return driver::run(host, &args.choice);
     }
-    let mut hosts = Vec::from_iter(chosen(&args.hosts));
-    hosts.retain(|&host| args.choice.guests_on(host).next().is_some());
-    ensure!(!hosts.is_empty(), "cell-mpk runs only on the stock host");
-    let kernels = hosts.iter().map(|it| it.kernel().build());
-    let kernels = kernels.collect::<Result<Vec<_>>>()?;
+    let on = |host| args.choice.guests_on(host).map(move |guest| (host, guest));
+    let pairs = Vec::from_iter(chosen(&args.hosts).flat_map(on));
+    ensure!(!pairs.is_empty(), "cell-mpk runs only on the stock host");
+    let kernels = chosen(&args.hosts).map(|host| Ok((host, host.kernel().build()?)));
+    let kernels = kernels.collect::<Result<BTreeMap<_, _>>>()?;
     let guests = Vec::from_iter(chosen(&args.choice.guests));
     let stage = Stage::new(&guests, args.paracell.as_deref())?;
 
-    let measure = |host: Host, kernel: &Path| {
-        let job = args.choice.job(host);
-        let json = lab::bare::run(kernel, stage.root.path(), &job, args.timeout)?;
-        anyhow::Ok(serde_json::from_str::<Vec<Record>>(&json)?)
+    let measure = |&(host, guest): &(Host, Guest)| {
+        let job = args.choice.job(host, guest);
+        let json = lab::bare::run(&kernels[&host], stage.root.path(), &job, args.timeout);
+        let record = json.and_then(|it| Ok(serde_json::from_str::<[Record; 1]>(&it)?));
+        let failed = |error| Record {
+            error: Some(format!("{error:#}")),
+            ..Record::new(host, guest)
+        };
+        record.map_or_else(failed, |[record]| record)
     };
-    let (mut records, mut failures) = (Vec::new(), Vec::new());
-    thread::scope(|scope| {
-        let start = |(&host, kernel)| (host, scope.spawn(move || measure(host, kernel)));
-        let kernels = kernels.iter().map(PathBuf::as_path);
-        for (host, lab) in Vec::from_iter(hosts.iter().zip(kernels).map(start)) {
-            match lab.join().expect("it doesn't panic") {
-                Ok(more) => records.extend(more),
-                Err(error) => failures.push(format!("the {} host: {error:#}", name(&host))),
-            }
-        }
-    });
+    let mut records = in_parallel(&pairs, args.jobs.into(), measure);
+    records.sort_by_key(|it| (it.host, it.guest));
 
     println!("{}", report::markdown(&records, &stage.images));
     let json = json!({"records": records, "images": stage.images});
@@ -128,9 +129,27 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(plot) = report::plot(&records) {
         write(args.plot, "comparison.svg", &plot.to_string())?;
     }
-    failures.extend(records.iter().flat_map(verdict::failures));
+    let failures = Vec::from_iter(records.iter().flat_map(verdict::failures));
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
+}
+
+/// The results come in any order.
+fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    jobs: usize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let taken = AtomicUsize::new(0);
+    let next = || items.get(taken.fetch_add(1, Relaxed));
+    let worker = || Vec::from_iter(iter::from_fn(next).map(&work));
+    thread::scope(|scope| {
+        let workers = Vec::from_iter((0..jobs).map(|_| scope.spawn(worker)));
+        let results = workers
+            .into_iter()
+            .map(|it| it.join().expect("it doesn't panic"));
+        results.flatten().collect()
+    })
 }
 
 fn write(path: Option<PathBuf>, default: &str, text: &str) -> Result<()> {

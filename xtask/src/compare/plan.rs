@@ -77,7 +77,7 @@ const fn row(name: &'static str, title: &'static str, turns: u64) -> Row {
 
 /// These show what a pause costs, and what a timer's interrupt does.
 pub const NOTHING: Row = row("nothing", "", 1);
-pub const SPIN: Row = row("spin", "", 300_000_000);
+pub const SPIN: Row = row("spin", "", 100_000_000);
 
 pub const ROWS: [Row; 15] = [
     row("getppid", "`getppid`", 10_000),

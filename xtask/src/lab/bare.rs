@@ -18,6 +18,8 @@ pub fn run(home: &Path, files: &Path, job: &str, timeout: u32) -> Result<String>
     let own = tempfile::TempDir::with_prefix_in("run-", shell::target_dir().join("lab"))?;
     let initramfs = initramfs::build_bare(own.path(), files, job)?;
     let machine = Machine {
+        // With two, a Linux guest often ends up spinning with its interrupts off.
+        cpus: 1,
         npt: 0,
         has_keys: true,
         timeout,

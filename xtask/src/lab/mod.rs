@@ -72,6 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let initramfs = initramfs::build(own.path(), &paracell, &linux, &args, &job(&args.command))?;
     drop(lock);
     let machine = Machine {
+        cpus: 2,
         npt: args.npt,
         has_keys: !args.no_keys,
         timeout: args.timeout,
@@ -107,6 +108,7 @@ fn job(command: &[String]) -> String {
 }
 
 struct Machine {
+    cpus: u8,
     npt: u8,
     has_keys: bool,
     timeout: u32,
@@ -129,7 +131,7 @@ impl Machine {
             "-cpu",
             &format!("max,la57=off,smap=off,pku={keys}"),
         ]);
-        qemu.args(["-smp", "2", "-m", "4G"]);
+        qemu.args(["-smp", &self.cpus.to_string(), "-m", "4G"]);
         qemu.args(["-nodefaults", "-display", "none", "-no-reboot"]);
         qemu.args(["-serial", "stdio", "-serial", "file:status"]);
         qemu.args(["-serial", "file:results"]);
