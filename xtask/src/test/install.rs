@@ -58,7 +58,9 @@ const ENGINES: [(&str, &str); 11] = [
     ("/usr/bin/protoc", "protobuf-compiler"),
     ("/usr/bin/script", "bsdutils"),
 ];
-const KERNEL_TOOLS: [(&str, &str); 5] = [
+/// For building kernels, and the program that compares them.
+const KERNEL_TOOLS: [(&str, &str); 6] = [
+    ("/usr/include/sqlite3.h", "libsqlite3-dev"),
     (crate::lab::build::SOURCE, "linux-source-6.12"),
     ("/usr/include/gelf.h", "libelf-dev"),
     ("/usr/bin/bc", "bc"),
