@@ -15,6 +15,9 @@ use super::cpu::{call_with_runs, in_batches, masked};
 use super::nucleus;
 use crate::backend::Runs;
 
+/// A run of this many bytes is long.
+const LONG: usize = MAX_BYTES / 2;
+
 /// The host's own Pager.
 #[derive(Clone, Copy)]
 pub struct Host {
@@ -54,7 +57,7 @@ fn ask(runs: Runs, request: Call, number: usize, flags: usize) -> Result<()> {
     };
     let mut runs = runs.filter(|it| !it.is_empty()).peekable();
     while let Some(first) = runs.next() {
-        let is_long = first.len() >= MAX_BYTES / 2;
+        let is_long = first.len() >= LONG;
         let mut room = if is_long {
             usize::MAX
         } else {
@@ -62,7 +65,7 @@ fn ask(runs: Runs, request: Call, number: usize, flags: usize) -> Result<()> {
         };
         let mut batch = SmallVec::<[_; MAX_RUNS]>::from_iter([first]);
         while batch.len() < MAX_RUNS
-            && let Some(run) = runs.next_if(|it| it.len() <= room)
+            && let Some(run) = runs.next_if(|it| it.len() <= room && (it.len() >= LONG) == is_long)
         {
             room -= run.len();
             batch.push(run);
