@@ -92,7 +92,7 @@ impl Pump {
                 has_moved = true;
             }
             if !has_moved {
-                platform::park_uninterruptible(None);
+                _ = platform::park_uninterruptible(None);
             }
         }
     }
