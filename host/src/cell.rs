@@ -87,6 +87,11 @@ impl Cell {
         })
     }
 
+    /// For whoever must find what it leaves, if it is killed.
+    pub(crate) fn set_id(&mut self, id: String) {
+        self.id = id;
+    }
+
     /// What [`registry`] knows it by.
     pub fn name(&self) -> &str {
         self.config.name.as_ref().unwrap_or(&self.id)

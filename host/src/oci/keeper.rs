@@ -79,7 +79,7 @@ impl Keeper<'_> {
     /// Returns the container's status, or why it couldn't be created.
     fn keep(self, line: &Line, container: Container) -> Result<u8> {
         let state = container.describe(Status::Creating);
-        let cgroup = container.record.cgroup;
+        let (id, cgroup) = (container.record.cell_id(), container.record.cgroup);
         let Bundle {
             spec,
             mut config,
@@ -108,6 +108,7 @@ impl Keeper<'_> {
 
         let ((go, may_go), (events, heard)) = (mpsc::channel(), mpsc::channel());
         let started = events.clone();
+        cell.set_id(id);
         cell.on_start(move || _ = started.send(Event::Started));
         let monitor = move || {
             if may_go.recv().is_ok() {

@@ -148,6 +148,9 @@ impl Runtime {
             cgroup
                 .map_or_else(|| place.open(&folder.id), Ok)?
                 .remove()?;
+        } else {
+            // A keeper that is killed takes its janitor with it.
+            crate::process::cgroup::remove_left_by(&record.cell_id());
         }
         let ran = hooks::run(
             &record.hooks,

@@ -50,6 +50,15 @@ pub struct Record {
     pub is_ready: bool,
     pub cgroup: Option<Place>,
     pub resources: Resources,
+    /// The id of its cell, which names the cgroups that it makes if it is given none.
+    #[serde(default)]
+    pub cell: u64,
+}
+
+impl Record {
+    pub fn cell_id(&self) -> String {
+        format!("{:012x}", self.cell)
+    }
 }
 
 /// When a process that still runs was started, and in which of the host's boots.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use paracell_tests::{Run, paracell_oci};
+use paracell_tests::{Run, guest, paracell_oci};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -152,4 +152,23 @@ fn a_create_that_was_overtaken_spares_its_successor() {
     fs::write(second.path("go"), "").unwrap();
     assert_ne!(creating.wait().status, 0);
     assert_eq!(second.state()["status"], "running");
+}
+
+#[test]
+fn a_killed_keeper_leaves_no_cgroup_of_its_own() {
+    needs!(is_root(), "root");
+    let bundle = Bundle::new(IDLE)
+        .with("linux/cgroupsPath", json!(null))
+        .start();
+    let record: Value = serde_json::from_str(&bundle.read("state/c/state.json")).unwrap();
+    let name = format!("paracell-{:012x}", record["cell"].as_u64().unwrap());
+    let found = || {
+        let find = Run::native(guest::busybox()).args(["find", "/sys/fs/cgroup", "-name", &name]);
+        find.output().stdout
+    };
+    needs!(!found().is_empty(), "a cgroup that a cell can make");
+    let keeper = Pid::from_raw(bundle.read("pid").parse().unwrap()).unwrap();
+    kill_process(keeper, Signal::KILL).unwrap();
+    bundle.ask("delete -f c");
+    assert_eq!(found(), "");
 }

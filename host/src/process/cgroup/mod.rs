@@ -52,6 +52,21 @@ pub fn sweep() {
     }
 }
 
+/// Removes at once those of one such cell, whose last processes may still be dying.
+pub fn remove_left_by(id: &str) {
+    for parent in place::parents(&Controller::ALL) {
+        let path = parent.path.join(format!("{PREFIX}{id}"));
+        for _ in 0..1000 {
+            match fs::remove_dir(&path) {
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                    std::thread::sleep(Duration::from_millis(2))
+                }
+                _ => break,
+            }
+        }
+    }
+}
+
 /// The cgroups that a cell is to have.
 pub struct Plan {
     places: Vec<Place>,
