@@ -40,6 +40,11 @@ pub struct Cell {
     on_start: Option<OnStart>,
 }
 
+/// An id for a cell.
+pub(crate) fn new_id() -> String {
+    format!("{:012x}", registry::random() >> 16)
+}
+
 impl Cell {
     /// Checks the configuration, takes the ports to be published, unpacks the image if there is one,
     /// finds and checks the program, and takes the cell's name. With a network, it raises the
@@ -48,7 +53,7 @@ impl Cell {
         config.validate()?;
         let network = Plan::new(&config.network)?;
         let world = World::new(&config, network.as_ref())?;
-        let mut this = Self::with(config, world, None)?;
+        let mut this = Self::with(new_id(), config, world, None)?;
         let entry = match &this.config.name {
             Some(name) => Some(Entry::claim(name)?),
             // It can run without being listed.
@@ -61,18 +66,24 @@ impl Cell {
     /// One that waits for whoever knows of `entry` to start it, and whose network then mirrors the
     /// caller's namespace. Only its limits, its platform and its terminal come from `config`.
     pub(crate) fn held(
+        id: String,
         config: Config,
         world: World,
         entry: Entry,
         allowance: Allowance,
     ) -> Result<Self> {
         config.validate()?;
-        let mut this = Self::with(config, world, Some(allowance))?;
+        let mut this = Self::with(id, config, world, Some(allowance))?;
         (this.world.boot_config.start, this.entry) = (Start::Held, Some(Arc::new(entry)));
         Ok(this)
     }
 
-    fn with(config: Config, mut world: World, allowance: Option<Allowance>) -> Result<Self> {
+    fn with(
+        id: String,
+        config: Config,
+        mut world: World,
+        allowance: Option<Allowance>,
+    ) -> Result<Self> {
         let limits = Limits::new(&config)?;
         world.boot_config.allowance = allowance.map_or(limits.allowance(), |it| limits.bound(it));
         Ok(Self {
@@ -80,16 +91,11 @@ impl Cell {
             world,
             network: None,
             limits,
-            id: format!("{:012x}", registry::random() >> 16),
+            id,
             entry: None,
             observer: None,
             on_start: None,
         })
-    }
-
-    /// For whoever must find what it leaves, if it is killed.
-    pub(crate) fn set_id(&mut self, id: String) {
-        self.id = id;
     }
 
     /// What [`registry`] knows it by.

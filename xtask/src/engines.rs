@@ -6,8 +6,8 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::shell;
 use crate::test::install;
+use crate::{choice, shell};
 
 const RUNC: &str = "/usr/sbin/runc";
 
@@ -70,12 +70,10 @@ pub fn run(args: Args) -> Result<()> {
         true => "/bin/paracell-oci".into(),
         false => paracell.with_file_name("paracell-oci"),
     };
-    let is_wanted = |job: &&Job| args.jobs.is_empty() || args.jobs.contains(job);
 
     let mut failed = Vec::new();
-    for &job in Job::value_variants().iter().filter(is_wanted) {
-        let value = job.to_possible_value().expect("no job is hidden");
-        let name = value.get_name();
+    for job in choice::chosen(&args.jobs) {
+        let name = choice::name(&job);
         if args.lab && job.files().is_none() {
             ensure!(args.jobs.is_empty(), "{name} can't run in the lab");
             continue;

@@ -1,6 +1,7 @@
 //! Development commands, run as `cargo xtask COMMAND`. Each has a module with its `Args` and `run`.
 
 mod bench;
+mod choice;
 mod compare;
 mod conformance;
 mod dist;

@@ -141,7 +141,7 @@ impl Runtime {
             birth: String::new(),
             is_ready: false,
             cgroup: None,
-            cell: crate::registry::random() >> 16,
+            cell: crate::cell::new_id(),
             resources: bundle.resources.clone(),
         };
         let process = spec.process().as_ref().expect("it has been checked");

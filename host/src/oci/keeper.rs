@@ -79,7 +79,7 @@ impl Keeper<'_> {
     /// Returns the container's status, or why it couldn't be created.
     fn keep(self, line: &Line, container: Container) -> Result<u8> {
         let state = container.describe(Status::Creating);
-        let (id, cgroup) = (container.record.cell_id(), container.record.cgroup);
+        let (id, cgroup) = (container.record.cell, container.record.cgroup);
         let Bundle {
             spec,
             mut config,
@@ -102,13 +102,12 @@ impl Keeper<'_> {
         config.terminal = self.console.adopt()?;
         let allowance = resources.allowance(cgroup.is_some());
         let (mut cell, stdio) = (
-            Cell::held(config, world, self.entry, allowance)?,
+            Cell::held(id, config, world, self.entry, allowance)?,
             Stdio::take()?,
         );
 
         let ((go, may_go), (events, heard)) = (mpsc::channel(), mpsc::channel());
         let started = events.clone();
-        cell.set_id(id);
         cell.on_start(move || _ = started.send(Event::Started));
         let monitor = move || {
             if may_go.recv().is_ok() {

@@ -150,7 +150,7 @@ impl Runtime {
                 .remove()?;
         } else {
             // A keeper that is killed takes its janitor with it.
-            crate::process::cgroup::remove_left_by(&record.cell_id());
+            crate::process::cgroup::remove_left_by(&record.cell);
         }
         let ran = hooks::run(
             &record.hooks,

@@ -52,13 +52,7 @@ pub struct Record {
     pub resources: Resources,
     /// The id of its cell, which names the cgroups that it makes if it is given none.
     #[serde(default)]
-    pub cell: u64,
-}
-
-impl Record {
-    pub fn cell_id(&self) -> String {
-        format!("{:012x}", self.cell)
-    }
+    pub cell: String,
 }
 
 /// When a process that still runs was started, and in which of the host's boots.

@@ -161,7 +161,7 @@ fn a_killed_keeper_leaves_no_cgroup_of_its_own() {
         .with("linux/cgroupsPath", json!(null))
         .start();
     let record: Value = serde_json::from_str(&bundle.read("state/c/state.json")).unwrap();
-    let name = format!("paracell-{:012x}", record["cell"].as_u64().unwrap());
+    let name = format!("paracell-{}", record["cell"].as_str().unwrap());
     let found = || {
         let find = Run::native(guest::busybox()).args(["find", "/sys/fs/cgroup", "-name", &name]);
         find.output().stdout

@@ -22,10 +22,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{fs, iter, thread};
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 use clap::builder::PossibleValuesParser;
 use serde_json::json;
 
+use crate::choice::{chosen, name};
 use crate::{lab, shell};
 use plan::{Guest, Host};
 use record::Record;
@@ -67,17 +67,6 @@ struct Choice {
     /// Only these guests [default: all]
     #[arg(long, value_delimiter = ',')]
     guests: Vec<Guest>,
-}
-
-/// All of them, if none is chosen.
-fn chosen<T: ValueEnum + Copy + PartialEq + 'static>(choice: &[T]) -> impl Iterator<Item = T> {
-    let all = T::value_variants().iter().copied();
-    all.filter(|it| choice.is_empty() || choice.contains(it))
-}
-
-fn name(value: &impl ValueEnum) -> String {
-    let value = value.to_possible_value().expect("none is hidden");
-    value.get_name().into()
 }
 
 impl Choice {

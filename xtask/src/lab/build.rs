@@ -8,8 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use crate::shell;
 use crate::test::install;
+use crate::{choice, shell};
 
 /// Where the package `linux-source-6.12` puts it.
 pub const SOURCE: &str = "/usr/src/linux-source-6.12.tar.xz";
@@ -32,8 +32,7 @@ pub enum Kernel {
 
 impl Kernel {
     pub fn name(self) -> String {
-        let value = self.to_possible_value().expect("none is hidden");
-        value.get_name().into()
+        choice::name(&self)
     }
 
     /// Its fragments of configuration, in `tests/lab/linux`. The second names its source tree, and the
