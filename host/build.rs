@@ -25,8 +25,7 @@ fn main() {
         println!("cargo::rerun-if-changed={}", tree.join(input).display());
     }
 
-    let image = fs::read(build_kernel(tree, &out)).expect("cargo built the image");
-    fs::write(out.join("kernel"), loaded_part(&image)).expect("OUT_DIR is writable");
+    fs::copy(build_kernel(tree, &out), out.join("kernel")).expect("cargo built the image");
 
     let mut files = String::new();
     list_files(&tree.join("rootfs/skeleton"), "", &mut files);
@@ -51,22 +50,13 @@ fn build_kernel(tree: &Path, out: &Path) -> PathBuf {
     cargo.args(["--features=image", "--profile", profile, "--target", TARGET]);
     cargo.arg("--target-dir").arg(&target);
     // Flags such as `target-cpu=native` would let the kernel use registers that the gate doesn't
-    // save. Setting this one, even to nothing, overrides every other source of them.
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
+    // save. Setting this one overrides every other source of them. Backtraces follow frame pointers.
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Cforce-frame-pointers=yes");
     cargo.env("CARGO_BUILD_BUILD_DIR", &target);
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
     let status = cargo.status().expect("cargo can be run");
     assert!(status.success(), "the guest kernel did not build");
     target.join(TARGET).join(profile).join("paracell-kernel")
-}
-
-/// The image without the symbols and debugging information that follow its segments.
-fn loaded_part(image: &[u8]) -> &[u8] {
-    let file = elf::ElfBytes::<elf::endian::LittleEndian>::minimal_parse(image);
-    let segments = file.ok().and_then(|file| file.segments());
-    let ends = segments.expect("the image is an ELF file").into_iter();
-    let end = ends.map(|it| it.p_offset + it.p_filesz).max();
-    &image[..end.expect("it has segments") as usize]
 }
 
 /// Appends `("/path", include_bytes!(..)),` for each file beneath `folder`.

@@ -40,6 +40,8 @@ pub struct Booted {
     pub limits: Limits,
     pub cgroups: Cgroups,
     pub backing: Backing,
+    /// The file of its kernel, unless that is the built-in one.
+    pub kernel: Option<Vec<u8>>,
 }
 
 /// Boots a cell.
@@ -114,6 +116,7 @@ pub fn boot(
         engine,
         limits,
         cgroups,
+        kernel,
         backing: match spawned.tmpfs {
             true => Backing::Tmpfs,
             false => Backing::Memfd,

@@ -41,6 +41,7 @@ mod notices;
 #[doc(hidden)]
 pub mod oci;
 mod outcome;
+mod panic;
 mod process;
 mod program;
 pub mod registry;

@@ -78,8 +78,9 @@ pub fn explain(
         Death::Signal(signal) => return broke(format!("the guest kernel died of signal {signal}")),
     };
     cell.engine.check(&cell.memory, status)?;
-    if let Some(text) = panic_text(cell) {
-        return broke(format!("the guest kernel panicked: {text}"));
+    let image = cell.kernel.as_deref().unwrap_or(&crate::image::EMBEDDED.0);
+    if let Some(report) = crate::panic::report(cell.memory.status(), image) {
+        return broke(report);
     }
     match report {
         Some(report) => interpret(report, &config.launch, &config.root, &config.settings),
@@ -150,14 +151,6 @@ pub fn interpret(
         Report::BootFailed(errno) => (errno, "set up the process in its cell".into()),
     };
     Err(os_error(errno)).context(action)
-}
-
-fn panic_text(cell: &Booted) -> Option<String> {
-    let status = cell.memory.status();
-    let len = status.panic_len.load(Relaxed) as usize;
-    let text = status.panic_text.iter().take(len);
-    let text: Vec<u8> = text.map(|byte| byte.load(Relaxed)).collect();
-    (len > 0).then(|| printable(OsStr::from_bytes(&text)))
 }
 
 /// A cell's statistics.

@@ -16,12 +16,18 @@ mod vdso;
 
 use platform::Parker;
 
+#[cfg(not(feature = "fuzz"))]
 #[global_allocator]
 static HEAP: pager::Heap = pager::Heap;
+#[cfg(feature = "fuzz")]
+#[global_allocator]
+static HEAP: pager::fuzz::CheckedHeap = pager::fuzz::CheckedHeap;
 
 platform::entry!(main);
 
 fn main() -> ! {
+    #[cfg(feature = "fuzz")]
+    pager::fuzz::start();
     pager::publish_counters();
     Parker::install(&Parker::new());
     drivers::init();

@@ -6,6 +6,7 @@ mod compare;
 mod conformance;
 mod dist;
 mod engines;
+mod fuzz;
 mod lab;
 mod shell;
 mod soak;
@@ -32,6 +33,8 @@ enum Task {
     Engines(engines::Args),
     /// Measure the memory that the host holds for cells, and try them at scale
     Footprint(bench::footprint::Args),
+    /// Run syzkaller against a fuzzing build of the guest kernel
+    Fuzz(fuzz::Args),
     /// Build kernels for the lab from Debian's source, and print where they are kept
     Kernel(lab::BuildArgs),
     /// Run a command in an emulated Linux host that has protection keys and KVM
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Task::Dist(args) => dist::run(args),
         Task::Engines(args) => engines::run(args),
         Task::Footprint(args) => bench::footprint::run(args),
+        Task::Fuzz(args) => fuzz::run(args),
         Task::Kernel(args) => lab::build_kernels(args),
         Task::Lab(args) => return lab::run(args).unwrap_or_else(fail),
         Task::Soak(args) => soak::run(args),

@@ -7,6 +7,8 @@
 use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::area::{Area, Trap};
 use crate::{Registers, access, fpu, switch};
@@ -75,6 +77,13 @@ pub unsafe extern "C" fn entry<H: Host>(signal: u32, info: &HostInfo, context: &
     )
 }
 
+static FATAL_SITE: AtomicUsize = AtomicUsize::new(0);
+
+/// The kernel's instruction whose exception has made it panic, or 0.
+pub fn fatal_site() -> usize {
+    FATAL_SITE.load(Relaxed)
+}
+
 /// The resume flag, which the CPU sets for a fault.
 const RF: u64 = 1 << 16;
 /// The code and stack segments of 64-bit code.
@@ -115,7 +124,7 @@ extern "C" fn handle<H: Host>(signal: u32, info: &HostInfo, host: &mut HostConte
         error,
     };
     // SAFETY: as above, and nothing on this stack needs a destructor.
-    unsafe { moment.trap(trap, H::text().start) };
+    unsafe { moment.trap(trap) };
 }
 
 /// The state in which the calling carrier was interrupted, and in which it will go on.
@@ -167,11 +176,11 @@ impl Moment<'_> {
     }
 
     /// Has `run` return with an exception, and then doesn't return itself. If the exception was in an
-    /// [access](crate::access), it has that fail instead. `text` is where the kernel's text starts.
+    /// [access](crate::access), it has that fail instead.
     ///
     /// # Safety
     /// The fields are true, and nothing on the caller's stack needs a destructor.
-    pub unsafe fn trap(&mut self, trap: Trap, text: usize) {
+    pub unsafe fn trap(&mut self, trap: Trap) {
         // SAFETY: the caller's promise.
         if !unsafe { self.leave_application() } {
             let (
@@ -181,10 +190,8 @@ impl Moment<'_> {
                 },
             ) = (self.regs.rip as usize, trap);
             let Some(landing) = access::recovery(ip) else {
-                panic!(
-                    "signal {signal} at text+{:#x}, for address {address:#x}",
-                    ip - text
-                );
+                FATAL_SITE.store(ip, Relaxed);
+                panic!("signal {signal} in the kernel, for address {address:#x}");
             };
             (self.regs.rip, self.regs.rax, self.regs.rdx) =
                 (landing as u64, signal.into(), address as u64);

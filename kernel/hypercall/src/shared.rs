@@ -60,6 +60,9 @@ pub struct Status {
     pub panic_len: AtomicU32,
     /// The panic's location and message.
     pub panic_text: [AtomicU8; 1024],
+    /// Where it panicked, and then where things happened that led to that. Each is a list of return
+    /// addresses, as offsets in the image, which ends early at a 0.
+    pub panic_traces: [[AtomicU32; 24]; 4],
     /// How often each syscall that isn't implemented was made. The last stands for all higher numbers.
     pub unimplemented: [AtomicU32; 512],
 }

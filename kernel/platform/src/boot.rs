@@ -1,10 +1,8 @@
 //! The kernel's first and last steps, and the pages that it shares with the monitor.
 
-use core::fmt::{self, Write};
 use core::ops::Range;
-use core::panic::PanicInfo;
 use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::boot::{BootConfig, BootInfo};
 use hypercall::layout::{BOOT_CONFIG, BOOT_INFO, CLOCK, DEVICES, DIRECT_MAP, FRAME_SIZE, STATUS};
@@ -16,8 +14,6 @@ use crate::{memory, slots};
 
 /// The first carrier's stack pointer.
 pub const BOOT_STACK: usize = slots::stack_top(0);
-/// The status with which a carrier ends the cell after a panic.
-const PANICKED: u8 = 101;
 
 static IN_CELL: AtomicBool = AtomicBool::new(false);
 
@@ -126,30 +122,4 @@ pub fn take_boot_config() -> Option<BootConfig> {
 /// Ends the whole cell at once. The monitor sees `status`, or 1 for 0.
 pub fn die(status: u8) -> ! {
     backend().die(status.max(1))
-}
-
-/// Leaves the first panic's message for the monitor, and ends the cell.
-pub fn panic(info: &PanicInfo<'_>) -> ! {
-    struct Text(&'static Status, usize);
-
-    impl Write for Text {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            for (slot, byte) in self.0.panic_text[self.1..].iter().zip(text.bytes()) {
-                slot.store(byte, Relaxed);
-                self.1 += 1;
-            }
-            self.0.panic_len.store(self.1 as u32, Release);
-            Ok(())
-        }
-    }
-
-    static PANICKING: AtomicBool = AtomicBool::new(false);
-    if !PANICKING.swap(true, Relaxed) {
-        let mut text = Text(status(), 0);
-        if let Some(location) = info.location() {
-            let _ = write!(text, "{location}: ");
-        }
-        let _ = write!(text, "{}", info.message());
-    }
-    die(PANICKED)
 }

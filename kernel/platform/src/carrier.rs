@@ -31,6 +31,8 @@ pub struct Carrier {
     /// What each back end knows of it.
     pub(crate) process: process::HostTask,
     pub(crate) kvm: kvm::Context,
+    #[cfg(feature = "fuzz")]
+    pub(crate) probe: crate::fuzz::Probe,
 }
 
 // SAFETY: only the carrier itself touches `parker`, and never from the interrupt gate.
@@ -53,7 +55,8 @@ impl Carrier {
 
     /// Starts a new carrier, which runs `main(carrier, argument)`.
     pub(crate) fn start(founds: bool, main: Main, argument: usize) -> Result<()> {
-        let carrier = slots::allocate().ok_or(Errno::EAGAIN)?;
+        let carrier = (!crate::is_refused()).then(slots::allocate);
+        let carrier = carrier.flatten().ok_or(Errno::EAGAIN)?;
         spin::AWAKE.fetch_add(1, Relaxed);
         backend()
             .start(carrier, founds, main, argument)

@@ -15,10 +15,13 @@ mod carrier;
 pub mod clock;
 mod crew;
 mod file;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod kvm;
 mod lock;
 mod lookout;
 pub mod memory;
+mod panic;
 mod parker;
 mod process;
 pub mod random;
@@ -33,8 +36,12 @@ pub use bells::{raise_interrupt, ring_doorbell, wait_interrupt, yield_to_monitor
 pub use boot::{boot_info, counters, cpus, die, gauges, status, take_boot_config};
 pub use carrier::{count_gated_syscall, shard, yield_now};
 pub use file::HostFile;
+#[cfg(feature = "fuzz")]
+pub use fuzz::locks::{Lock, LockGuard, ReadGuard, RwLock, WriteGuard};
 pub use gate::{Exit, FpuState, Registers, Trap, UserContext, lends_keys};
-pub use lock::{Lock, LockGuard, Once, ReadGuard, RwLock, WriteGuard};
+pub use lock::Once;
+#[cfg(not(feature = "fuzz"))]
+pub use lock::{Lock, LockGuard, ReadGuard, RwLock, WriteGuard};
 pub use lookout::set_lookouts_task;
 pub use memory::{direct, physical};
 pub use parker::{
@@ -54,9 +61,19 @@ pub mod image {
     pub use hypercall::kvm::ENTRY_OFFSET;
     pub use hypercall::process::{HANDLER_OFFSET, RESTORER_OFFSET};
 
-    pub use crate::boot::{BOOT_STACK, panic, start};
+    pub use crate::boot::{BOOT_STACK, start};
     pub use crate::kvm::enter as enter_kvm;
+    pub use crate::panic::panic;
     pub use crate::process::Process;
+}
+
+/// Whether an allocation that may fail has been asked to. Only a fuzzing build can ask.
+#[inline(always)]
+pub fn is_refused() -> bool {
+    cfg_select! {
+        feature = "fuzz" => fuzz::faults::is_due(),
+        _ => false,
+    }
 }
 
 /// `AT_HWCAP2`: applications may use `rdfsbase` and `wrfsbase`.

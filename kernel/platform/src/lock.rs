@@ -13,12 +13,16 @@ use crate::{clock, spin};
 /// A lock around a value.
 pub type Lock<T> = lock_api::Mutex<RawLock, T>;
 /// A held [`Lock`].
+#[cfg(not(feature = "fuzz"))]
 pub type LockGuard<'a, T> = lock_api::MutexGuard<'a, RawLock, T>;
 /// A lock that many may hold for reading. A waiting writer doesn't hold readers back.
+#[cfg(not(feature = "fuzz"))]
 pub type RwLock<T> = lock_api::RwLock<RawLock, T>;
 /// An [`RwLock`] that is held for reading.
+#[cfg(not(feature = "fuzz"))]
 pub type ReadGuard<'a, T> = lock_api::RwLockReadGuard<'a, RawLock, T>;
 /// An [`RwLock`] that is held for writing.
+#[cfg(not(feature = "fuzz"))]
 pub type WriteGuard<'a, T> = lock_api::RwLockWriteGuard<'a, RawLock, T>;
 
 /// The state of a lock that has one holder. Any other state counts readers.
@@ -68,6 +72,8 @@ impl RawLock {
     fn contend(&self, is_open: fn(u32) -> bool, take: fn(&Self) -> bool) {
         let mut is_announcer = false;
         while !spin::poll(SPIN, || is_open(self.state.load(Relaxed)) && take(self)) {
+            #[cfg(feature = "fuzz")]
+            crate::fuzz::locks::watch();
             let word = self.sleepers.fetch_or(1, SeqCst);
             is_announcer |= word & 1 == 0;
             if !is_open(self.state.load(SeqCst)) {

@@ -160,6 +160,8 @@ impl Parker {
 
     /// Waits for a token, or until `deadline`. Returns whether it took one.
     pub(crate) fn wait(&self, deadline: Option<u64>) -> bool {
+        #[cfg(feature = "fuzz")]
+        crate::fuzz::locks::assert_none_held();
         self.waits
             .store(self.waits.load(Relaxed).wrapping_add(1), Relaxed);
         let left = deadline.map_or(u64::MAX, |end| end.saturating_sub(clock::monotonic()));

@@ -132,3 +132,12 @@ pub fn publish_counters() {
         .flatten()
         .for_each(|carrier| carrier.publish());
 }
+
+/// Every carrier that has a slot, the first included.
+#[cfg(feature = "fuzz")]
+pub(crate) fn all() -> Vec<&'static Carrier> {
+    // SAFETY: the first carrier lasts as long as the cell.
+    let first = unsafe { &*(stack_top(0) as *const Carrier) };
+    let others = SLOTS.lock().carriers.clone().into_iter().flatten();
+    others.chain([first]).collect()
+}

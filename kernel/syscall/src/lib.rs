@@ -12,6 +12,8 @@ mod aio;
 mod args;
 mod exec;
 mod fs;
+#[cfg(feature = "fuzz")]
+mod fuzz;
 mod ipc;
 #[cfg(test)]
 mod manual;

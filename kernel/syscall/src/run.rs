@@ -16,6 +16,8 @@ use crate::{strace, table};
 pub fn run(mut task: Box<Task>) {
     loop {
         if let Some(departure) = step(&mut task) {
+            #[cfg(feature = "fuzz")]
+            platform::fuzz::reset();
             return task.depart(departure, run);
         }
     }
@@ -24,6 +26,9 @@ pub fn run(mut task: Box<Task>) {
 #[inline(always)]
 fn step(task: &mut Task) -> Option<Departure> {
     match task.resume() {
+        #[cfg(feature = "fuzz")]
+        Event::Syscall => return platform::fuzz::observe(|| syscall(task)),
+        #[cfg(not(feature = "fuzz"))]
         Event::Syscall => return syscall(task),
         Event::Interrupted => return task.attend(None, strace::signal),
         Event::Exception(exception) => task.fault(exception),

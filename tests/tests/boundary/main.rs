@@ -417,7 +417,7 @@ fn a_kernel_that_just_stops_is_a_failure() {
 
 #[test]
 fn a_panic_is_printed_as_text() {
-    let text = r"panicked: \u{1b}[2Jx\ny\xffz";
+    let text = r"panic: \u{1b}[2Jx\ny\xffz";
     for len in [9, u32::MAX as usize] {
         assert_ends(hostile("panic", &[len]).output(), 125, text);
     }

@@ -97,8 +97,14 @@ fn clippy() -> Result<()> {
     let everything = ["clippy", "--locked", "--workspace", "--all-targets"];
     shell::run(cargo().args(everything).args(deny))?;
     // The image is left out of the workspace's build, as it needs its own profile.
-    let image = ["clippy", "--package=paracell-kernel", "--features=image"];
-    shell::run(cargo().args(image).arg("--profile=kernel-dev").args(deny))?;
+    let image = [
+        "clippy",
+        "--package=paracell-kernel",
+        "--profile=kernel-dev",
+    ];
+    for features in ["--features=image", "--features=fuzz"] {
+        shell::run(cargo().args(image).arg(features).args(deny))?;
+    }
     // The guest programs are in no package.
     for guest in sources(&workspace().join("tests/guest"), "rs")? {
         let flags = ["--edition=2024", "--deny=warnings", "--emit=metadata"];

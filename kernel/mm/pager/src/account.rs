@@ -90,7 +90,7 @@ pub(crate) fn charge(frames: usize, charge: Charge) -> Option<()> {
     if wants_reconciling() {
         platform::raise_interrupt();
     }
-    if charge == Charge::Within && committed() > limit() {
+    if charge == Charge::Within && (committed() > limit() || platform::is_refused()) {
         refund(frames);
         return None;
     }

@@ -69,6 +69,29 @@ impl Block {
     }
 }
 
+#[cfg(feature = "fuzz")]
+impl Drop for Held {
+    fn drop(&mut self) {
+        let State {
+            holders,
+            spares,
+            bound,
+            open,
+            ..
+        } = *self.state;
+        platform::fuzz::coverage::untraced(|| {
+            let owned = self.owned();
+            assert!(owned - bound == open, "a frame's binding is unaccounted");
+            assert!((open & self.shared()).is_empty(), "an open frame is shared");
+            assert!(holders != 0 || owned.is_empty(), "an owner has no hold");
+            assert!(
+                self.spare().count() == spares.into(),
+                "spares are miscounted"
+            );
+        });
+    }
+}
+
 impl Held {
     fn span(&self, frames: Range<usize>) -> Range<usize> {
         let start = self.block.start();
@@ -170,6 +193,8 @@ impl Held {
     ) -> Option<Mask> {
         let (count, dirty) = (frames.count(), frames & self.state.bound);
         account::charge(count, charge)?;
+        #[cfg(feature = "fuzz")]
+        crate::fuzz::check_poison(self.block.start(), dirty);
         let whole = count == BLOCK_FRAMES && dirty.is_empty();
         // The kernel's own blocks hold futex words and rings, and the buddy allocator never takes
         // all of one that it will split.
@@ -284,6 +309,8 @@ impl Held {
         if !open.is_empty() || !spare::is_worth_keeping(spare) {
             self.unbind(open | spare);
         }
+        #[cfg(feature = "fuzz")]
+        crate::fuzz::poison(self.block.start(), frames & self.spare());
         self.finish();
         spare::enforce_budget();
     }

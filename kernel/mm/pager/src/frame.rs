@@ -86,7 +86,7 @@ unsafe impl Sync for Frame {}
 impl Frame {
     /// A frame that may hold anything, or `None` if memory is short.
     pub fn new() -> Option<Self> {
-        allocate(Charge::Within).map(Self)
+        (!platform::is_refused()).then(|| allocate(Charge::Within).map(Self))?
     }
 
     /// A frame of zeros.
@@ -123,6 +123,8 @@ impl DerefMut for Frame {
 
 impl Drop for Frame {
     fn drop(&mut self) {
+        #[cfg(feature = "fuzz")]
+        self.fill(crate::fuzz::POISON);
         free(self.0);
     }
 }

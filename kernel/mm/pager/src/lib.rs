@@ -13,6 +13,9 @@
 
 #![cfg_attr(not(test), no_std)]
 
+#[cfg(feature = "fuzz")]
+extern crate alloc;
+
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
@@ -21,6 +24,8 @@ mod batch;
 mod block;
 mod buddy;
 mod frame;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod heap;
 mod huge;
 mod mask;

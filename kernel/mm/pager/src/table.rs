@@ -57,7 +57,7 @@ pub struct Blocks {
 
 impl Blocks {
     /// The frames that their entries fill.
-    fn frames(self) -> usize {
+    pub(crate) fn frames(self) -> usize {
         self.now * size_of::<Block>() / FRAME_SIZE
     }
 
@@ -130,6 +130,7 @@ pub(crate) fn take() -> Option<&'static Block> {
 
 /// The same for what may be refused. Sparse blocks could leave none for the heap, which may not.
 pub(crate) fn take_spare() -> Option<&'static Block> {
+    (!platform::is_refused()).then_some(())?;
     take_while_under((memory::end() - FRAMES.start) / BLOCK_SIZE / 8 * 7)
 }
 
@@ -183,6 +184,18 @@ pub(crate) fn give_back(block: &Block) {
 /// How many blocks are taken.
 pub fn blocks() -> Blocks {
     TAKEN.lock().blocks
+}
+
+/// The blocks that have ever been usable, and whether each is taken.
+#[cfg(feature = "fuzz")]
+pub(crate) fn all() -> impl Iterator<Item = (usize, bool)> {
+    let reached = TAKEN.lock().reached;
+    (0..reached).map(|number| {
+        (
+            number,
+            TAKEN.lock().bits[number / 64] >> (number % 64) & 1 != 0,
+        )
+    })
 }
 
 /// Lets the caller lock a block that it doesn't hold.

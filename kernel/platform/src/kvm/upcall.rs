@@ -173,7 +173,7 @@ extern "C" fn handle(frame: &mut Frame, fpu: *const u8) {
     // SAFETY: as above, and nothing on this stack needs a destructor.
     unsafe {
         match trap {
-            Some(trap) => moment.trap(trap, boot::text().start),
+            Some(trap) => moment.trap(trap),
             None => _ = moment.kick(),
         }
     }

@@ -53,7 +53,7 @@ fn after(subject: &Subject, from: u32) -> u32 {
 }
 
 /// Only a process has the first, and only a thread the last.
-static ENTRIES: [Entry; 30] = [
+static ENTRIES: [Entry; 30 + 2 * cfg!(feature = "fuzz") as usize] = [
     Entry::numbered("task", &[], &THREADS),
     Entry::file("auxv", auxv).mode(0o400).private(),
     value!("cgroup", "0::/"),
@@ -93,6 +93,10 @@ static ENTRIES: [Entry; 30] = [
     Entry::file("statm", status::statm),
     Entry::file("status", status::status),
     namespaces::UID_MAP,
+    #[cfg(feature = "fuzz")]
+    crate::fuzz::FAIL_NTH,
+    #[cfg(feature = "fuzz")]
+    crate::fuzz::MAKE_IT_FAIL,
     Entry::file("children", |subject, _, out| {
         let thread = subject.thread()?;
         thread.try_for_each_child(|child| write!(out, "{} ", subject.pids.show(child)))

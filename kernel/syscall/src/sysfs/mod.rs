@@ -21,7 +21,14 @@ static ROOT: Entry = Entry::directory(
         Entry::directory("class", &[network::CLASS]),
         Entry::directory("devices", &[Entry::directory("system", cpus::SYSTEM)]),
         Entry::directory("fs", &[Entry::directory("cgroup", &[])]),
-        Entry::directory("kernel", &[Entry::directory("mm", &[HUGE_PAGES])]),
+        Entry::directory(
+            "kernel",
+            &[
+                #[cfg(feature = "fuzz")]
+                crate::fuzz::DEBUG,
+                Entry::directory("mm", &[HUGE_PAGES]),
+            ],
+        ),
     ],
 );
 

@@ -38,25 +38,30 @@ impl Kind {
     }
 }
 
+/// How an allocation of this size is charged, if it needs frames of its own.
+#[inline]
+pub(crate) fn charge_for(size: usize) -> Charge {
+    match size <= INFALLIBLE {
+        true => Charge::Overdraw,
+        false => Charge::Within,
+    }
+}
+
+#[inline]
+pub(crate) fn allocate(layout: Layout, charge: Charge) -> Option<NonNull<u8>> {
+    match Kind::of(layout) {
+        Kind::Slab(class) => slab::allocate(class),
+        Kind::Arena => arena::allocate(layout),
+        Kind::Frames(count) => NonNull::new(platform::direct(buddy::allocate(count, charge)?.0)),
+    }
+}
+
 // SAFETY: each source gives memory that is big enough and aligned, and that nothing else has. A
 // layout always leads to the same source.
 unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let object = match Kind::of(layout) {
-            Kind::Slab(class) => slab::allocate(class),
-            Kind::Arena => arena::allocate(layout),
-            Kind::Frames(count) => {
-                let charge = if layout.size() <= INFALLIBLE {
-                    Charge::Overdraw
-                } else {
-                    Charge::Within
-                };
-                buddy::allocate(count, charge)
-                    .and_then(|(start, _)| NonNull::new(platform::direct(start)))
-            }
-        };
-        object.map_or(null_mut(), NonNull::as_ptr)
+        allocate(layout, charge_for(layout.size())).map_or(null_mut(), NonNull::as_ptr)
     }
 
     #[inline]
