@@ -151,15 +151,8 @@ impl<'a> Machine<'a> {
         file: BorrowedFd,
         offset: u64,
     ) -> Result<()> {
-        let (start, flags) = (
-            self.pointer(range.start),
-            MapFlags::SHARED | MapFlags::FIXED,
-        );
         // SAFETY: nothing of the runner's own is there.
-        unsafe {
-            mmap(start, range.len(), prot, flags, file, offset)?;
-            madvise(start, range.len(), Advice::LinuxDontDump)
-        }
+        unsafe { map_over(self.pointer(range.start), range.len(), prot, file, offset) }
     }
 
     /// Makes a pane show a block of a file, for writing too if its descriptor allows that.
@@ -235,6 +228,36 @@ impl<'a> Machine<'a> {
     }
 }
 
+/// Maps a file in place of what is there, and leaves no gap if that fails.
+///
+/// The host unmaps the old pages before it asks the file, which may refuse, as FUSE does for direct I/O.
+/// Whatever the runner then mapped in the gap would be the guest's to read and write.
+///
+/// # Safety
+/// Nothing refers to what is there.
+unsafe fn map_over(
+    start: *mut c_void,
+    len: usize,
+    prot: ProtFlags,
+    file: BorrowedFd,
+    offset: u64,
+) -> Result<()> {
+    let filler = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;
+    // SAFETY: the caller's promise.
+    unsafe {
+        mmap(
+            start,
+            len,
+            prot,
+            MapFlags::SHARED | MapFlags::FIXED,
+            file,
+            offset,
+        )
+        .inspect_err(|_| _ = mmap_anonymous(start, len, ProtFlags::empty(), filler))?;
+        madvise(start, len, Advice::LinuxDontDump)
+    }
+}
+
 /// Maps the first granules in the direct map.
 fn write_first_tables() -> Result<()> {
     /// Present, writable, open to ring 3 and accessed; and a dirty huge page.
@@ -259,4 +282,30 @@ fn write_first_tables() -> Result<()> {
         write(DIRECT_TABLE, DIRECT_MAP + start, 30, &[directory | LINK])
             .and(write(directory, start, 21, &blocks))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixDatagram;
+
+    use rustix::mm::{MsyncFlags, msync, munmap};
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_refuses_to_be_mapped_leaves_no_gap() {
+        let socket = UnixDatagram::unbound().unwrap();
+        // SAFETY: the mapping is the test's own.
+        unsafe {
+            let start =
+                mmap_anonymous(null_mut(), BLOCK_SIZE, READ_WRITE, MapFlags::PRIVATE).unwrap();
+            assert_eq!(
+                map_over(start, BLOCK_SIZE, READ_WRITE, socket.as_fd(), 0),
+                Err(Errno::NODEV)
+            );
+            assert_eq!(msync(start, BLOCK_SIZE, MsyncFlags::ASYNC), Ok(()));
+            munmap(start, BLOCK_SIZE).unwrap();
+        }
+    }
 }
