@@ -77,7 +77,9 @@ pub struct Constant {
 
 /// A parsed and relocated image. Addresses count from its start.
 pub struct Image<'a> {
+    /// Its first instruction.
     pub entry: usize,
+    /// The file from which its text and constants are mapped, unless they are copied.
     pub home: Option<Home>,
     segments: Vec<Segment<'a>>,
 }

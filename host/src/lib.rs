@@ -46,6 +46,9 @@ mod process;
 mod program;
 pub mod registry;
 mod root;
+#[cfg(feature = "seams")]
+#[doc(hidden)]
+pub mod seams;
 mod share;
 mod signals;
 mod usage;

@@ -73,6 +73,7 @@ impl Memory {
         })
     }
 
+    /// Its bytes.
     pub fn guest(&self) -> &GuestMemoryMmap {
         &self.mapping
     }
@@ -93,16 +94,19 @@ impl Memory {
         REPLACED.load(SeqCst) != self.replaced_before
     }
 
+    /// The clock page.
     pub fn clock(&self) -> &Clock {
         // SAFETY: it is all atomics.
         unsafe { self.shared(CLOCK) }
     }
 
+    /// The status page.
     pub fn status(&self) -> &Status {
         // SAFETY: it is all atomics.
         unsafe { self.shared(STATUS) }
     }
 
+    /// The page of bells.
     pub fn bells(&self) -> &Bells {
         // SAFETY: it is all atomics.
         unsafe { self.shared(BELLS) }
@@ -121,6 +125,7 @@ impl Memory {
         futex::wake(word, futex::Flags::empty(), 1).is_ok()
     }
 
+    /// The virtio device's registers.
     pub fn registers(&self) -> &Registers {
         // SAFETY: it is all atomics.
         unsafe { self.shared(DEVICES) }

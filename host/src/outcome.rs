@@ -10,6 +10,7 @@ use std::time::Duration;
 use hypercall::boot::{BootConfig, Root, Source};
 use hypercall::device::Report;
 use hypercall::launch::Launch;
+use hypercall::shared::Status;
 
 use crate::boot::Booted;
 use crate::config::{Backing, Isolation, Platform};
@@ -153,6 +154,17 @@ pub fn interpret(
     Err(os_error(errno)).context(action)
 }
 
+/// See [`Stats::unimplemented`].
+pub fn unimplemented(status: &Status) -> BTreeMap<&'static str, u64> {
+    let mut all = BTreeMap::new();
+    let counts = status.unimplemented.iter().map(|count| count.load(Relaxed));
+    for (number, count) in counts.enumerate().filter(|it| it.1 != 0) {
+        let name = linux_abi::Syscall::from_number(number).map_or("unknown", |it| it.1);
+        *all.entry(name).or_default() += u64::from(count);
+    }
+    all
+}
+
 /// A cell's statistics.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -179,19 +191,8 @@ pub struct Stats {
 
 impl Stats {
     pub(crate) fn new(cell: &Booted, wall_time: Duration) -> Self {
-        let mut unimplemented = BTreeMap::new();
-        let counts = cell
-            .memory
-            .status()
-            .unimplemented
-            .iter()
-            .map(|count| count.load(Relaxed));
-        for (number, count) in counts.enumerate().filter(|it| it.1 != 0) {
-            let name = linux_abi::Syscall::from_number(number).map_or("unknown", |it| it.1);
-            *unimplemented.entry(name).or_default() += u64::from(count);
-        }
         Self {
-            unimplemented,
+            unimplemented: unimplemented(cell.memory.status()),
             counters: cell.memory.status().counters.snapshot().collect(),
             wall_time,
             backing: cell.backing,

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use hypercall::device::Command;
+use hypercall::shared::Status;
 use rustix::process::Signal;
 
 use crate::boot::Booted;
@@ -128,29 +129,12 @@ impl Warden {
         is_due
     }
 
-    /// The first process is left out, since its death is how the cell ends.
     fn report_kills(&mut self, cell: &Booted) {
         let Some(notices) = &self.notices else {
             return;
         };
-        let status = cell.memory.status();
-        let kills = status.counters.oom_kills.load(Acquire);
-        let Some(others) = kills
-            .checked_sub(self.kills)
-            .and_then(|new| new.checked_sub(1))
-        else {
+        let Some(who) = victims(cell.memory.status(), &mut self.kills) else {
             return;
-        };
-        self.kills = kills;
-        let name = status.victim.name.iter().map(|byte| byte.load(Relaxed));
-        let name: Vec<_> = name.take_while(|&byte| byte != 0).collect();
-        let name = printable(OsStr::from_bytes(&name));
-        let who = match (status.victim.pid.load(Relaxed), others) {
-            (1, 0) => return,
-            (1, 1) => "a process".into(),
-            (1, _) => format!("{others} processes"),
-            (pid, 0) => format!("process {pid} ({name})"),
-            (pid, _) => format!("process {pid} ({name}) and {others} more"),
         };
         let limit = self.allowed.min(cell.limits.memory) >> 20;
         notices.say(format!(
@@ -163,6 +147,24 @@ impl Warden {
         self.report_kills(cell);
         self.notices.as_ref().map(Notices::finish);
     }
+}
+
+/// Who has been killed for memory since `known` were, which it brings up to date. The first process is
+/// left out, since its death is how the cell ends.
+pub fn victims(status: &Status, known: &mut u64) -> Option<String> {
+    let kills = status.counters.oom_kills.load(Acquire);
+    let others = kills.checked_sub(*known)?.checked_sub(1)?;
+    *known = kills;
+    let name = status.victim.name.iter().map(|byte| byte.load(Relaxed));
+    let name: Vec<_> = name.take_while(|&byte| byte != 0).collect();
+    let name = printable(OsStr::from_bytes(&name));
+    Some(match (status.victim.pid.load(Relaxed), others) {
+        (1, 0) => return None,
+        (1, 1) => "a process".into(),
+        (1, _) => format!("{others} processes"),
+        (pid, 0) => format!("process {pid} ({name})"),
+        (pid, _) => format!("process {pid} ({name}) and {others} more"),
+    })
 }
 
 /// Gives the free parts of the monitor's heap back to the host.

@@ -24,6 +24,7 @@ pub struct Control {
 }
 
 impl Control {
+    /// It touches neither queue until it is used.
     pub fn new(memory: &Arc<Memory>) -> Self {
         Self {
             commands: Queue::new(memory, Stream::Commands),

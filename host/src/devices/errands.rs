@@ -27,6 +27,7 @@ const BUFFER: usize = 256 << 10;
 /// What to do once the first process is ready.
 pub type OnStart = Box<dyn FnOnce() + Send>;
 
+/// A cell's errands, and their clients.
 pub struct Errands {
     memory: Arc<Memory>,
     orders: Mutex<Queue>,

@@ -53,6 +53,7 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// It reads the registers when it is first asked for a buffer.
     pub fn new(memory: &Arc<Memory>, stream: Stream) -> Self {
         Self {
             memory: memory.clone(),

@@ -1,6 +1,9 @@
 //! The client's end of an [errand](hypercall::errand): it moves the process's streams, and passes on
 //! signals. The news is the guest kernel's, and so may be anything.
 
+#[cfg(feature = "seams")]
+pub mod seam;
+
 use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};

@@ -11,6 +11,8 @@ use hypercall::launch::{CapabilitySets, Launch};
 
 use self::link::Link;
 pub use self::link::Process;
+#[cfg(feature = "seams")]
+pub use self::link::seam::follow_news;
 use crate::config::Terminal;
 use crate::devices::stdio::Stdio;
 use crate::error::{Context, Error, Result};

@@ -3,6 +3,9 @@
 //! One reservation of the runner's addresses stands for both, so a guest-physical address is an offset
 //! in it. The runner itself touches only atomics in the fixed pages. The rest it passes to the host.
 
+#[cfg(feature = "seams")]
+pub mod seam;
+
 use std::ffi::c_void;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};

@@ -18,6 +18,8 @@ use std::time::Duration;
 
 use hypercall::kvm::found;
 
+#[cfg(feature = "seams")]
+pub use self::machine::seam::Runner;
 use crate::config::Isolation;
 use crate::error::{Context, Error, Result};
 use crate::process::reports::Reports;

@@ -4,6 +4,9 @@
 //! waits for each, and whichever wakes does all that there is to do, under one lock. A frame then
 //! wakes just one thread, whichever way it goes.
 
+#[cfg(feature = "seams")]
+pub mod seam;
+
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -163,6 +166,24 @@ struct Turn {
 }
 
 impl Device {
+    fn new(memory: &Arc<Memory>, backend: Box<dyn Backend>, mtu: u16) -> Self {
+        let inlet = Inlet {
+            queue: Queue::new(memory, Stream::Receive),
+            memory: memory.clone(),
+            size: HEADER + ETHERNET_HEADER + usize::from(mtu),
+            free: Vec::new(),
+            has_news: false,
+            is_busy: false,
+            is_bound: false,
+        };
+        let outlet = Queue::new(memory, Stream::Transmit);
+        Self {
+            outlet,
+            inlet,
+            backend,
+        }
+    }
+
     fn serve(&mut self) -> Result<Turn> {
         let (mut count, was_bound) = (0, self.inlet.is_bound);
         while count < MAX_QUEUE_SIZE
@@ -287,22 +308,8 @@ impl NetDevice {
         backend: Box<dyn Backend>,
         mtu: u16,
     ) -> io::Result<Self> {
-        let inlet = Inlet {
-            queue: Queue::new(memory, Stream::Receive),
-            memory: memory.clone(),
-            size: HEADER + ETHERNET_HEADER + usize::from(mtu),
-            free: Vec::new(),
-            has_news: false,
-            is_busy: false,
-            is_bound: false,
-        };
-        let outlet = Queue::new(memory, Stream::Transmit);
         let this = Self(Arc::new(Shared {
-            device: Mutex::new(Some(Device {
-                outlet,
-                inlet,
-                backend,
-            })),
+            device: Mutex::new(Some(Device::new(memory, backend, mtu))),
             memory: memory.clone(),
             poller,
             wake: event::new()?,

@@ -15,6 +15,7 @@ mod rule;
 mod tap;
 
 use std::fmt::Write;
+use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -24,8 +25,12 @@ use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with}
 
 pub use self::config::{Mode, Network};
 pub use self::device::NetDevice;
+#[cfg(feature = "seams")]
+pub use self::device::seam::Link;
 use self::device::{Backend, Poller};
 use self::dns::Upstream;
+#[cfg(feature = "seams")]
+pub use self::dns::seam::NameServer;
 pub use self::mirror::raise_loopback;
 use self::policy::Policy;
 use self::publish::Door;
@@ -72,6 +77,22 @@ enum End {
     Relay(Policy, Upstream, Vec<Door>),
     Mirror(Mirror),
     Tap(Tap),
+}
+
+impl End {
+    fn into_backend(self, poller: &Poller, errors: Outlet) -> io::Result<Box<dyn Backend>> {
+        let notices = Notices::new("the network", errors);
+        Ok(match self {
+            Self::Tap(tap) => {
+                poller.watch(tap.device(), 0, EventFlags::IN)?;
+                Box::new(tap)
+            }
+            Self::Relay(policy, upstream, doors) => {
+                Box::new(Relay::new(poller, policy, notices, upstream, doors)?)
+            }
+            Self::Mirror(mirror) => Box::new(Relay::mirror(poller, notices, mirror)?),
+        })
+    }
 }
 
 impl Plan {
@@ -151,21 +172,7 @@ impl Plan {
     pub fn start(self, memory: &Arc<Memory>, errors: Outlet) -> Result<NetDevice> {
         const ACTION: &str = "start the network";
         let poller = Poller::new().context(ACTION)?;
-        let notices = Notices::new("the network", errors);
-        let backend: Box<dyn Backend> = match self.end {
-            End::Tap(tap) => {
-                poller
-                    .watch(tap.device(), 0, EventFlags::IN)
-                    .context(ACTION)?;
-                Box::new(tap)
-            }
-            End::Relay(policy, upstream, doors) => {
-                Box::new(Relay::new(&poller, policy, notices, upstream, doors).context(ACTION)?)
-            }
-            End::Mirror(mirror) => {
-                Box::new(Relay::mirror(&poller, notices, mirror).context(ACTION)?)
-            }
-        };
+        let backend = self.end.into_backend(&poller, errors).context(ACTION)?;
         NetDevice::start(memory, poller, backend, self.interface.mtu).context(ACTION)
     }
 }

@@ -19,6 +19,8 @@ mod pipe;
 mod process;
 mod reports;
 mod resources;
+#[cfg(feature = "seams")]
+pub(crate) mod seam;
 mod seccomp;
 mod state;
 mod template;

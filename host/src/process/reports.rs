@@ -22,6 +22,7 @@ const MAX_FILES: usize = 64;
 pub struct Reports(OwnedFd);
 
 impl Reports {
+    /// Both ends.
     pub fn pair() -> rustix::io::Result<(Self, Self)> {
         let (one, other) = net::socketpair(
             AddressFamily::UNIX,
@@ -32,10 +33,12 @@ impl Reports {
         Ok((Self(one), Self(other)))
     }
 
+    /// Tells of something that has been made or found. It never waits.
     pub fn send(&self, facts: &[u8], files: &[BorrowedFd]) {
         self.put(0, facts, files);
     }
 
+    /// Tells of a failure. `action` follows "cannot".
     pub fn fail(&self, action: &str, errno: Errno) {
         self.put(errno.raw_os_error() as u8, action.as_bytes(), &[]);
     }

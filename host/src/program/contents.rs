@@ -15,7 +15,9 @@ use crate::executable;
 /// How much of a script's first line counts, as on Linux.
 const LINE_MAX: u64 = 256;
 
+/// What a program's file is.
 pub enum Contents {
+    /// An ELF file that needs no other.
     Static,
     /// An ELF file, and its dynamic linker.
     Dynamic(PathBuf),

@@ -4,7 +4,7 @@
 //! program may also be any of the host's, which is then grafted in. Only such a script brings its
 //! interpreter along: one that is found in a volume may have been written by a cell.
 
-mod contents;
+pub mod contents;
 mod host;
 
 use std::env;

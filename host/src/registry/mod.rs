@@ -10,6 +10,8 @@ mod directory;
 mod entry;
 mod list;
 mod remote;
+#[cfg(feature = "seams")]
+pub(crate) mod seam;
 
 use hypercall::boot::Allowance;
 use hypercall::launch::Launch;

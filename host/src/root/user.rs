@@ -14,21 +14,27 @@ pub const TABLE_MAX: u64 = 16 << 20;
 /// The most groups that a process can have, as on Linux.
 const GROUPS_MAX: usize = 65_536;
 
+/// Whom a process runs as.
 #[derive(Debug, PartialEq, Eq)]
 pub struct User {
+    /// Its id.
     pub uid: u32,
+    /// Its own group's.
     pub gid: u32,
     /// Its own group, and unless that was given, those that list it as a member.
     pub groups: Vec<u32>,
+    /// An absolute path.
     pub home: String,
 }
 
 impl User {
+    /// The one that `text` names in a cell that has these files.
     pub fn find(tree: &Tree, text: &str) -> Result<Self> {
         let table = |path| read(tree, path).context(format_args!("read the cell's {path}"));
         Self::parse(text, &table("/etc/passwd")?, &table("/etc/group")?)
     }
 
+    /// The same, given the text of both tables.
     pub fn parse(text: &str, passwd: &str, groups: &str) -> Result<Self> {
         let (user, group) = text.split_once(':').unwrap_or((text, ""));
         let user = if user.is_empty() { "0" } else { user };

@@ -4,6 +4,9 @@
 //! That makes it the one that answers `clone` too. A slow request gets a thread of its own, and its
 //! reply an interrupt. The main loop never touches a share, so a stuck disk can't stop the timeout.
 
+#[cfg(feature = "seams")]
+pub mod seam;
+
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::Ordering::SeqCst;

@@ -32,6 +32,8 @@ use rustix::fs::{FileType, Mode, OFlags};
 pub use self::device::FileDevice;
 use self::filesystem::{Filesystem, Status};
 pub use self::owners::Owner;
+#[cfg(feature = "seams")]
+pub use self::{device::seam::FileServer, socket::send as send_file};
 use crate::root::view::View;
 
 /// A host directory or regular file that a cell may reach.
@@ -53,7 +55,10 @@ pub enum Kind {
     /// Constant, with the owners and modes that its table gives.
     Image(paracell_image::Owners),
     /// Watched for the host's changes.
-    Volume { read_only: bool },
+    Volume {
+        /// The cell may not change it.
+        read_only: bool,
+    },
 }
 
 impl Share {

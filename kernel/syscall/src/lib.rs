@@ -29,6 +29,8 @@ mod table;
 mod task;
 
 pub use self::fs::{mount_at_boot, mount_system};
+#[cfg(feature = "seams")]
+pub use exec::seam;
 pub use exec::{ExecError, load_launch, set_vdso};
 pub use run::run;
 pub use sysfs::CPU_QUOTA;

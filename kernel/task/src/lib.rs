@@ -46,6 +46,8 @@ pub use limits::{MOST_OPEN_FILES, default_memory_limits};
 pub use namespaces::{AnyNamespace, Namespaces};
 pub use oom::{oom_kills, oom_victim};
 pub use process::{Process, Program, Usage};
+#[cfg(feature = "seams")]
+pub use seccomp::bpf::Program as SeccompProgram;
 pub use signal::{forward_signal, forward_signal_to_all, forward_signal_to_group};
 pub use task::{Departure, Loop, Settings, Task};
 pub use terminal::{Control, Terminal};

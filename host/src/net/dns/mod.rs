@@ -1,6 +1,8 @@
 //! The name server at the cell's gateway. It looks up what the policy allows, and tells the policy
 //! where those names lead. Looking up may take seconds, so a few threads do it.
 
+#[cfg(feature = "seams")]
+pub mod seam;
 mod upstream;
 
 use std::collections::VecDeque;

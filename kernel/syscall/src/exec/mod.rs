@@ -5,6 +5,8 @@ mod error;
 mod image;
 mod load;
 mod script;
+#[cfg(feature = "seams")]
+pub mod seam;
 mod stack;
 mod strings;
 

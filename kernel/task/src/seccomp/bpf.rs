@@ -102,6 +102,7 @@ fn decode(
 }
 
 impl Program {
+    /// Decodes one, or fails with `EINVAL`.
     pub fn new(instructions: &[BpfInstruction]) -> Result<Self> {
         let steps: Option<Vec<_>> = instructions.iter().copied().map(decode).collect();
         let steps = steps
@@ -133,6 +134,7 @@ impl Program {
         Ok(Self(steps))
     }
 
+    /// Its result for a call.
     pub fn run(&self, data: &SeccompData) -> u32 {
         self.run_within(data, DATA_WORDS).unwrap_or(0)
     }

@@ -1,6 +1,6 @@
 //! The filters that an application puts on its own syscalls.
 
-mod bpf;
+pub(crate) mod bpf;
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
