@@ -1,0 +1,5 @@
+//! The `elf` target, for `cargo fuzz`.
+
+#![cfg_attr(fuzzing, no_main)]
+
+paracell_fuzz::entry!(elf);
