@@ -106,6 +106,7 @@ int main(int count, char **words) {
     int blocks = MUST(mkostemp(name, O_CLOEXEC)), ends[2];
     MUST(mkdir("/dev/binderfs/file2", 0777));
     MUST(mount("/layer", "/dev/binderfs/file2", 0, MS_BIND, 0));
+    MUST(mount(0, "/sys", 0, MS_REMOUNT | MS_BIND, 0));
     audit("before");
     MUST(mount("work", "/tmp", "tmpfs", 0, 0));
     MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));

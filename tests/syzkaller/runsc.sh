@@ -5,7 +5,9 @@ set -euo pipefail
 
 while true; do
     case $1 in
-    -root | --panic-log) shift ;;
+    -root) shift ;;
+    # The manager takes the end of this for the end of the machine.
+    --panic-log) exec 5>"$2" && shift ;;
     -work=*) work=${1#*=} ;;
     -*) ;;
     *) break ;;
@@ -38,7 +40,7 @@ run)
     cp -a "$scratch/fixed/file0" "$scratch/image/layer"
     echo 'SYZKALLER INIT STARTED' >&2
     # Nothing that is left behind may hold the manager's pipe.
-    while stock "$scratch/volume/file0" || true; do sleep 3 &>/dev/null; done
+    while stock "$scratch/volume/file0" || true; do sleep 3 &>/dev/null 5>&-; done
     ;;
 exec)
     shift 2

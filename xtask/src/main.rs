@@ -10,6 +10,7 @@ mod fuzz;
 mod lab;
 mod shell;
 mod soak;
+mod stress;
 mod test;
 mod work;
 
@@ -41,6 +42,8 @@ enum Task {
     Lab(lab::Args),
     /// Race forks, threads, signals and mappings in a cell, and look for hangs and leaks
     Soak(soak::Args),
+    /// Run classes of stress-ng in one cell, and see that its memory comes back
+    Stress(stress::Args),
     /// Install what the tests need, then run every check and test
     Test(test::Args),
     /// Run compilers, package managers and runtimes in cells, on each kind of filesystem
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         Task::Kernel(args) => lab::build_kernels(args),
         Task::Lab(args) => return lab::run(args).unwrap_or_else(fail),
         Task::Soak(args) => soak::run(args),
+        Task::Stress(args) => stress::run(args),
         Task::Test(args) => test::run(args),
         Task::Work(args) => work::run(args),
     };

@@ -1,12 +1,13 @@
 //! `mremap`. An area that moves keeps its offset within a chunk where it can, so that its frames
 //! move with it and nothing is copied.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use hypercall::layout::{BLOCK_SIZE, MEMORY_SIZE, USER};
 use linux_abi::mm::{PAGE_SIZE, RemapFlags};
 use linux_abi::{Errno, Result};
-use pager::{BLOCK_FRAMES, Charge, Mask};
+use pager::{BLOCK_FRAMES, Charge, FrameSet, Mask};
 
 use crate::area::{Area, Backing, Flags, Mapping, Placement};
 use crate::areas::Removed;
@@ -38,8 +39,19 @@ impl Pages {
         Some(())
     }
 
-    /// Moves `pages`, which aren't mapped or open, to start at `to`, where there are none.
-    fn relocate(&mut self, pages: Range<usize>, to: usize) {
+    /// Enough blocks to copy `pages` into, whatever their new offset: two for each chunk.
+    fn blocks_for(&self, pages: Range<usize>) -> Option<Vec<FrameSet>> {
+        let (mut blocks, count) = (Vec::new(), 2 * self.within(pages).count());
+        blocks.try_reserve_exact(count).ok()?;
+        for _ in 0..count {
+            blocks.push(FrameSet::new()?);
+        }
+        Some(blocks)
+    }
+
+    /// Moves `pages`, which aren't mapped or open, to start at `to`, where there are none. It falls
+    /// back on `blocks`, since it can't stop half way.
+    fn relocate(&mut self, pages: Range<usize>, to: usize, mut blocks: Vec<FrameSet>) {
         let mut left = pages.clone();
         while let Some(number) = self.next_chunk(&mut left) {
             let moved = |index: usize| chunk_of(number * BLOCK_FRAMES + index - pages.start + to);
@@ -56,8 +68,13 @@ impl Pages {
                 for index in set.frames().runs().flatten() {
                     let (number, target) = moved(index);
                     self.change(number, |chunk| {
-                        let copy = chunk.obtain(target, Mask::one(target), true, Charge::Overdraw);
-                        let mut copy = copy.expect("no memory to move a page");
+                        let frame = Mask::one(target);
+                        let copy = chunk.obtain(target, frame, true, Charge::Overdraw);
+                        let copy = copy.or_else(|| {
+                            let mut set = blocks.pop()?;
+                            set.claim(frame, frame, Charge::Overdraw).and(Some(set))
+                        });
+                        let mut copy = copy.expect("the host refused to bind a frame");
                         copy.bytes_mut(target..target + 1)
                             .copy_from_slice(set.bytes(index..index + 1));
                         chunk.add(copy);
@@ -234,7 +251,12 @@ impl AddressSpace {
 
         state.areas.check_unsealed(&new)?;
         let area = state.moved_area(&old, new.clone())?;
+        let mut blocks = Vec::new();
         if !start.abs_diff(address).is_multiple_of(BLOCK_SIZE) {
+            blocks = state
+                .pages
+                .blocks_for(pages_of(&old))
+                .ok_or(Errno::ENOMEM)?;
             state.host.unmap(old.clone());
             state.pages.unshare(pages_of(&old)).ok_or(Errno::ENOMEM)?;
         }
@@ -246,7 +268,9 @@ impl AddressSpace {
             true => state.host.unmap(old.clone()),
             false => removed.extend(self.detach(state, old.clone())),
         }
-        state.pages.relocate(pages_of(&old), start / PAGE_SIZE);
+        state
+            .pages
+            .relocate(pages_of(&old), start / PAGE_SIZE, blocks);
         state.areas.insert(area);
         Ok(start)
     }

@@ -6,6 +6,7 @@ mod hosts;
 mod listing;
 mod monitoring;
 mod options;
+mod panics;
 mod roots;
 mod streams;
 mod terminal;

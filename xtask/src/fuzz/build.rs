@@ -28,9 +28,12 @@ pub fn kernel() -> Result<PathBuf> {
     Ok(target.join(TARGET).join("kernel-fuzz/paracell-kernel"))
 }
 
-/// Builds their first process.
-pub fn init(output: &Path) -> Result<()> {
-    let mut gcc = Command::new("gcc");
-    gcc.args(["-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", "-static", "-o"]);
-    shell::run(gcc.arg(output).arg(super::sources().join("init.c")))
+/// Builds their first process and the reproducers.
+pub fn programs(folder: &Path) -> Result<()> {
+    ["init", "reproducers"].iter().try_for_each(|name| {
+        let mut gcc = Command::new("gcc");
+        gcc.args(["-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", "-static", "-o"]);
+        let source = super::sources().join(name).with_extension("c");
+        shell::run(gcc.arg(folder.join(name)).arg(source))
+    })
 }

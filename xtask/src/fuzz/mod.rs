@@ -2,12 +2,13 @@
 //! `tests/syzkaller` has the adapter, the cells' first process and the seeds.
 
 mod blocks;
-mod build;
+pub mod build;
 mod findings;
 mod manager;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -56,6 +57,7 @@ pub fn run(args: Args) -> Result<()> {
         .map_or_else(|| shell::build_paracell(false), Ok)?;
     let work =
         prepare(&work, paracell).with_context(|| format!("cannot prepare {}", work.display()))?;
+    reproduce(&work).context("a fault that was fixed is back")?;
     manager::run(&work, &syzkaller.canonicalize()?, args.procs, args.duration)?;
     blocks::report(&work)?;
     findings::report(&work)
@@ -75,6 +77,17 @@ fn prepare(work: &Path, paracell: PathBuf) -> Result<PathBuf> {
     for (name, path) in programs {
         fs::copy(path, work.join(name))?;
     }
-    build::init(&work.join("init"))?;
+    build::programs(&work)?;
     Ok(work)
+}
+
+fn reproduce(work: &Path) -> Result<()> {
+    let program = work.join("reproducers");
+    let names = shell::output(Command::new(&program).arg("--list"))?;
+    names.split_whitespace().try_for_each(|name| {
+        let mut cell = Command::new(work.join("paracell"));
+        cell.args(["run", "--quiet", "--platform=process", "--cap-add=ALL"]);
+        cell.arg("--kernel").arg(work.join("kernel"));
+        shell::run(cell.arg(&program).arg(name))
+    })
 }

@@ -28,9 +28,10 @@ type Settings<'a> = &'a [(&'a str, &'a str)];
 
 const DEBUG: Settings = &[("PARACELL_KERNEL_PROFILE", "debug")];
 
-const LINTS: [Step; 4] = [
+const LINTS: [Step; 5] = [
     ("formatting", formatting),
     ("clippy", clippy),
+    ("the C programs for fuzzing", fuzzing_programs),
     ("shellcheck", shellcheck),
     ("ruff", ruff),
 ];
@@ -113,6 +114,11 @@ fn clippy() -> Result<()> {
         shell::run(driver.arg("--out-dir").arg(shell::target_dir().join("tmp")))?;
     }
     Ok(())
+}
+
+/// The tests compile the other C programs.
+fn fuzzing_programs() -> Result<()> {
+    crate::fuzz::build::programs(&shell::target_dir())
 }
 
 fn shellcheck() -> Result<()> {

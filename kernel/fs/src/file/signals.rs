@@ -41,10 +41,12 @@ pub struct SignalSetup {
     pub fd: Option<Fd>,
 }
 
+struct Switching;
+
 pub(crate) struct Signaller {
     setup: Lock<SignalSetup>,
     /// Held to turn it on or off.
-    switching: Lock<()>,
+    switching: Lock<Switching>,
     /// The events that concern this file. A pipe's two ends share a queue.
     wanted: PollEvents,
     /// How the other end's closing is reported.
@@ -98,7 +100,7 @@ impl File {
             let is_pipe = self.inode().kind() == FileType::Fifo;
             Arc::new(Signaller {
                 setup: Lock::default(),
-                switching: Lock::new(()),
+                switching: Lock::new(Switching),
                 wanted,
                 closing: if is_pipe { wanted } else { PollEvents::HUP },
             })

@@ -25,14 +25,17 @@ const WITH_EXCLUSIVE: PollEvents = PollEvents::EXCLUSIVE
     .union(PollEvents::WAKEUP)
     .union(PollEvents::ET);
 
+struct Nesting;
+struct Scanning;
+
 /// Held to make one epoll watch another.
-static NESTING: Lock<()> = Lock::new(());
+static NESTING: Lock<Nesting> = Lock::new(Nesting);
 
 /// An epoll.
 pub struct Epoll {
     core: Arc<Core>,
     /// Held to scan the ready list or to change an interest. Closing a file never takes it.
-    scanning: Lock<()>,
+    scanning: Lock<Scanning>,
 }
 
 fn key(fd: Fd, file: &Arc<File>) -> Key {
@@ -50,7 +53,7 @@ impl Epoll {
         };
         let epoll = Self {
             core: Arc::new(core),
-            scanning: Lock::new(()),
+            scanning: Lock::new(Scanning),
         };
         File::anonymous("[eventpoll]", epoll, OpenFlags::RDWR)
     }

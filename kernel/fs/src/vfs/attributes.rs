@@ -10,6 +10,7 @@ use linux_abi::{Capabilities, Errno, Result};
 use platform::LockGuard;
 
 use super::cache::gone_if_stale;
+use super::inode::Updating;
 use super::inode::{Timestamp, may_set_group_id};
 use crate::file::{Attachment, Claim};
 use crate::{Caller, Change, Credentials, Inode, Location, notify};
@@ -106,7 +107,7 @@ impl Location {
     }
 
     /// Makes a change that has been checked, other than to the length.
-    fn update(&self, updating: LockGuard<()>, change: &Change, events: Events) -> Result<()> {
+    fn update(&self, updating: LockGuard<Updating>, change: &Change, events: Events) -> Result<()> {
         if let Some(stored) = self.inode().live() {
             drop(updating);
             self.change(stored, change)?;

@@ -68,6 +68,8 @@ pub(crate) enum Origin {
     Live,
 }
 
+pub(super) struct Updating;
+
 /// A file.
 pub struct Inode<N: ?Sized = dyn Node> {
     volume: Arc<Volume>,
@@ -83,7 +85,7 @@ pub struct Inode<N: ?Sized = dyn Node> {
     pub(crate) changed: Timestamp,
     born: Timestamp,
     /// Held to change the owner or the mode.
-    pub(super) updating: Lock<()>,
+    pub(super) updating: Lock<Updating>,
     /// How many open files write it; or, below zero, how many run it.
     pub(crate) writers: AtomicI32,
     /// How many open files a path has led to it.
@@ -126,7 +128,7 @@ impl Inode {
             modified: stamp(),
             changed: stamp(),
             born: stamp(),
-            updating: Lock::new(()),
+            updating: Lock::new(Updating),
             writers: AtomicI32::new(0),
             openers: AtomicU32::new(0),
             locks: Once::new(),

@@ -80,6 +80,8 @@ impl Blocks {
     }
 }
 
+pub(crate) struct Entries;
+
 static TAKEN: Lock<Taken> = Lock::new(Taken {
     bits: [0; WORDS],
     stale: [0; WORDS],
@@ -89,7 +91,7 @@ static TAKEN: Lock<Taken> = Lock::new(Taken {
     reached: 0,
 });
 /// Taken for writing while entries are unbound.
-static ENTRIES: RwLock<()> = RwLock::new(());
+static ENTRIES: RwLock<Entries> = RwLock::new(Entries);
 
 impl Block {
     /// The entry for the block with this number.
@@ -199,7 +201,7 @@ pub(crate) fn all() -> impl Iterator<Item = (usize, bool)> {
 }
 
 /// Lets the caller lock a block that it doesn't hold.
-pub(crate) fn keep_entries() -> ReadGuard<'static, ()> {
+pub(crate) fn keep_entries() -> ReadGuard<'static, Entries> {
     ENTRIES.read()
 }
 

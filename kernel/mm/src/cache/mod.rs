@@ -31,13 +31,16 @@ const PAGE: u64 = PAGE_SIZE as u64;
 /// The greatest length of a file.
 const MAX_LEN: u64 = i64::MAX as u64;
 
+#[derive(Default)]
+struct Changing;
+
 /// One file's bytes.
 pub struct PageCache {
     /// If there is a store, it changes only under that one's write lock.
     len: AtomicU64,
     content: Content,
     /// Held through a whole write or removal, so that each is one step to the others. No fault takes it.
-    changing: Lock<()>,
+    changing: Lock<Changing>,
     /// How many areas map it.
     areas: AtomicUsize,
     /// There may be an overlay, which a change of the bytes must retire.

@@ -60,6 +60,10 @@ fn class_of(name: &'static str) -> u16 {
     if let Some((_, class)) = find().filter(|it| it.0.load(Acquire) == key) {
         return class.load(Relaxed);
     }
+    assert!(
+        name != "()",
+        "a lock needs a type of its own to name its class"
+    );
     let mut names = NAMES.lock();
     let class = names.iter().position(|it| it.is_empty() || *it == name);
     let (class, slot) = class.zip(find()).expect("there is room for every class");

@@ -26,12 +26,15 @@ pub const CPU_TIME: u32 = 2;
 pub const FENCE: u32 = 3;
 pub const SHED_TABLES: u32 = 4;
 
+#[derive(Default)]
+struct Asking;
+
 /// The host's side of a carrier.
 #[derive(Default)]
 pub struct HostTask {
     pub(super) window: Window,
     pub(super) pidfd: AtomicU32,
-    asking: Lock<()>,
+    asking: Lock<Asking>,
     request: AtomicU32,
     operands: [AtomicUsize; 2],
 }

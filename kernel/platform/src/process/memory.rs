@@ -74,7 +74,8 @@ pub fn bind(range: Range<usize>) -> Result<()> {
 /// The advice goes to a passing mapping above the user range. If it stayed on any mapping, the host
 /// would fill in the holes that the Pager punches later.
 pub fn bind_huge(start: usize) -> Result<()> {
-    static WINDOWS: [Lock<()>; 16] = [const { Lock::new(()) }; 16];
+    struct Window;
+    static WINDOWS: [Lock<Window>; 16] = [const { Lock::new(Window) }; 16];
     let index = shard() % WINDOWS.len();
     let (_held, window) = (WINDOWS[index].lock(), USER.end + (index + 1) * BLOCK_SIZE);
     let flags = (host::MAP_SHARED | host::MAP_FIXED) as usize;
