@@ -7,6 +7,7 @@ mod conformance;
 mod dist;
 mod engines;
 mod fuzz;
+mod fuzz_targets;
 mod lab;
 mod shell;
 mod soak;
@@ -36,6 +37,8 @@ enum Task {
     Footprint(bench::footprint::Args),
     /// Run syzkaller against a fuzzing build of the guest kernel
     Fuzz(fuzz::Args),
+    /// Run the `cargo fuzz` targets, each for a while
+    FuzzTargets(fuzz_targets::Args),
     /// Build kernels for the lab from Debian's source, and print where they are kept
     Kernel(lab::BuildArgs),
     /// Run a command in an emulated Linux host that has protection keys and KVM
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         Task::Engines(args) => engines::run(args),
         Task::Footprint(args) => bench::footprint::run(args),
         Task::Fuzz(args) => fuzz::run(args),
+        Task::FuzzTargets(args) => fuzz_targets::run(args),
         Task::Kernel(args) => lab::build_kernels(args),
         Task::Lab(args) => return lab::run(args).unwrap_or_else(fail),
         Task::Soak(args) => soak::run(args),
