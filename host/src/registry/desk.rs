@@ -36,8 +36,13 @@ const REFRESH: std::ops::Range<u64> = 1000..3000;
 pub struct Desk {
     entry: Arc<Entry>,
     clerk: Arc<Clerk>,
-    wishes: mpsc::Receiver<(Wish, mpsc::Sender<Granted>)>,
+    wishes: mpsc::Receiver<Slip>,
+    /// For each wish that has been taken, what hangs up once its client has been answered.
+    owed: Mutex<Vec<mpsc::Receiver<()>>>,
 }
+
+/// A wish, the way back to its clerk, and what hangs up once that has answered the client.
+type Slip = (Wish, mpsc::Sender<Granted>, mpsc::Receiver<()>);
 
 /// What the main loop makes of a wish: perhaps an order that is to follow, or else why it won't.
 pub type Granted = Result<Option<Order>, String>;
@@ -47,7 +52,7 @@ struct Clerk {
     launch: Launch,
     errands: Arc<Errands>,
     /// The way to the main loop, and an eventfd that says when there is something on it.
-    wishes: (mpsc::Sender<(Wish, mpsc::Sender<Granted>)>, OwnedFd),
+    wishes: (mpsc::Sender<Slip>, OwnedFd),
     meter: Arc<Meter>,
     /// What was last found, and until when that holds.
     files: Mutex<(Vec<Resident>, Instant)>,
@@ -99,6 +104,7 @@ impl Desk {
                 files,
             }),
             wishes,
+            owed: Mutex::default(),
         })
     }
 
@@ -110,7 +116,13 @@ impl Desk {
     /// The wishes that wait, each with the way back to its client.
     pub fn wishes(&self) -> Vec<(Wish, mpsc::Sender<Granted>)> {
         _ = rustix::io::read(self.bell(), &mut [0; 8]);
-        self.wishes.try_iter().collect()
+        let mut owed = lock(&self.owed);
+        owed.retain(|it| it.try_recv() == Err(mpsc::TryRecvError::Empty));
+        let take = |(wish, clerk, answered)| {
+            owed.push(answered);
+            (wish, clerk)
+        };
+        self.wishes.try_iter().map(take).collect()
     }
 
     pub fn set_phase(&self, phase: Phase) {
@@ -134,6 +146,16 @@ impl Desk {
     }
 }
 
+impl Drop for Desk {
+    /// A wish may have ended the cell, and its client must still hear that it was granted.
+    fn drop(&mut self) {
+        let deadline = Instant::now() + PATIENCE;
+        for answered in lock(&self.owed).drain(..) {
+            _ = answered.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        }
+    }
+}
+
 impl AsFd for Desk {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.entry.listener.as_fd()
@@ -148,7 +170,10 @@ impl Clerk {
         BufReader::new((&*stream).take(MAX_REQUEST)).read_line(&mut line)?;
         let request: Request = serde_json::from_str(&line)?;
         stream.set_read_timeout(None)?;
-        let errand = request.wish.map_or(Ok(None), |it| self.grant(it, &stream));
+        let (answering, answered) = mpsc::channel();
+        let errand = request
+            .wish
+            .map_or(Ok(None), |it| self.grant(it, &stream, answered));
         let reply = Reply {
             version: VERSION,
             description: lock(&self.description).clone(),
@@ -162,6 +187,7 @@ impl Clerk {
             refusal: errand.clone().err(),
         };
         let written = (&*stream).write_all(&line_of(&reply));
+        drop(answering);
         if let Ok(Some(errand)) = errand {
             // It no longer counts among the desk's clients.
             let errands = self.errands.clone();
@@ -172,9 +198,14 @@ impl Clerk {
     }
 
     /// Returns the number of the errand that the client now has, if that is what it wished.
-    fn grant(&self, wish: Wish, stream: &Arc<UnixStream>) -> Result<Option<u32>, String> {
+    fn grant(
+        &self,
+        wish: Wish,
+        stream: &Arc<UnixStream>,
+        answered: mpsc::Receiver<()>,
+    ) -> Result<Option<u32>, String> {
         let (sender, answer) = mpsc::channel();
-        _ = self.wishes.0.send((wish, sender));
+        _ = self.wishes.0.send((wish, sender, answered));
         event::signal(&self.wishes.1);
         if let Some(order) = answer.recv().or(Err("it has ended"))?? {
             self.errands.order(CELL, &order);
