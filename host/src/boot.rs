@@ -19,6 +19,7 @@ use zerocopy::IntoBytes;
 
 use crate::clock::Timekeeper;
 use crate::config::{Backing, Config, Gate, Isolation};
+use crate::confinement::Confinement;
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result, printable};
 use crate::image::{self, Image};
@@ -51,6 +52,7 @@ pub fn boot(
     cgroups: cgroup::Plan,
     boot_config: &BootConfig,
     shares: Vec<Share>,
+    mut confinement: Option<Confinement>,
 ) -> Result<Booted> {
     let mut timekeeper = Timekeeper::new().context("make a timer")?;
     let encoded = boot_config.encode();
@@ -64,11 +66,13 @@ pub fn boot(
         .map_err(|why| Error::Config(format!("cannot load the kernel's image: {why}")))?;
 
     let (mut cgroups, doors) = cgroups.carry_out(limits)?;
+    let ruleset = confinement.as_mut().map(|it| it.ruleset(&shares, &cgroups));
     let plan = Plan {
         backing: config.backing,
         memory_cap: limits.memory_cap(),
         cpus: limits.cpus,
         cgroups: doors,
+        monitors_ruleset: ruleset.transpose()?.flatten(),
     };
     let (spawned, mut engine) = Engine::start(config.platform, &plan, limits.memory, &mut image)?;
     cgroups.retain(&spawned.controllers);
@@ -100,6 +104,10 @@ pub fn boot(
     let ready = unsafe { memory.shared::<AtomicU32>(loader::READY) };
     ready.store(1, SeqCst);
     futex::wake(ready, futex::Flags::empty(), 1).context("wake the loader")?;
+    // So far the monitor has only written to guest memory.
+    if let Some(confinement) = confinement {
+        confinement.seal(spawned.group.id())?;
+    }
     let carriers = Carriers::new(spawned.group, spawned.listener, limits.carrier_cap());
     let (uid, gid) = (boot_config.launch.uid, boot_config.launch.gid);
     let user = Owner { uid, gid };

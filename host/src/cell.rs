@@ -2,13 +2,14 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use hypercall::boot::{Allowance, Start};
 
 use crate::boot::boot;
 use crate::config::{Config, Terminal};
+use crate::confinement::{Confinement, Sockets};
 use crate::devices::control::Control;
 use crate::devices::errands::{Errands, OnStart};
 use crate::devices::stdio::{Stdio, Streams};
@@ -38,6 +39,8 @@ pub struct Cell {
     entry: Option<Arc<Entry>>,
     observer: Option<Observer>,
     on_start: Option<OnStart>,
+    /// It says when the other thread of a keeper is confined.
+    bystander: Option<mpsc::Receiver<()>>,
 }
 
 /// An id for a cell.
@@ -64,17 +67,22 @@ impl Cell {
     }
 
     /// One that waits for whoever knows of `entry` to start it, and whose network then mirrors the
-    /// caller's namespace. Only its limits, its platform and its terminal come from `config`.
+    /// caller's namespace. Only its limits, its platform and its terminal come from `config`. Its
+    /// monitor is confined, beside one [`Bystander`](crate::confinement::Bystander).
     pub(crate) fn held(
         id: String,
         config: Config,
         world: World,
         entry: Entry,
         allowance: Allowance,
+        bystander: mpsc::Receiver<()>,
     ) -> Result<Self> {
         config.validate()?;
+        // Whoever starts it also removes its name.
+        entry.disown();
         let mut this = Self::with(id, config, world, Some(allowance))?;
         (this.world.boot_config.start, this.entry) = (Start::Held, Some(Arc::new(entry)));
+        (this.config.confine_monitor, this.bystander) = (true, Some(bystander));
         Ok(this)
     }
 
@@ -95,6 +103,7 @@ impl Cell {
             entry: None,
             observer: None,
             on_start: None,
+            bystander: None,
         })
     }
 
@@ -136,6 +145,8 @@ impl Cell {
     /// `SIGHUP`, `SIGINT`, `SIGQUIT`, `SIGTERM`, `SIGUSR1` and `SIGUSR2`. So a process runs one
     /// cell at a time, and any other thread that it has must block those. With a terminal, so
     /// it is with `SIGWINCH`, `SIGCONT` and `SIGTSTP`.
+    ///
+    /// The process keeps its rights, unless [`Config::confine_monitor`] is set.
     pub fn run(mut self, stdio: Stdio) -> Result<Outcome> {
         let (config, started) = (&self.config, Instant::now());
         let terminal = UserTerminal::take(config.terminal, &stdio)?;
@@ -144,12 +155,18 @@ impl Cell {
         self.world.boot_config.merge_output = stdio.is_merged();
         let shares = std::mem::take(&mut self.world.shares);
         let cgroups = cgroup::Plan::new(&config.cgroup, &self.limits, &self.id);
-        // Whoever starts a held cell also removes its name.
-        let name = self
-            .entry
-            .clone()
-            .filter(|_| self.world.boot_config.start != Start::Held);
-        let janitor = Janitor::start(name, cgroups.litter());
+        let is_held = self.world.boot_config.start == Start::Held;
+        let sockets = match is_held {
+            true => Sockets::Mirror,
+            false => self.network.as_ref().map_or(Sockets::None, Plan::sockets),
+        };
+        let confine = || Confinement::new(&shares, sockets, config.terminal, self.bystander);
+        let mut confinement = config.confine_monitor.then(confine).transpose()?;
+        let (name, litter) = (self.entry.clone().filter(|_| !is_held), cgroups.litter());
+        let bounds = confinement
+            .as_mut()
+            .map(|it| it.for_janitor(name.as_deref(), &litter));
+        let janitor = Janitor::start(name, litter, bounds.transpose()?);
         let janitor = janitor.context("start the cell's janitor")?;
         let cell = boot(
             config,
@@ -157,6 +174,7 @@ impl Cell {
             cgroups,
             &self.world.boot_config,
             shares,
+            confinement,
         )?;
         let errors = Outlet {
             file: Arc::new(
@@ -190,7 +208,6 @@ impl Cell {
             .entry
             .map(|it| Desk::new(it, boot_config, &config.root, meter, errands.clone()));
         let streams = Streams::start(&cell.memory, stdio, cell.limits.available_cpus > 1);
-        let is_held = boot_config.start == Start::Held;
         let mut monitor = Monitor {
             boot_config,
             deadline: config.timeout.and_then(|it| started.checked_add(it)),

@@ -71,6 +71,10 @@ pub struct Config {
     pub cgroup: Cgroup,
     /// A kernel image to boot instead of the embedded one.
     pub kernel: Option<PathBuf>,
+    /// Have [`Cell::run`](crate::Cell::run) confine the calling process, **for good**, to what this
+    /// cell's monitor needs. The process must have no other thread. From then on it can open little
+    /// but the cell's shares, and most other host calls end it, so it should report and exit.
+    pub confine_monitor: bool,
 }
 
 /// Where a cell's files come from.
@@ -222,6 +226,7 @@ impl Config {
             backing: Backing::default(),
             cgroup: Cgroup::default(),
             kernel: None,
+            confine_monitor: false,
         }
     }
 

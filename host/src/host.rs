@@ -18,7 +18,7 @@ use crate::error::{checked, describe};
 use crate::limits::Limits;
 use crate::process::backing::{Tmpfs, memfd};
 use crate::process::cgroup::{self, Controller};
-use crate::process::{accounts, confine};
+use crate::process::{accounts, confine, landlock};
 
 type Result<T, E = Errno> = std::result::Result<T, E>;
 
@@ -79,7 +79,7 @@ const fn optional(name: &'static str, cost: &'static str, probe: fn() -> Result<
 pub const FEATURES: &[Feature] = &[
     required(
         "seccomp with notification",
-        "no cell runs: it confines the guest kernel",
+        "no cell runs: it confines the guest kernel and the monitor",
         || confine::drop_privileges().and_then(|()| confine::hold_clones().map(drop)),
     ),
     required(
@@ -113,7 +113,7 @@ pub const FEATURES: &[Feature] = &[
     optional(
         "user namespaces",
         "guest memory is a memfd: no huge pages, and its limit is polled instead of exact",
-        || Tmpfs::new(1 << 20).enter().map(drop),
+        || Tmpfs::new(1 << 20)?.1.enter(),
     ),
     optional(
         "huge pages in a private tmpfs",
@@ -122,11 +122,13 @@ pub const FEATURES: &[Feature] = &[
     ),
     optional(
         "Landlock",
-        "no second barrier keeps a cell from host paths, behind the seccomp filter",
-        || {
-            confine::drop_privileges()
-                .and_then(|()| confine::landlock(confine::landlock_version()?))
-        },
+        "nothing keeps the monitor to its shares, and only the seccomp filter keeps a cell from host paths",
+        || landlock::version().and_then(|_| landlock::deny_all()),
+    ),
+    optional(
+        "moves between directories under Landlock",
+        "the monitor of a cell that has a writable volume goes without Landlock (Linux 5.19)",
+        || supported(landlock::version()? >= landlock::REFERRING),
     ),
     optional(
         "a memory cgroup for each cell",
@@ -176,7 +178,8 @@ pub fn kvm() -> Result<Kvm, crate::Error> {
         (Platform::Kvm, Isolation::Mpk, Cgroup::None);
     let limits = Limits::new(&config)?;
     let cgroups = cgroup::Plan::new(&config.cgroup, &limits, "");
-    match crate::boot::boot(&config, limits, cgroups, &Default::default(), Vec::new())?.engine {
+    let nothing = &Default::default();
+    match crate::boot::boot(&config, limits, cgroups, nothing, Vec::new(), None)?.engine {
         Engine::Kvm(vm) if vm.has_findings() => Ok(Kvm {
             kind: crate::kvm::kind(),
             enforces_keys: vm.has(found::KEYS_ENFORCED),
@@ -258,7 +261,7 @@ fn populate(file: impl AsFd, advice: Advice) -> Result<()> {
 }
 
 fn huge_binds() -> Result<()> {
-    let file = fs::File::from(Tmpfs::new(2 * BLOCK_SIZE as u64).enter()?.0);
+    let file = fs::File::from(Tmpfs::new(2 * BLOCK_SIZE as u64)?.0);
     populate(&file, Advice::LinuxHugepage)?;
     let bound = file.metadata().map_or(0, |file| file.blocks() * 512);
     supported(bound == BLOCK_SIZE as u64)

@@ -24,6 +24,7 @@ mod clock;
 #[doc(hidden)]
 pub mod commands;
 mod config;
+mod confinement;
 mod devices;
 mod engine;
 mod error;

@@ -3,6 +3,7 @@
 //! [`guest`] builds the programs, and [`Run`] runs one, natively or in a cell, under a hang guard.
 //! Something that goes wrong here is a failed test, so these functions panic, and name the cause.
 
+mod confined;
 mod footprint;
 pub mod guest;
 mod hostile;
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tempfile::TempDir;
 
+pub use confined::assert_confined;
 pub use footprint::Footprint;
 pub use guest::Libc;
 pub use hostile::{hostile, hostile_kernel};

@@ -15,6 +15,8 @@ use super::FAILURE;
 /// The child's way back to the command.
 pub struct Detached {
     line: PipeWriter,
+    /// What its streams become. By then it is confined, and can't open this.
+    null: File,
     /// The caller's other descriptors, which may be its locks and pipes.
     inherited: Vec<RawFd>,
 }
@@ -53,6 +55,7 @@ impl Detached {
         if child.is_none() {
             return Ok(Self {
                 line: writer,
+                null: null().map_err(failure)?,
                 inherited: inherited(),
             });
         }
@@ -86,11 +89,9 @@ impl Detached {
     /// Leaves the caller's session and streams, and has the command print `text` and succeed.
     pub fn started(mut self, text: &str) {
         _ = setsid();
-        if let Ok(null) = null() {
-            _ = dup2_stdin(&null)
-                .and(dup2_stdout(&null))
-                .and(dup2_stderr(&null));
-        }
+        _ = dup2_stdin(&self.null)
+            .and(dup2_stdout(&self.null))
+            .and(dup2_stderr(&self.null));
         for fd in self.inherited {
             // SAFETY: nothing owns it. One that was named by a path has been opened anew.
             unsafe { libc::close(fd) };

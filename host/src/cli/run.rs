@@ -220,6 +220,7 @@ impl Args {
         config.quiet = self.quiet;
         config.cgroup = self.cgroup();
         config.kernel = self.kernel.clone();
+        config.confine_monitor = true;
         Ok(config)
     }
 

@@ -6,7 +6,8 @@ use libc::*;
 
 use super::calls::KVM_PRE_FAULT_MEMORY;
 use super::vcpu::{KICK, KVM_INTERRUPT};
-use crate::process::filter::Pin::{self, Any, DynamicFd, OneOf, Within};
+use crate::process::bpf::Pin::{self, Any, DynamicFd, OneOf, Within};
+use crate::process::bpf::one_of;
 use crate::process::filter::program;
 use crate::process::loader::IMAGE_FD;
 
@@ -17,9 +18,6 @@ const KVM_SET_VCPU_EVENTS: i64 = 0x4040_aea0;
 
 #[rustfmt::skip]
 pub fn allow_list() -> Vec<sock_filter> {
-    macro_rules! one_of {
-        ($($value:expr),*) => { OneOf(&[$($value as i64),*]) };
-    }
     const PRIVATE: c_int = FUTEX_PRIVATE_FLAG;
     let myself = [rustix::process::getpid().as_raw_pid().into()];
     let rules: &[(c_long, &[&[Pin]])] = &[

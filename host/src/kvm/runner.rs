@@ -70,7 +70,7 @@ pub fn main(device: OwnedFd, reports: Reports, plan: &Plan, limit: u64, entry: u
         prepared.wait();
         if number == 0 {
             let flags = libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
-            confine::install(&mut filter::allow_list(), flags)
+            confine::install(&filter::allow_list(), flags)
                 .step("install the runner's seccomp filter")?;
         }
         confined.wait();

@@ -28,6 +28,7 @@ pub use self::device::NetDevice;
 #[cfg(feature = "seams")]
 pub use self::device::seam::Link;
 use self::device::{Backend, Poller};
+pub use self::dns::HOSTS_FILE;
 use self::dns::Upstream;
 #[cfg(feature = "seams")]
 pub use self::dns::seam::NameServer;
@@ -39,6 +40,7 @@ pub use self::relay::raise_descriptor_limit;
 use self::relay::{Mirror, Relay};
 pub use self::rule::Rule;
 use self::tap::Tap;
+use crate::confinement::Sockets;
 use crate::error::{Context, Result};
 use crate::memory::Memory;
 use crate::notices::{Notices, Outlet};
@@ -158,6 +160,16 @@ impl Plan {
             hosts: String::new(),
             end: End::Mirror(Mirror::new(lowest_port)),
         })
+    }
+
+    /// Those that serving it takes.
+    pub fn sockets(&self) -> Sockets {
+        match &self.end {
+            End::Tap(_) => Sockets::Tap,
+            End::Relay(policy, ..) if policy.allows_nothing() => Sockets::Inbound,
+            End::Relay(..) => Sockets::Outbound,
+            End::Mirror(_) => Sockets::Mirror,
+        }
     }
 
     /// A line about each port that the host has chosen.

@@ -129,6 +129,11 @@ impl Policy {
         }
     }
 
+    /// Whether it has no rule at all.
+    pub fn allows_nothing(&self) -> bool {
+        self.rules.is_empty()
+    }
+
     /// Whether a name, in lower case and without a final dot, may be looked up.
     pub fn allows_name(&self, name: &str) -> bool {
         self.rules.iter().any(|rule| rule.hosts.has_name(name))

@@ -1,7 +1,8 @@
 //! The cgroup that a bundle names. It holds the keeper, and so all of the cell.
 
 use std::fmt::Display;
-use std::fs;
+use std::fs::File;
+use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,15 @@ pub struct Place {
 }
 
 pub struct Cgroup(AnyCgroupManager);
+
+/// The files by which a keeper runs out of memory. It opens them before it is confined.
+pub struct Ceiling {
+    score: File,
+    memory: File,
+    /// It is there only if the host can swap. With version 1 it counts memory too.
+    swap: Option<File>,
+    is_unified: bool,
+}
 
 fn context<T>(result: Result<T, impl Display>, action: &str) -> Result<T> {
     result.map_err(|error| {
@@ -82,29 +92,23 @@ impl Place {
         .map(Cgroup)
     }
 
-    /// Has the host kill this process for memory, if it can. An engine learns in no other way that a
-    /// container has run out, and the guest kernel's own kills don't show in the cgroup.
+    /// Opens its limits on memory, if this process is in it.
     ///
     /// It is for the keeper, where `libcgroups` would look at the first thread's mounts.
-    pub fn run_out(&self) {
-        const LIMIT: usize = 16 << 20;
+    pub fn ceiling(&self) -> Option<Ceiling> {
         let own = cgroup::own(&[Controller::Memory]).pop();
-        let Some(own) = own.filter(|it| self.is_at(&it.path)) else {
-            return;
+        let own = own.filter(|it| self.is_at(&it.path))?;
+        let open = |path: &Path| File::options().write(true).open(path).ok();
+        let (memory, swap) = match own.is_unified {
+            true => ("memory.max", "memory.swap.max"),
+            false => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes"),
         };
-        let set = |name, limit: usize| fs::write(own.path.join(name), limit.to_string()).is_ok();
-        let lower = || {
-            if own.is_unified {
-                set("memory.swap.max", 0);
-                return set("memory.max", LIMIT);
-            }
-            let is_lowered = set("memory.limit_in_bytes", LIMIT);
-            set("memory.memsw.limit_in_bytes", LIMIT);
-            is_lowered
-        };
-        if fs::write("/proc/self/oom_score_adj", "1000").is_ok() && lower() {
-            std::hint::black_box(vec![1u8; 4 * LIMIT]);
-        }
+        Some(Ceiling {
+            score: open("/proc/self/oom_score_adj".as_ref())?,
+            memory: open(&own.path.join(memory))?,
+            swap: open(&own.path.join(swap)),
+            is_unified: own.is_unified,
+        })
     }
 
     /// Whether that directory is this cgroup's.
@@ -114,6 +118,29 @@ impl Place {
                 directory.ends_with(format!("{prefix}-{name}.scope"))
             }
             _ => directory.ends_with(self.path.strip_prefix("/").unwrap_or(&self.path)),
+        }
+    }
+}
+
+impl Ceiling {
+    /// Has the host kill this process for memory, if it can. An engine learns in no other way that a
+    /// container has run out, and the guest kernel's own kills don't show in the cgroup.
+    pub fn run_out(self) {
+        const LIMIT: usize = 16 << 20;
+        let set =
+            |mut file: &File, value: usize| file.write_all(value.to_string().as_bytes()).is_ok();
+        let set_swap = |limit| self.swap.as_ref().map(|it| set(it, limit));
+        let lower = || {
+            if self.is_unified {
+                set_swap(0);
+                return set(&self.memory, LIMIT);
+            }
+            let is_lowered = set(&self.memory, LIMIT);
+            set_swap(LIMIT);
+            is_lowered
+        };
+        if set(&self.score, 1000) && lower() {
+            std::hint::black_box(vec![1u8; 4 * LIMIT]);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The keeper: the process whose id the engine is given, and whose exit is the container's.
 //!
 //! Its first thread moves into the container's [view](super::view), and sleeps there. The monitor is
-//! another thread, which keeps the host's mounts.
+//! another thread, which keeps the host's mounts. Both are confined before the cell is served.
 
 use std::fs;
 use std::sync::mpsc;
@@ -19,6 +19,7 @@ use super::state::{Container, Folder, Status};
 use super::{Log, view};
 use crate::cell::Cell;
 use crate::config;
+use crate::confinement::Bystander;
 use crate::devices::stdio::Stdio;
 use crate::error::{Context, Error, Result, describe};
 use crate::outcome::{End, Outcome};
@@ -101,8 +102,9 @@ impl Keeper<'_> {
         }
         config.terminal = self.console.adopt()?;
         let allowance = resources.allowance(cgroup.is_some());
+        let (bystander, aside) = Bystander::new();
         let (mut cell, stdio) = (
-            Cell::held(id, config, world, self.entry, allowance)?,
+            Cell::held(id, config, world, self.entry, allowance, aside)?,
             Stdio::take()?,
         );
 
@@ -110,10 +112,11 @@ impl Keeper<'_> {
         let started = events.clone();
         cell.on_start(move || _ = started.send(Event::Started));
         let monitor = move || {
+            let ceiling = cgroup.and_then(|it| it.ceiling());
             if may_go.recv().is_ok() {
                 let outcome = cell.run(stdio);
-                if let Some(cgroup) = cgroup.filter(|_| outcome.as_ref().is_ok_and(has_run_out)) {
-                    cgroup.run_out();
+                if let Some(ceiling) = ceiling.filter(|_| outcome.as_ref().is_ok_and(has_run_out)) {
+                    ceiling.run_out();
                 }
                 _ = events.send(Event::Ended(Box::new(outcome)));
             }
@@ -127,6 +130,7 @@ impl Keeper<'_> {
         let _blocked = Blocked::all();
         _ = go.send(());
         view.enter()?;
+        bystander.step_aside()?;
 
         let mut is_created = false;
         loop {

@@ -4,43 +4,87 @@
 //! takes a user namespace; without one, a memfd will do. The tmpfs is never attached anywhere and
 //! its file has no name, so both vanish with the last descriptor.
 //!
-//! Only [`Tmpfs::new`] allocates: the rest runs between `clone` and `execve`.
+//! A short-lived child makes the tmpfs, since a first carrier inherits the monitor's Landlock and
+//! could open no file there.
 
-use std::ffi::{CStr, CString};
-use std::os::fd::OwnedFd;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create, open, openat};
-use rustix::io::{Errno, Result, write};
+use rustix::io::{Errno, Result, retry_on_intr, write};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
-use rustix::process::{chroot, fchdir, getegid, geteuid};
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+use rustix::process::{Pid, WaitOptions, chroot, fchdir, getegid, geteuid, waitpid};
+use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
-/// What a private tmpfs is made from.
+use crate::error::checked;
+use crate::signals::Blocked;
+
+/// A private tmpfs, and the namespaces that it was made in.
 pub struct Tmpfs {
+    /// The user namespace, and the mount namespace.
+    namespaces: [OwnedFd; 2],
+    root: OwnedFd,
+    /// Whether it can have huge pages.
+    pub huge: bool,
+}
+
+/// What the child makes one from, and where it leaves that.
+struct Maker {
     uid_map: String,
     gid_map: String,
     size: CString,
+    made: Result<(OwnedFd, Tmpfs)>,
 }
 
 impl Tmpfs {
-    /// One that holds at most `size` bytes.
-    pub fn new(size: u64) -> Self {
-        Self {
+    /// Makes one that holds at most `size` bytes and can be entered, and returns an empty file there.
+    pub fn new(size: u64) -> Result<(OwnedFd, Self)> {
+        extern "C" fn main(maker: *mut c_void) -> c_int {
+            // SAFETY: its owner's thread is suspended until this process exits.
+            let maker = unsafe { &mut *maker.cast::<Maker>() };
+            maker.made = maker.make();
+            0
+        }
+        let mut maker = Maker {
             // Anyone but root, who would regain capabilities at `execve`.
             uid_map: format!("1 {} 1", geteuid().as_raw()),
             gid_map: format!("1 {} 1", getegid().as_raw()),
             size: CString::new(size.to_string()).expect("digits are not NUL"),
-        }
+            made: Err(Errno::SRCH),
+        };
+        let mut stack = Vec::<u128>::with_capacity(4096);
+        let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
+        let _blocked = Blocked::all();
+        // SAFETY: the child has a stack of its own, and is done with it when this returns.
+        let pid =
+            checked(unsafe { libc::clone(main, top, super::BORROWING, (&raw mut maker).cast()) })?;
+        let options = WaitOptions::from_bits_retain(libc::__WCLONE as u32);
+        _ = retry_on_intr(|| waitpid(Pid::from_raw(pid as i32), options));
+        maker.made
     }
 
-    /// Moves the calling process to namespaces of its own, with the empty tmpfs as its root.
-    /// Returns an empty file there, and whether it can have huge pages.
-    pub fn enter(&self) -> Result<(OwnedFd, bool)> {
+    /// Moves the calling process to those namespaces, with the tmpfs as its root. It doesn't allocate.
+    pub fn enter(&self) -> Result<()> {
+        let mut namespaces = self.namespaces.iter();
+        namespaces.try_for_each(|it| move_into_link_name_space(it.as_fd(), None))?;
+        fchdir(&self.root)?;
+        chroot(c".")
+    }
+}
+
+impl Maker {
+    /// It doesn't allocate.
+    fn make(&self) -> Result<(OwnedFd, Tmpfs)> {
         // SAFETY: the descriptor table stays shared.
         unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }?;
         set(c"/proc/self/setgroups", "deny")?;
         set(c"/proc/self/uid_map", &self.uid_map)?;
         set(c"/proc/self/gid_map", &self.gid_map)?;
+        let [user, mounts] = [c"/proc/self/ns/user", c"/proc/self/ns/mnt"]
+            .map(|path| open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()));
+        let namespaces = [user?, mounts?];
+        // A host may allow `unshare`, and yet not this.
+        move_into_link_name_space(namespaces[1].as_fd(), None)?;
 
         let tmpfs = mount::fsopen(c"tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
         mount::fsconfig_set_string(&tmpfs, c"size", &*self.size)?;
@@ -51,9 +95,14 @@ impl Tmpfs {
 
         let flags = OFlags::TMPFILE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
         let file = openat(&root, c".", flags, Mode::RUSR | Mode::WUSR)?;
-        fchdir(&root)?;
-        chroot(c".")?;
-        Ok((file, huge))
+        Ok((
+            file,
+            Tmpfs {
+                namespaces,
+                root,
+                huge,
+            },
+        ))
     }
 }
 

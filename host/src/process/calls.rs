@@ -10,6 +10,8 @@ use rustix::io::Errno;
 
 use crate::error::{Context, Result, checked};
 
+pub const SECCOMP_IOCTL_NOTIF_SET_FLAGS: libc::Ioctl = 0x4008_2104;
+
 /// Where held calls arrive. It is readable when one waits, and hangs up when the last carrier is
 /// exiting.
 pub struct Listener(OwnedFd);
@@ -38,9 +40,9 @@ impl Listener {
 
     /// Says whether a caller and the thread that answers it are to take turns on one CPU.
     pub fn share_cpus(&self, wanted: bool) {
-        const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+        let request = SECCOMP_IOCTL_NOTIF_SET_FLAGS;
         // SAFETY: the request takes an integer, whose only flag is `SYNC_WAKE_UP`.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), SET_FLAGS, usize::from(wanted)) };
+        unsafe { libc::ioctl(self.0.as_raw_fd(), request, usize::from(wanted)) };
     }
 
     /// The call that has made it readable, unless a signal has taken the caller away.

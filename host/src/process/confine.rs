@@ -2,8 +2,10 @@
 //!
 //! Only [`filter_dumps`] allocates: the rest runs between `clone` and `execve`.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::{fs, ptr};
+use std::ptr;
 
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::Result;
@@ -47,18 +49,23 @@ pub fn set_limits() -> Result<()> {
 /// Call it in the monitor: the setting belongs to the memory that the child borrows, and `execve`
 /// copies it. Dropping the result restores the monitor's own.
 pub fn filter_dumps() -> Option<impl Drop> {
-    const PATH: &str = "/proc/self/coredump_filter";
-    struct Restore(String);
+    struct Restore(File, String);
     impl Drop for Restore {
         fn drop(&mut self) {
-            _ = fs::write(PATH, format!("0x{}", self.0));
+            _ = self.0.write_all(format!("0x{}", self.1).as_bytes());
         }
     }
     if getrlimit(Resource::Core).maximum != Some(0) {
         return None;
     }
-    let restore = Restore(fs::read_to_string(PATH).ok()?);
-    fs::write(PATH, "0").ok().and(Some(restore))
+    let mut options = File::options();
+    let file = options
+        .read(true)
+        .write(true)
+        .open("/proc/self/coredump_filter");
+    let mut file = file.ok()?;
+    let setting = io::read_to_string(&file).ok()?;
+    file.write_all(b"0").ok().and(Some(Restore(file, setting)))
 }
 
 /// Gives up every capability, for good.
@@ -72,50 +79,20 @@ pub fn drop_privileges() -> Result<()> {
     set_capabilities(None, none)
 }
 
-/// The version of the host's Landlock.
-pub fn landlock_version() -> Result<i64> {
-    const VERSION: usize = 1;
-    // SAFETY: with this flag the call takes no pointer.
-    checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) })
-}
-
-/// Denies all that this version of Landlock can: every path, TCP, and signals out of the cell.
-pub fn landlock(version: i64) -> Result<()> {
-    let file_rights = match version {
-        1 => 13,
-        2 => 14,
-        3 | 4 => 15,
-        _ => 16,
-    };
-    let from = |first: i64, bits: u64| if version >= first { bits } else { 0 };
-    let handled: [u64; 3] = [(1 << file_rights) - 1, from(4, 0b11), from(6, 0b11)];
-    // SAFETY: `handled` is a `struct landlock_ruleset_attr`, and the new descriptor is ours.
-    unsafe {
-        let (attributes, size) = (handled.as_ptr(), size_of_val(&handled));
-        let ruleset = libc::syscall(libc::SYS_landlock_create_ruleset, attributes, size, 0usize);
-        let ruleset = OwnedFd::from_raw_fd(checked(ruleset)? as RawFd);
-        let call = libc::SYS_landlock_restrict_self;
-        checked(libc::syscall(call, ruleset.as_raw_fd(), 0usize)).map(drop)
-    }
-}
-
 /// Makes each `clone` wait for an answer on the descriptor that is returned.
 pub fn hold_clones() -> Result<OwnedFd> {
-    let listener = install(
-        &mut filter::approval(),
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER,
-    )?;
+    let listener = install(&filter::approval(), libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?;
     // SAFETY: the new descriptor is ours.
     Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
 }
 
 /// Adds a seccomp filter.
-pub fn install(instructions: &mut [libc::sock_filter], flags: libc::c_ulong) -> Result<i64> {
+pub fn install(instructions: &[libc::sock_filter], flags: libc::c_ulong) -> Result<i64> {
     let program = libc::sock_fprog {
         len: instructions.len() as u16,
-        filter: instructions.as_mut_ptr(),
+        filter: instructions.as_ptr().cast_mut(),
     };
     let mode = libc::SECCOMP_SET_MODE_FILTER;
-    // SAFETY: `program` describes `instructions`.
+    // SAFETY: `program` describes `instructions`, which the host only reads.
     checked(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, ptr::from_ref(&program)) })
 }

@@ -1,37 +1,14 @@
 //! The seccomp filter: the whole of what a guest kernel can ask of the host.
 //!
 //! The rules are data, in [`forms`]. Each call of [`HostCall::ALL`] is allowed with those arguments,
-//! compared in all 64 bits, and anything else kills the caller, which ends the cell. The rest of
-//! the file compiles the rules to classic BPF.
+//! compared in all 64 bits, and anything else kills the caller, which ends the cell.
 
-use hypercall::layout::{DIRECT_MAP, USER};
 use hypercall::process::{
-    ATTACHMENTS_FD, CLONE_CARRIER, CLONE_SPACE, FIRST_DYNAMIC_FD, HostCall, KEY, KICK_SIGNAL,
-    MEMORY_FD, TO_MONITOR,
+    ATTACHMENTS_FD, CLONE_CARRIER, CLONE_SPACE, HostCall, KEY, KICK_SIGNAL, MEMORY_FD, TO_MONITOR,
 };
 use libc::*;
 
-/// What one argument must be.
-pub enum Pin<'a> {
-    Any,
-    /// One of these values.
-    OneOf(&'a [i64]),
-    /// No bits but these.
-    Within(c_int),
-    /// A descriptor that isn't one of the fixed ones. Closing the lifeline would disarm it.
-    DynamicFd,
-    /// With the length that follows it, a range that ends below the direct map.
-    Below,
-    /// An address in the direct map or above it.
-    Above,
-}
-
-// The lower halves of an address and a length add up to less than this gap.
-const _: () = assert!(USER.end.is_multiple_of(1 << 32) && DIRECT_MAP == USER.end + (2 << 32));
-
-macro_rules! one_of {
-    ($($value:expr),*) => { Pin::OneOf(&[$($value as i64),*]) };
-}
+use super::bpf::{ARGS, NUMBER, Pin, Program, jump, load, one_of, statement};
 
 /// The `prctl` that routes syscalls.
 pub const PR_SET_SYSCALL_USER_DISPATCH: c_int = 59;
@@ -104,16 +81,6 @@ fn forms(call: HostCall) -> &'static [&'static [Pin<'static>]] {
     }
 }
 
-/// Offsets in `struct seccomp_data`.
-const NUMBER: u32 = 0;
-const ARCH: u32 = 4;
-const IP_HIGH: u32 = 12;
-const ARGS: u32 = 16;
-
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
-const ALLOW: sock_filter = statement(BPF_RET, SECCOMP_RET_ALLOW);
-const KILL: sock_filter = statement(BPF_RET, SECCOMP_RET_KILL_PROCESS);
-
 /// The allow-list, which the loader installs last of all.
 pub fn allow_list() -> Vec<sock_filter> {
     program(HostCall::ALL.map(|call| (call as c_long, forms(call))))
@@ -123,23 +90,20 @@ pub fn allow_list() -> Vec<sock_filter> {
 pub fn program<'a>(
     rules: impl IntoIterator<Item = (c_long, &'a [&'a [Pin<'a>]])>,
 ) -> Vec<sock_filter> {
-    // The 32-bit entries have another architecture, and the x32 ones match no number below.
-    let mut program = vec![load(ARCH), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), KILL];
-    program.push(load(NUMBER));
+    let mut program = Program::new();
     for (call, forms) in rules {
-        let checks: Vec<_> = forms.iter().flat_map(|form| compile(form)).collect();
-        program.push(jump(BPF_JEQ, call as u32, 0, checks.len() + 1));
-        program.extend(checks);
-        program.push(KILL);
+        program.answer(call, forms, SECCOMP_RET_ALLOW);
     }
     // The host itself makes this call of a timed wait that was stopped or frozen. It fails instead.
-    program.push(jump(BPF_JEQ, SYS_restart_syscall as u32, 0, 1));
-    program.push(statement(BPF_RET, SECCOMP_RET_ERRNO | EINTR as u32));
-    // The host emulates the vsyscall page, the only code in the upper half, without asking syscall
-    // user dispatch. None of its three calls is on the list.
-    program.extend([load(IP_HIGH), jump(BPF_JEQ, u32::MAX, 0, 1)]);
-    program.extend([statement(BPF_RET, SECCOMP_RET_TRAP), KILL]);
-    program
+    program.answer(
+        SYS_restart_syscall,
+        &[&[]],
+        SECCOMP_RET_ERRNO | EINTR as u32,
+    );
+    // The host emulates the vsyscall page without asking syscall user dispatch. None of its three
+    // calls is on the list.
+    program.answer_vsyscalls(SECCOMP_RET_TRAP);
+    program.otherwise(SECCOMP_RET_KILL_PROCESS)
 }
 
 /// A second filter, which holds each `clone` and each yield to the monitor until that answers. The
@@ -153,74 +117,6 @@ pub const fn approval() -> [sock_filter; 7] {
         load(ARGS),
         jump(BPF_JEQ, TO_MONITOR, 0, 1),
         statement(BPF_RET, SECCOMP_RET_USER_NOTIF),
-        ALLOW,
+        statement(BPF_RET, SECCOMP_RET_ALLOW),
     ]
-}
-
-/// Code that allows a call of this form, and otherwise goes on past its own end. It is written
-/// backwards, so that the distance to that end is always known.
-fn compile(form: &[Pin]) -> Vec<sock_filter> {
-    let mut code = vec![ALLOW];
-    for (index, pin) in form.iter().enumerate().rev() {
-        let (offset, mut upper_half) = (ARGS + 8 * index as u32, 0);
-        match *pin {
-            Pin::Any => continue,
-            Pin::Above => {
-                code.push(jump(BPF_JGE, (DIRECT_MAP >> 32) as u32, 0, code.len()));
-                code.push(load(offset + 4));
-                continue;
-            }
-            // Each upper half is small, so that their sum can't wrap, and so is that sum.
-            Pin::Below => {
-                let add = statement(BPF_ALU | BPF_ADD | BPF_X, 0);
-                for step in [
-                    &[add][..],
-                    &[load(offset + 12), statement(BPF_MISC | BPF_TAX, 0)],
-                    &[load(offset + 4)],
-                ] {
-                    code.push(jump(BPF_JGT, (USER.end >> 32) as u32, code.len(), 0));
-                    code.extend(step);
-                }
-                continue;
-            }
-            Pin::Within(bits) => code.push(jump(BPF_JSET, !bits as u32, code.len(), 0)),
-            Pin::DynamicFd => code.push(jump(BPF_JGE, FIRST_DYNAMIC_FD, 0, code.len())),
-            Pin::OneOf(values) => {
-                upper_half = values[0] >> 32;
-                for (later, &value) in values.iter().rev().enumerate() {
-                    assert_eq!(value >> 32, upper_half);
-                    let otherwise = if later == 0 { code.len() } else { 0 };
-                    code.push(jump(BPF_JEQ, value as u32, later, otherwise));
-                }
-            }
-        }
-        code.push(load(offset));
-        code.push(jump(BPF_JEQ, upper_half as u32, 0, code.len()));
-        code.push(load(offset + 4));
-    }
-    code.reverse();
-    code
-}
-
-const fn statement(code: u32, k: u32) -> sock_filter {
-    sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf: 0,
-        k,
-    }
-}
-
-const fn load(offset: u32) -> sock_filter {
-    statement(BPF_LD | BPF_W | BPF_ABS, offset)
-}
-
-/// Skips `if_true` or `if_false` instructions.
-const fn jump(test: u32, k: u32, if_true: usize, if_false: usize) -> sock_filter {
-    assert!(if_true < 256 && if_false < 256);
-    sock_filter {
-        jt: if_true as u8,
-        jf: if_false as u8,
-        ..statement(BPF_JMP | test, k)
-    }
 }

@@ -3,18 +3,23 @@
 
 pub mod accounts;
 pub mod backing;
+pub mod bpf;
 pub mod calls;
 pub mod carriers;
 pub mod cgroup;
 pub mod confine;
 pub mod filter;
 pub mod janitor;
+pub mod landlock;
 pub mod loader;
 pub mod page_cache;
 pub mod reports;
 pub mod spawn;
 pub mod throttle;
 pub mod watchdog;
+
+/// The flags of a child that has the monitor's memory and descriptors, while the monitor waits.
+const BORROWING: libc::c_int = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
 
 /// Grows the caller's table of descriptors now, given any one of them. Once threads or carriers
 /// share a table, the host takes milliseconds over each doubling.

@@ -1,8 +1,8 @@
 //! Starts a cell's first carrier.
 //!
 //! Until it executes the loader, the child borrows the monitor's memory, as after `vfork`, and so
-//! must not allocate. At first it shares the monitor's descriptors too, which is how the two things
-//! that only it can make, the memory file and the seccomp listener, reach the monitor.
+//! must not allocate. At first it shares the monitor's descriptors too, which is how the seccomp
+//! listener, which only it can make, reaches the monitor.
 
 use std::arch::asm;
 use std::ffi::{c_int, c_void};
@@ -23,9 +23,10 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use super::backing::{Tmpfs, memfd};
 use super::carriers::Group;
 use super::cgroup::{Controller, Door};
-use super::confine;
+use super::landlock::{self, Ruleset};
 use super::loader::IMAGE_FD;
 use super::reports::Reports;
+use super::{BORROWING, confine};
 use crate::config::Backing;
 use crate::error::{Context, Result, checked};
 use crate::signals::Blocked;
@@ -37,6 +38,8 @@ pub struct Plan {
     pub memory_cap: u64,
     pub cpus: CpuSet,
     pub cgroups: Vec<Door>,
+    /// What the monitor is held to from just before, so that the carrier's domain is within its own.
+    pub monitors_ruleset: Option<Ruleset>,
 }
 
 /// A first carrier that is running the loader.
@@ -57,15 +60,13 @@ pub struct Spawned {
 /// What the child needs, and what it leaves for the monitor.
 struct Child<'a> {
     plan: &'a Plan,
-    tmpfs: Tmpfs,
+    ends: &'a Ends,
     /// The loader's executable, or what else the child is to keep.
     loader: BorrowedFd<'a>,
-    lifeline: BorrowedFd<'a>,
     /// For each of the loader's descriptors, the one that it is copied from.
     descriptors: [RawFd; IMAGE_FD as usize + 1],
     /// Whether it is in each of the plan's cgroups.
     joined: Vec<bool>,
-    memory: Option<(OwnedFd, Option<bool>)>,
     listener: Option<OwnedFd>,
     failure: Option<Failure>,
 }
@@ -77,32 +78,48 @@ fn step<T>(action: &'static str, result: rustix::io::Result<T>) -> Result<T, Fai
     result.map_err(|errno| (action, errno))
 }
 
-/// The two ends of the lifeline, and those of the socket for attached files. The cell's come first.
-struct Ends((OwnedFd, OwnedFd), (UnixDatagram, UnixDatagram));
+/// What the monitor makes for the child.
+struct Ends {
+    /// Of this pair and the next, the cell's comes first.
+    lifeline: (OwnedFd, OwnedFd),
+    attachments: (UnixDatagram, UnixDatagram),
+    memory: OwnedFd,
+    tmpfs: Option<Tmpfs>,
+}
 
 impl Ends {
-    fn new() -> Result<Self> {
-        let lifeline = pipe_with(PipeFlags::CLOEXEC).context("make the lifeline")?;
-        Ok(Self(
-            lifeline,
-            UnixDatagram::pair().context("make a pair of sockets")?,
-        ))
+    fn new(plan: &Plan) -> Result<Self> {
+        let private = || Tmpfs::new(plan.memory_cap).context("make a private tmpfs");
+        let private = match plan.backing {
+            Backing::Auto => private().ok(),
+            Backing::Tmpfs => Some(private()?),
+            Backing::Memfd => None,
+        };
+        let (memory, tmpfs) = match private {
+            Some((file, tmpfs)) => (file, Some(tmpfs)),
+            None => (memfd(c"cell", false).context("make a memfd")?, None),
+        };
+        Ok(Self {
+            lifeline: pipe_with(PipeFlags::CLOEXEC).context("make the lifeline")?,
+            attachments: UnixDatagram::pair().context("make a pair of sockets")?,
+            memory,
+            tmpfs,
+        })
     }
 
     /// `image` is to be at [`IMAGE_FD`].
     fn child<'a>(&'a self, plan: &'a Plan, loader: BorrowedFd<'a>, image: BorrowedFd) -> Child<'a> {
         let mut descriptors = [-1; IMAGE_FD as usize + 1];
         descriptors[IMAGE_FD as usize] = image.as_raw_fd();
-        descriptors[LIFELINE_FD as usize] = self.0.0.as_raw_fd();
-        descriptors[ATTACHMENTS_FD as usize] = self.1.0.as_raw_fd();
+        descriptors[MEMORY_FD as usize] = self.memory.as_raw_fd();
+        descriptors[LIFELINE_FD as usize] = self.lifeline.0.as_raw_fd();
+        descriptors[ATTACHMENTS_FD as usize] = self.attachments.0.as_raw_fd();
         Child {
             plan,
-            tmpfs: Tmpfs::new(plan.memory_cap),
+            ends: self,
             loader,
-            lifeline: self.0.0.as_fd(),
             descriptors,
             joined: vec![false; plan.cgroups.len()],
-            memory: None,
             listener: None,
             failure: None,
         }
@@ -110,6 +127,11 @@ impl Ends {
 }
 
 impl Plan {
+    fn enclose_monitor(&self) -> Result<()> {
+        let ruleset = self.monitors_ruleset.as_ref();
+        (ruleset.map_or(Ok(()), landlock::enforce)).context("apply Landlock to the monitor")
+    }
+
     fn controllers(&self, joined: impl IntoIterator<Item = bool>) -> Vec<Controller> {
         let joined = self.cgroups.iter().zip(joined).filter(|it| it.1);
         joined
@@ -123,32 +145,30 @@ impl Plan {
 pub fn spawn(plan: &Plan, executable: &[u8], image: Option<BorrowedFd>) -> Result<Spawned> {
     let mut loader = File::from(memfd(c"paracell", true).context("make an executable memfd")?);
     loader.write_all(executable).context("write the loader")?;
-    let ends = Ends::new()?;
+    let ends = Ends::new(plan)?;
     let mut child = ends.child(plan, loader.as_fd(), image.unwrap_or(loader.as_fd()));
     let _dumps = confine::filter_dumps();
+    plan.enclose_monitor()?;
     let pid = child.start().context("start the cell's first process")?;
     let Child {
         failure,
-        memory,
         listener,
         joined,
         ..
     } = child;
-    let group = Group::new(pid, ends.0.1);
+    let group = Group::new(pid, ends.lifeline.1);
     if let Some((action, errno)) = failure {
         return Err(errno).context(action);
     }
-    let (Some((memory, huge)), Some(listener)) = (memory, listener) else {
-        return Err(Errno::SRCH).context("set up the cell's first process");
-    };
+    let listener = listener.ok_or(Errno::SRCH);
     Ok(Spawned {
         controllers: plan.controllers(joined),
         group,
-        listener,
-        attachments: ends.1.1,
-        memory: memory.into(),
-        tmpfs: huge.is_some(),
-        huge: huge == Some(true),
+        listener: listener.context("set up the cell's first process")?,
+        attachments: ends.attachments.1,
+        memory: ends.memory.into(),
+        tmpfs: ends.tmpfs.is_some(),
+        huge: ends.tmpfs.is_some_and(|it| it.huge),
     })
 }
 
@@ -160,9 +180,10 @@ pub fn fork(
     main: impl FnOnce(OwnedFd, Reports),
 ) -> Result<(Spawned, Reports)> {
     const ACTION: &str = "start the cell's process";
-    let (ends, (reports, theirs)) = (Ends::new()?, Reports::pair().context(ACTION)?);
+    let (ends, (reports, theirs)) = (Ends::new(plan)?, Reports::pair().context(ACTION)?);
     let mut child = ends.child(plan, kept, theirs.as_fd());
     let (_dumps, blocked) = (confine::filter_dumps(), Blocked::all());
+    plan.enclose_monitor()?;
     // SAFETY: the C library keeps its heap usable in the child, which uses no other lock of the
     // monitor's, and never returns from here.
     let Some(pid) = Pid::from_raw(checked(unsafe { libc::fork() }).context(ACTION)? as i32) else {
@@ -182,27 +203,19 @@ pub fn fork(
     drop(theirs);
     let report = reports.receive(None);
     // It leads the group by now, unless it has failed at once.
-    let group = Group::new(pid, ends.0.1);
-    let (facts, files) = report?.unwrap_or_default();
-    let ([tmpfs, huge, joined @ ..], Ok([memory, listener])) =
-        (&facts[..], <[_; 2]>::try_from(files))
-    else {
-        return Err(Errno::SRCH).context(ACTION);
-    };
+    let group = Group::new(pid, ends.lifeline.1);
+    let (joined, mut files) = report?.unwrap_or_default();
     let spawned = Spawned {
         controllers: plan.controllers(joined.iter().map(|&it| it != 0)),
         group,
-        listener,
-        attachments: ends.1.1,
-        memory: memory.into(),
-        tmpfs: *tmpfs != 0,
-        huge: *huge != 0,
+        listener: files.pop().ok_or(Errno::SRCH).context(ACTION)?,
+        attachments: ends.attachments.1,
+        memory: ends.memory.into(),
+        tmpfs: ends.tmpfs.is_some(),
+        huge: ends.tmpfs.is_some_and(|it| it.huge),
     };
     Ok((spawned, reports))
 }
-
-/// The child has the monitor's memory and descriptors, and the monitor waits.
-const BORROWING: c_int = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
 
 /// Starts a borrowing child in a cgroup of version 2, unless the host refuses.
 ///
@@ -283,15 +296,8 @@ impl Child<'_> {
     /// As [`run`](Self::run), for a fork. It reports to the monitor, and returns what it was to keep.
     fn run_forked(&mut self, reports: &Reports) -> Result<OwnedFd, Failure> {
         let pid = self.confine()?;
-        let made = self.memory.as_ref().zip(self.listener.as_ref());
-        let ((memory, huge), listener) = made.ok_or(("make guest memory", Errno::NOENT))?;
-        let facts = [huge.is_some(), *huge == Some(true)]
-            .into_iter()
-            .chain(self.joined.iter().copied());
-        reports.send(
-            &facts.map(u8::from).collect::<Vec<_>>(),
-            &[memory.as_fd(), listener.as_fd()],
-        );
+        let joined: Vec<_> = self.joined.iter().map(|&it| it.into()).collect();
+        reports.send(&joined, self.listener.as_ref().map(AsFd::as_fd).as_slice());
         let kept = step("pass descriptors to the cell", self.own_descriptors(pid))?;
         // SAFETY: the child never returns to the owners of the others.
         unsafe {
@@ -300,12 +306,12 @@ impl Child<'_> {
         }
     }
 
-    /// Enters the cell's session, cgroups and namespaces, makes its memory, and gives up all that it can.
+    /// Enters the cell's session, cgroups and namespaces, sizes its memory, and gives up all that it can.
     fn confine(&mut self) -> Result<Pid, Failure> {
         let pid = step("start a session", setsid())?;
         step(
             "arm the lifeline",
-            confine::arm_lifeline(self.lifeline, pid),
+            confine::arm_lifeline(self.ends.lifeline.0.as_fd(), pid),
         )?;
         for (door, joined) in self.plan.cgroups.iter().zip(&mut self.joined) {
             match (!*joined).then(|| rustix::io::write(&door.members, b"0")) {
@@ -314,11 +320,13 @@ impl Child<'_> {
             }
         }
         step("set the cell's limits", confine::set_limits())?;
-        self.make_memory()?;
-        step("drop privileges", confine::drop_privileges())?;
-        if let Ok(version) = confine::landlock_version() {
-            step("apply Landlock", confine::landlock(version))?;
+        let sized = rustix::fs::ftruncate(&self.ends.memory, MEMORY_SIZE as u64);
+        step("size guest memory, a sparse file of 1 TiB", sized)?;
+        if let Some(tmpfs) = &self.ends.tmpfs {
+            step("enter the private tmpfs", tmpfs.enter())?;
         }
+        step("drop privileges", confine::drop_privileges())?;
+        step("apply Landlock", landlock::deny_all())?;
         let listener = step("listen to seccomp", confine::hold_clones())?;
         self.listener = Some(listener);
         if sched_getaffinity(None) != Ok(self.plan.cpus) {
@@ -328,21 +336,6 @@ impl Child<'_> {
             )?;
         }
         Ok(pid)
-    }
-
-    fn make_memory(&mut self) -> Result<(), Failure> {
-        let tmpfs = match self.plan.backing {
-            Backing::Auto => self.tmpfs.enter().ok(),
-            Backing::Tmpfs => Some(step("make a private tmpfs", self.tmpfs.enter())?),
-            Backing::Memfd => None,
-        };
-        let (file, _) = self.memory.insert(match tmpfs {
-            Some((file, huge)) => (file, Some(huge)),
-            None => (step("make a memfd", memfd(c"cell", false))?, None),
-        });
-        self.descriptors[MEMORY_FD as usize] = file.as_raw_fd();
-        let sized = rustix::fs::ftruncate(file, MEMORY_SIZE as u64);
-        step("size guest memory, a sparse file of 1 TiB", sized)
     }
 
     /// Takes a descriptor table of its own, and lays it out. Returns where the loader now is.

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixListener;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -79,7 +79,12 @@ impl Entry {
         [self.directory.0.as_raw_fd(), self.listener.as_raw_fd()]
     }
 
-    /// Leaves the name to a child that has been forked.
+    /// Where the name is.
+    pub fn directory(&self) -> BorrowedFd<'_> {
+        self.directory.0.as_fd()
+    }
+
+    /// Leaves the removal of the name to another process.
     pub fn disown(&self) {
         self.is_removed.store(true, SeqCst);
     }

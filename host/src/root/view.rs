@@ -37,6 +37,15 @@ impl View {
         rule.1
     }
 
+    /// The names in its rules, whether they show or hide.
+    pub fn patterns(self) -> impl Iterator<Item = &'static str> {
+        let rules = match self {
+            Self::Only(rules) => rules,
+            Self::All | Self::Private => &[],
+        };
+        rules.iter().flat_map(|rule| rule.0.split(' '))
+    }
+
     /// Whether a share with this view withholds the contents of a file with this mode.
     pub fn withholds(self, mode: u32) -> bool {
         let needed = match FileType::from_raw_mode(mode) {

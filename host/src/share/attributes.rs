@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 
 use hypercall::share::{Attr, AttrOut, FOREVER, GetattrIn, SetattrIn, StatfsOut};
 use libc::{IN_ATTRIB, IN_CLOSE_WRITE, IN_MODIFY};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatVfsMountFlags, Timespec, Timestamps};
+use rustix::fs::{self, AtFlags, FileType, Mode, StatVfsMountFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
 use super::filesystem::Status;
@@ -108,10 +108,7 @@ impl Server {
             return Err(Errno::PERM);
         }
         if wants(SetattrIn::SIZE) {
-            fs::ftruncate(
-                self.open_to_write(id, file, status, OFlags::empty())?,
-                how.size,
-            )?;
+            fs::ftruncate(self.writer(id, file, status, how.fh)?, how.size)?;
         }
         if wants(SetattrIn::UID | SetattrIn::GID) {
             let pick = |bit, id| if wants(bit) { id } else { Owner::KEEP };

@@ -33,15 +33,27 @@ fn check_regular(status: &Status) -> Result<()> {
 impl Server {
     pub(super) fn open(&mut self, id: Id, how: OpenIn) -> Result<(AttrOut, OwnedFd)> {
         let asked = OFlags::from_bits_retain(how.flags);
+        let handle = how.fh.into();
         if asked & OFlags::ACCMODE == OFlags::RDONLY {
-            let (anchor, status) = self.locate(id, how.fh.into())?;
+            let (anchor, status) = self.locate(id, handle)?;
             check_regular(&status)?;
-            let file = self.reopen(id, &anchor, OFlags::RDONLY)?;
+            let file = self.reopen(id, &anchor, OFlags::RDONLY);
+            let file = file.or_else(|errno| self.borrow(errno, handle, &status, OFlags::RDONLY))?;
             return Ok((self.describe(id, &status), file));
         }
-        let (anchor, status) = self.locate_writable(id, how.fh.into())?;
+        let (anchor, status) = self.locate_writable(id, handle)?;
         let flags = asked & (OFlags::APPEND | OFlags::TRUNC);
-        let file = self.open_to_write(id, &anchor, &status, flags)?;
+        let file = self
+            .open_to_write(id, &anchor, &status, flags)
+            .or_else(|errno| {
+                let file = self.borrow(errno, handle, &status, OFlags::RDWR)?;
+                if (fs::fcntl_getfl(&file)? ^ flags).contains(OFlags::APPEND) {
+                    return Err(errno);
+                } else if flags.contains(OFlags::TRUNC) {
+                    fs::ftruncate(&file, 0)?;
+                }
+                Ok(file)
+            })?;
         if flags.contains(OFlags::TRUNC) {
             self.settle_node(id, IN_MODIFY | IN_ATTRIB);
         }
@@ -78,12 +90,25 @@ impl Server {
         Ok(file)
     }
 
+    /// A descriptor by which the monitor itself changes a file of a writable realm.
+    pub(super) fn writer(
+        &self,
+        id: Id,
+        anchor: &OwnedFd,
+        status: &Status,
+        handle: u64,
+    ) -> Result<OwnedFd> {
+        self.open_to_write(id, anchor, status, OFlags::empty())
+            .or_else(|errno| self.borrow(errno, handle, status, OFlags::RDWR))
+    }
+
     pub(super) fn fsync(&mut self, id: Id, how: FsyncIn) -> Result<Outcome> {
         if !self.nodes.get(id)?.realm.writable {
             return Ok(Outcome::Done);
         }
         let (anchor, status) = self.locate(id, how.fh)?;
-        let file = match self.reopen(id, &anchor, OFlags::RDONLY) {
+        let file = self.reopen(id, &anchor, OFlags::RDONLY);
+        let file = match file.or_else(|errno| self.borrow(errno, how.fh, &status, OFlags::RDONLY)) {
             Err(Errno::ACCESS) if status.kind() == FileType::RegularFile => {
                 let (anchor, status) = self.locate_writable(id, how.fh)?;
                 self.open_to_write(id, &anchor, &status, OFlags::empty())
@@ -99,7 +124,7 @@ impl Server {
 
     pub(super) fn fallocate(&mut self, id: Id, how: FallocateIn) -> Result<Outcome> {
         let (anchor, status) = self.locate_writable(id, how.fh)?;
-        let file = self.open_to_write(id, &anchor, &status, OFlags::empty())?;
+        let file = self.writer(id, &anchor, &status, how.fh)?;
         let mode = FallocateFlags::from_bits(how.mode).ok_or(Errno::OPNOTSUPP)?;
         let work = move || fs::fallocate(file, mode, how.offset, how.length);
         Ok(Outcome::Later(Box::new(work)))

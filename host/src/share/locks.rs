@@ -12,12 +12,20 @@ use libc::{F_OFD_GETLK, F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, c_int};
 use rustix::fs::{FileType, FlockOperation, OFlags, flock};
 use rustix::io::{Errno, Result};
 
+use super::filesystem::Identity;
 use super::nodes::Id;
 use super::server::Server;
 use crate::error::checked;
 
 /// The `end` of a lock on all the rest of a file.
 const END: u64 = i64::MAX as u64;
+
+const NO_LOCKS: FileLock = FileLock {
+    start: 0,
+    end: END,
+    kind: F_UNLCK as u32,
+    pid: 0,
+};
 
 /// A node, an owner, and whether the locks are `flock`s.
 type Holder = (Id, u64, bool);
@@ -45,9 +53,17 @@ impl Edges {
     }
 }
 
+/// A description of a file, on which one holder has its locks.
+struct Description {
+    file: OwnedFd,
+    edges: Edges,
+    /// Which file it is, if the description is the cell's own, [borrowed](Server::borrow).
+    borrowed: Option<Identity>,
+}
+
 /// The descriptions that may hold locks.
 pub struct Locks {
-    held: BTreeMap<Holder, (OwnedFd, Edges)>,
+    held: BTreeMap<Holder, Description>,
     most: usize,
     /// How many more edges there may be.
     pub(super) spare_edges: usize,
@@ -69,14 +85,32 @@ impl Locks {
     }
 
     fn close(&mut self, holders: RangeInclusive<Holder>) {
-        for (_, (_, edges)) in self.held.extract_if(holders, |_, _| true) {
-            self.spare_edges += edges.0.len();
+        for ((.., is_flock), it) in self.held.extract_if(holders, |_, _| true) {
+            self.spare_edges += it.edges.0.len();
+            // The cell still has it open, so closing it drops nothing.
+            match (it.borrowed, is_flock) {
+                (Some(_), true) => _ = flock(it.file, FlockOperation::Unlock),
+                (Some(_), false) => _ = lock_range(&it.file, F_OFD_SETLK, NO_LOCKS),
+                (None, _) => {}
+            }
         }
+    }
+
+    /// Gives a holder a description. Two that shared one would split each other's ranges uncounted.
+    fn open(&mut self, holder: Holder, new: Description) -> Result<()> {
+        let shares_it = |(other, old): (&Holder, &Description)| {
+            other.2 == holder.2 && old.borrowed == new.borrowed
+        };
+        if new.borrowed.is_some() && self.held.iter().any(shares_it) {
+            return Err(Errno::NOLCK);
+        }
+        self.held.insert(holder, new);
+        Ok(())
     }
 
     /// Sets a lock on a holder's description.
     fn set(&mut self, holder: Holder, lock: FileLock) -> Result<()> {
-        let (file, edges) = self.held.get_mut(&holder).ok_or(Errno::BADF)?;
+        let Description { file, edges, .. } = self.held.get_mut(&holder).ok_or(Errno::BADF)?;
         match (holder.2, lock.kind as c_int) {
             (true, F_RDLCK) => return flock(file, FlockOperation::NonBlockingLockShared),
             (true, F_WRLCK) => return flock(file, FlockOperation::NonBlockingLockExclusive),
@@ -97,9 +131,9 @@ impl Locks {
 impl Server {
     pub(super) fn getlk(&mut self, id: Id, how: LkIn) -> Result<FileLock> {
         match self.locks.held.get(&(id, how.owner, false)) {
-            Some((file, _)) => lock_range(file, F_OFD_GETLK, how.lock),
+            Some(held) => lock_range(&held.file, F_OFD_GETLK, how.lock),
             None => lock_range(
-                &self.open_to_lock(id, how.fh, false)?,
+                &self.description(id, how.fh, false)?.file,
                 F_OFD_GETLK,
                 how.lock,
             ),
@@ -118,12 +152,27 @@ impl Server {
             if self.locks.held.len() >= self.locks.most {
                 return Err(Errno::NOLCK);
             }
-            let file = self.open_to_lock(id, how.fh, !is_flock)?;
-            self.locks.held.insert(holder, (file, Edges::default()));
+            let description = self.description(id, how.fh, !is_flock)?;
+            self.locks.open(holder, description)?;
             let result = self.locks.set(holder, lock);
             result.inspect_err(|_| self.locks.close(holder..=holder))?;
         }
         Ok(())
+    }
+
+    /// A new description of a node's file, or failing that the cell's own.
+    fn description(&mut self, id: Id, handle: u64, to_write: bool) -> Result<Description> {
+        let own = self.open_to_lock(id, handle, to_write);
+        let (file, borrowed) = own.map(|file| (file, None)).or_else(|errno| {
+            let (_, status) = self.locate(id, handle)?;
+            let file = self.borrow(errno, handle, &status, OFlags::RDONLY)?;
+            Result::Ok((file, Some(status.identity())))
+        })?;
+        Ok(Description {
+            file,
+            edges: Edges::default(),
+            borrowed,
+        })
     }
 
     /// A new description of a node's file, which allows write locks if it should and can.

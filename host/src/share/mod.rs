@@ -94,6 +94,19 @@ impl Share {
         self.status.kind() == FileType::Directory
     }
 
+    /// Whether the cell may change it.
+    pub fn is_writable(&self) -> bool {
+        matches!(self.kind, Kind::Volume { read_only: false })
+    }
+
+    /// Which of its names the cell may see.
+    pub fn view(&self) -> View {
+        match self.kind {
+            Kind::Constant(view) => view,
+            _ => View::All,
+        }
+    }
+
     fn is_volume(&self) -> bool {
         matches!(self.kind, Kind::Volume { .. })
     }

@@ -10,8 +10,9 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, open, openat, openat2};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fcntl_getfl, open, openat, openat2};
 use rustix::io::{Errno, Result};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::contents::is_privileged;
 use super::filesystem::{Filesystem, Status};
@@ -204,6 +205,28 @@ impl Server {
         let file = (field("mnt_id:", 10)?, field("ino:", 10)?);
         let writes = field("flags:", 8)? & libc::O_RDWR as u64 != 0;
         Some(writes && file == (status.0.stx_mnt_id, status.0.stx_ino))
+    }
+
+    /// What to use if the opening of a file has failed. Landlock keeps a confined monitor from one that
+    /// the host has moved out of the shares, so it takes the cell's own descriptor `handle`, provided
+    /// that this is of that file, and allows `access`.
+    pub(super) fn borrow(
+        &self,
+        failure: Errno,
+        handle: u64,
+        status: &Status,
+        access: OFlags,
+    ) -> Result<OwnedFd> {
+        let take = || {
+            let cell = pidfd_open(self.cell, PidfdFlags::empty()).ok()?;
+            let file = pidfd_getfd(cell, handle.try_into().ok()?, PidfdGetfdFlags::empty()).ok()?;
+            let is_it = Status::of(&file).ok()?.identity() == status.identity();
+            let flags = fcntl_getfl(&file).ok()?;
+            (is_it && flags.contains(access) && !flags.contains(OFlags::PATH)).then_some(file)
+        };
+        let may_help =
+            failure == Errno::ACCESS && handle != 0 && status.kind() == FileType::RegularFile;
+        may_help.then(take).flatten().ok_or(failure)
     }
 
     fn locate_by_name(&mut self, id: Id) -> Result<(Anchor, Status)> {

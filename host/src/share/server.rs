@@ -16,7 +16,6 @@ use super::owners::{Caller, Owner};
 use super::resolve::Anchors;
 use super::watch::Watcher;
 use super::{Kind, Share, Status};
-use crate::root::view::View;
 
 /// The file server of one cell.
 pub struct Server {
@@ -65,13 +64,10 @@ impl Server {
                 birth: share.status.birth(),
                 realm: Realm {
                     share: index,
-                    writable: matches!(share.kind, Kind::Volume { read_only: false }),
+                    writable: share.is_writable(),
                 },
                 filesystem: share.filesystem,
-                view: match share.kind {
-                    Kind::Constant(view) => view,
-                    _ => View::All,
-                },
+                view: share.view(),
                 key: paracell_image::Key::ROOT,
                 lookups: 0,
                 children: 0,

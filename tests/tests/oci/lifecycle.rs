@@ -331,3 +331,14 @@ fn a_hook_in_the_cell_may_say_more_than_is_quoted() {
         "{outcome}"
     );
 }
+
+#[test]
+fn every_thread_of_the_keeper_is_confined_before_the_start() {
+    needs!(is_root(), "root");
+    let bundle = Bundle::new(IDLE).create();
+    let keeper = bundle.read("pid").parse().unwrap();
+    assert!(paracell_tests::assert_confined(keeper) > 2);
+    bundle.ask("start c");
+    assert_eq!(bundle.exec("echo ran").success().stdout, "ran\n");
+    assert!(paracell_tests::assert_confined(keeper) > 2);
+}

@@ -98,6 +98,34 @@ fn a_file_outlives_its_name() {
 }
 
 #[test]
+fn an_open_file_outlives_its_move_out_of_the_volume() {
+    let ((folder, mut host, mut cell), outside) = (pair(), scratch());
+    cell.run("f = rw('f'); write(f, b'still')");
+    let moved = outside.path().join("f");
+    host.run(&format!("rename('f', '{}')", moved.display()));
+    cell.run("write(f, b' here!'); ftruncate(f, 10); fchmod(f, 0o600); fsync(f)");
+    cell.run("posix_fallocate(f, 0, 10)");
+    cell.expect("get(f'/proc/self/fd/{f}')", "still here");
+    assert_eq!(fs::read_to_string(moved).unwrap(), "still here");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_volume_that_the_host_moves_can_still_be_rearranged() {
+    let top = scratch();
+    let [old, new] = ["old", "new"].map(|it| top.path().join(it));
+    fs::create_dir_all(old.join("inner")).unwrap();
+    let inner = volume(&old.join("inner"), "/inner:ro");
+    let mut cell = Puppet::in_cell(&old, &["-v", &inner]);
+    cell.expect("ls()", "['inner']");
+    fs::rename(&old, &new).unwrap();
+    cell.run("mkdir('a'); mkdir('b'); put('a/f', 'text'); mkfifo('a/p'); symlink('f', 'a/s')");
+    cell.run("link('a/f', 'b/g'); rename('a/p', 'b/p'); rename('a/s', 'b/s'); rename('a', 'b/a')");
+    cell.run("truncate('b/g', 2)");
+    assert_eq!(fs::read_to_string(new.join("b/a/f")).unwrap(), "te");
+}
+
+#[test]
 fn appends_of_both_sides_are_whole() {
     let (_folder, mut host, mut cell) = pair();
     cell.run("f = rw('log', O_APPEND); write(f, b'first\\n')");
@@ -200,8 +228,8 @@ fn a_removed_file_is_let_go_with_its_last_descriptor() {
     let mut cell = Puppet::in_cell(folder.path(), &[]);
     let descriptors = format!("/proc/{}/fd", cell.0.pid());
     let is_held = || {
-        let entries = std::fs::read_dir(&descriptors).unwrap().flatten();
-        let mut files = entries.filter_map(|entry| std::fs::read_link(entry.path()).ok());
+        let entries = fs::read_dir(&descriptors).unwrap().flatten();
+        let mut files = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
         files.any(|file| file.ends_with("f (deleted)"))
     };
     cell.run("put('f'); f = os.open('f', O_PATH); unlink('f')");

@@ -39,6 +39,23 @@ fn ranges_hold_across_the_boundary() {
 }
 
 #[test]
+fn locks_hold_on_an_open_file_that_has_left_the_volume() {
+    let ((_folder, mut host, mut cell), outside) = (pair(), paracell_tests::scratch());
+    cell.run("f = rw('f')");
+    let moved = outside.path().join("f");
+    host.run(&format!("f = rw('f'); rename('f', '{}')", moved.display()));
+    cell.expect("record(f, F_GETLK, F_WRLCK)", "('none', 0, 0)");
+    cell.run("flock(f, LOCK_EX); record(f, F_SETLK, F_WRLCK, 10, 20)");
+    host.expect("flock(f, LOCK_SH | LOCK_NB)", "EAGAIN");
+    host.expect("record(f, F_GETLK, F_RDLCK)", "('write', 10, 20)");
+    cell.run("flock(f, LOCK_UN)");
+    host.run("flock(f, LOCK_EX | LOCK_NB)");
+    host.expect("record(f, F_GETLK, F_RDLCK)", "('write', 10, 20)");
+    cell.run("record(f, F_SETLK, F_UNLCK)");
+    host.expect("record(f, F_GETLK, F_WRLCK)", "('none', 0, 0)");
+}
+
+#[test]
 fn a_wait_for_the_hosts_lock_ends_with_a_signal_or_the_lock() {
     let (_folder, mut host, mut cell) = pair();
     host.run("f = rw('f')");

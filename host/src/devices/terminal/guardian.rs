@@ -8,11 +8,14 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::io::{read, retry_on_intr, write};
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, setpgid, waitpid};
+use rustix::process::{Pid, WaitOptions, setpgid, waitpid};
 
 use super::raw::Settings;
 use crate::error::checked;
 use crate::signals::Blocked;
+
+/// What the monitor writes last. Before that it writes whether the guardian is armed.
+const DISMISSED: u8 = 2;
 
 /// The monitor's hold on it. Dropping this dismisses it.
 pub struct Guardian {
@@ -43,8 +46,9 @@ impl Guardian {
 
 impl Drop for Guardian {
     fn drop(&mut self) {
-        _ = kill_process(self.pid, Signal::KILL);
-        _ = retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()));
+        // A confined monitor can't signal it. One that someone has stopped ends when it continues.
+        _ = write(&self.pipe, &[DISMISSED]);
+        _ = retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::UNTRACED));
     }
 }
 
@@ -52,9 +56,9 @@ fn guard(pipe: &OwnedFd, terminal: &OwnedFd, settings: &Settings) -> ! {
     _ = rustix::thread::set_name(c"tty-guardian");
     // SAFETY: this function never returns to their owners.
     unsafe { crate::process::close_all_but([pipe, terminal].map(AsRawFd::as_raw_fd)) };
-    let mut armed = [0];
-    while retry_on_intr(|| read(pipe, &mut armed)) == Ok(1) {}
-    if armed != [0] {
+    let mut armed = [0u8];
+    while retry_on_intr(|| read(pipe, &mut armed)) == Ok(1) && armed != [DISMISSED] {}
+    if armed == [u8::from(true)] {
         settings.restore(terminal);
     }
     // SAFETY: it ends the process, and runs nothing of the monitor's.

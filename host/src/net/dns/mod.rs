@@ -16,7 +16,7 @@ use std::{io, thread};
 use simple_dns::rdata::{CNAME, RData};
 use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
-pub use self::upstream::Upstream;
+pub use self::upstream::{HOSTS_FILE, Upstream};
 use super::policy::Policy;
 use super::relay::shown_to_cell;
 use super::rule::{HOST_NAMES, is_label};
@@ -184,7 +184,7 @@ impl Resolver {
         let is_host = HOST_NAMES.contains(&name);
         let listed = match is_host {
             true => vec![Ipv4Addr::LOCALHOST.into()],
-            false => upstream::listed(name),
+            false => self.upstream.listed(name),
         };
         if is_host || !listed.is_empty() && [TYPE::A, TYPE::AAAA].map(QTYPE::from).contains(&kind) {
             let all = listed.into_iter().map(data_of).map(record);

@@ -19,7 +19,12 @@ impl NameServer {
         let (file, is_raw) = (errors.into(), false);
         let notices = Notices::new("the network", Outlet { file, is_raw });
         let policy = Policy::new(rules, false);
-        Self(Resolver::new(policy, notices, Upstream { servers, search }))
+        let upstream = Upstream {
+            servers,
+            search,
+            ..Upstream::default()
+        };
+        Self(Resolver::new(policy, notices, upstream))
     }
 
     /// Its reply to a query.

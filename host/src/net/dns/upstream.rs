@@ -13,6 +13,8 @@ use simple_dns::{CLASS, Name, Packet, PacketFlag, QTYPE, Question, RCODE};
 
 use super::PORT;
 
+/// The host's own table of names.
+pub const HOSTS_FILE: &str = "/etc/hosts";
 /// How long each server is waited for, in turn.
 const WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
 /// The longest answer that is asked for over UDP: one that needs no fragments.
@@ -23,6 +25,8 @@ pub struct Upstream {
     pub servers: Vec<SocketAddr>,
     /// The domains in which a name without a dot is looked for.
     pub search: Vec<String>,
+    /// The text of [`HOSTS_FILE`] at the start.
+    pub hosts: String,
 }
 
 /// The words of each line of a file of settings.
@@ -37,21 +41,26 @@ fn read(path: &str) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
 }
 
-/// The addresses that the host's own file has for a name.
-pub fn listed(name: &str) -> Vec<IpAddr> {
-    let text = read("/etc/hosts");
-    let found = lines(&text).filter_map(|(address, mut names)| {
-        names
-            .any(|it| it.eq_ignore_ascii_case(name))
-            .then(|| address.parse().ok())?
-    });
-    found.collect()
-}
-
 impl Upstream {
+    /// The addresses that the host's own file has for a name.
+    pub fn listed(&self, name: &str) -> Vec<IpAddr> {
+        let text = match fs::read(HOSTS_FILE) {
+            // A confined monitor can't open a file that has replaced the one that it started with.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => self.hosts.clone(),
+            bytes => String::from_utf8_lossy(&bytes.unwrap_or_default()).into(),
+        };
+        let found = lines(&text).filter_map(|(address, mut names)| {
+            names
+                .any(|it| it.eq_ignore_ascii_case(name))
+                .then(|| address.parse().ok())?
+        });
+        found.collect()
+    }
+
     /// These servers, or without any the host's.
     pub fn new(servers: &[SocketAddr]) -> Self {
         let mut this = Self::parse(&read("/etc/resolv.conf"));
+        this.hosts = read(HOSTS_FILE);
         if !servers.is_empty() {
             this.servers = servers.into();
         }
@@ -78,7 +87,11 @@ impl Upstream {
         if servers.is_empty() {
             servers.push((Ipv4Addr::LOCALHOST, PORT).into());
         }
-        Self { servers, search }
+        Self {
+            servers,
+            search,
+            ..Self::default()
+        }
     }
 
     /// The first reply that either answers or says that there is no such name.

@@ -236,6 +236,12 @@ impl Cgroups {
         self.place_of(controller).is_some()
     }
 
+    /// The directory whose files the monitor reads while the cell runs, and the one file that it writes.
+    pub fn memory_files(&self) -> Option<(&Path, PathBuf)> {
+        let place = self.place_of(Controller::Memory)?;
+        Some((&place.path, place.memory_max()))
+    }
+
     /// Brings the memory limit up to date with the carriers, and with the host's files. Those on a tmpfs
     /// are the shared memory that isn't the cell's own `frames`.
     pub fn follow(&mut self, carriers: usize, frames: u64) {

@@ -309,3 +309,28 @@ fn locked_ranges_are_bounded() {
     bench.forget(file, 1);
     assert_eq!(bench.server.locks.spare_edges, 4);
 }
+
+/// Its ranges would otherwise be counted for one owner, and split by another.
+#[test]
+fn a_description_of_the_cells_serves_one_owner_at_a_time() {
+    if crate::process::landlock::version().is_err() {
+        return eprintln!("SKIPPED: this host has no Landlock");
+    }
+    let mut bench = Bench::new();
+    let file = bench.walk(RO, "file");
+    let cells = File::open(bench.path("ro/file")).unwrap();
+    let mut set = |owner, kind: i32| {
+        let mut how = LkIn::default();
+        (how.fh, how.owner) = (cells.as_raw_fd() as u64, owner);
+        (how.lock.kind, how.lock.end) = (kind as u32, u64::MAX);
+        bench.get::<()>(Opcode::Setlk, file, how.as_bytes(), &[])
+    };
+    let confined = || {
+        crate::process::landlock::deny_all().unwrap();
+        set(1, libc::F_RDLCK).unwrap();
+        assert_fails(set(2, libc::F_RDLCK), Errno::NOLCK);
+        set(1, libc::F_UNLCK).unwrap();
+        set(2, libc::F_RDLCK).unwrap();
+    };
+    std::thread::scope(|scope| _ = scope.spawn(confined));
+}
