@@ -99,7 +99,7 @@ impl Warden {
             Finding::Bloated => control.send(Command::Shed),
             Finding::Fine => {}
         }
-        let carriers = *cell.carriers.census.count();
+        let carriers = cell.carriers.census.count();
         cell.cgroups.follow(carriers, cell.memory.bound_bytes());
         if self.wants_survey(cell) {
             control.send(Command::Survey);

@@ -72,6 +72,12 @@ pub fn folder(process: Pid) -> String {
     format!("/proc/{}", field(&facts.unwrap_or_default(), "Pid:"))
 }
 
+/// The letter for what a process is doing, as `ps` shows it, unless it has gone.
+pub fn state(process: Pid) -> Option<char> {
+    let stat = fs::read_to_string(folder(process) + "/stat").ok()?;
+    stat.rsplit_once(") ")?.1.chars().next()
+}
+
 fn status(folder: &str) -> String {
     fs::read_to_string(format!("{folder}/status")).unwrap_or_default()
 }

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use hypercall::process::HostCall;
 use rustix::io::Errno;
+use rustix::process::Pid;
 
 use crate::error::{Context, Result, checked};
 
@@ -19,6 +20,8 @@ pub struct Listener(OwnedFd);
 /// A call that waits. The filter has pinned its arguments, so no answer depends on them.
 pub struct Held {
     id: u64,
+    /// The host names none if that has been reaped.
+    pub caller: Option<Pid>,
     pub is_clone: bool,
 }
 
@@ -52,6 +55,7 @@ impl Listener {
         let received = self.exchange(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut request)?;
         Ok(received.then_some(Held {
             id: request.id,
+            caller: Pid::from_raw(request.pid as i32),
             is_clone: request.data.nr == HostCall::Clone as i32,
         }))
     }

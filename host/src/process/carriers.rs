@@ -5,16 +5,18 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, getpgid, kill_process_group};
 
-use super::calls::{Held, Listener, Verdict};
-use crate::error::{Result, checked};
+use super::accounts::state;
+use super::calls::Listener;
+use super::census::Census;
+use crate::error::checked;
 
 /// The process group. Dropping it kills and reaps every carrier.
 pub struct Group {
@@ -89,12 +91,7 @@ impl Group {
 
     /// Stops every carrier, and waits until none runs. One that waits for a disk stops when it wakes.
     pub fn stop(&self) {
-        let is_running = |pid: &Pid| {
-            let stat =
-                fs::read_to_string(super::accounts::folder(*pid) + "/stat").unwrap_or_default();
-            stat.rsplit_once(") ")
-                .is_some_and(|it| it.1.starts_with('R'))
-        };
+        let is_running = |&pid: &Pid| state(pid) == Some('R');
         let deadline = Instant::now() + Duration::from_secs(1);
         self.signal(Signal::STOP);
         while self.members.list().iter().flatten().any(is_running) && Instant::now() < deadline {
@@ -139,34 +136,6 @@ impl Drop for Group {
     }
 }
 
-/// The count that limits the group.
-pub struct Census {
-    members: Members,
-    limit: usize,
-    /// Those approved, less those reaped. It is too high after a `clone` that then failed.
-    count: Mutex<usize>,
-}
-
-impl Census {
-    pub fn count(&self) -> MutexGuard<'_, usize> {
-        crate::lock(&self.count)
-    }
-
-    /// Lets one `clone` go on, or fails it with `EAGAIN`.
-    pub fn answer(&self, listener: &Listener, call: Held) -> Result<()> {
-        let mut count = self.count();
-        if *count >= self.limit {
-            *count = self.members.list().map_or(*count, |list| list.len());
-        }
-        if *count >= self.limit {
-            listener.answer(call, Verdict::Fail(Errno::AGAIN))?;
-        } else if listener.answer(call, Verdict::Proceed)? {
-            *count += 1;
-        }
-        Ok(())
-    }
-}
-
 /// The group, and what the thread that answers its calls needs.
 pub struct Carriers {
     pub group: Group,
@@ -177,25 +146,20 @@ pub struct Carriers {
 impl Carriers {
     /// Takes charge of a group of one.
     pub fn new(group: Group, listener: OwnedFd, limit: usize) -> Self {
-        let (members, count) = (group.members.clone(), Mutex::new(1));
         Self {
+            census: Arc::new(Census::new(group.members.clone(), limit)),
             group,
             listener: Arc::new(Listener::new(listener)),
-            census: Arc::new(Census {
-                members,
-                limit,
-                count,
-            }),
         }
     }
 
     /// Reaps those that have retired, and says whether the cell has ended, or waits until it has.
     pub fn reap(&mut self, wait: bool) -> Option<Death> {
-        let mut options = WaitOptions::empty();
-        options.set(WaitOptions::NOHANG, !wait);
-        while let Some(status) = self.group.wait(options) {
-            let mut count = self.census.count();
-            *count = count.saturating_sub(1);
+        let mut next = || match wait {
+            true => self.group.wait(WaitOptions::empty()),
+            false => self.census.reap(|| self.group.wait(WaitOptions::NOHANG)),
+        };
+        while let Some(status) = next() {
             match (status.code(), status.signal()) {
                 (_, Some(signal)) => return Some(Death::Signal(signal)),
                 (Some(status @ 1..), _) => return Some(Death::Exit(status)),

@@ -6,6 +6,7 @@ pub mod backing;
 pub mod bpf;
 pub mod calls;
 pub mod carriers;
+pub mod census;
 pub mod cgroup;
 pub mod confine;
 pub mod filter;

@@ -31,7 +31,8 @@ use crate::event::{self, signal};
 use crate::lock;
 use crate::memory::Memory;
 use crate::process::calls::{Listener, Verdict};
-use crate::process::carriers::{Carriers, Census};
+use crate::process::carriers::Carriers;
+use crate::process::census::Census;
 
 /// The main loop's side of the thread, which ends with the cell. Drop it after the carriers.
 pub struct FileDevice {
