@@ -49,6 +49,8 @@ pub struct Run {
     program: PathBuf,
     /// `None` for a native run.
     gate: Option<Gate>,
+    /// The command that executes `paracell`, if any does.
+    launcher: Vec<OsString>,
     options: Vec<OsString>,
     args: Vec<OsString>,
     /// Where `paracell` keeps the names of cells, unless that is the usual place.
@@ -65,6 +67,7 @@ impl Run {
         Run {
             program: program.as_ref().into(),
             gate: None,
+            launcher: Vec::new(),
             options: Vec::new(),
             args: Vec::new(),
             names: None,
@@ -82,6 +85,13 @@ impl Run {
     /// Runs it in a cell with this gate.
     pub fn gate(mut self, gate: Gate) -> Run {
         self.gate = Some(gate);
+        self
+    }
+
+    /// Starts `paracell` by way of a command that ends by executing its further arguments.
+    pub fn through(mut self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Run {
+        self.launcher
+            .extend(words.into_iter().map(|word| word.as_ref().into()));
         self
     }
 
@@ -188,7 +198,9 @@ impl Run {
             command.env("TMPDIR", work).envs(self.env.iter().cloned());
             return command;
         };
-        let mut command = Command::new(paracell());
+        let words = [&self.launcher[..], &[paracell().into()]].concat();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
         command.env("PARACELL_QUIET", "1");
         command.args(["run", "--gate", gate.name()]);
         command.arg(format!(

@@ -1,33 +1,13 @@
 // A guest kernel that misbehaves to order. The cell's arguments name what it does, followed by
-// decimal numbers. If it survives, it reports an exit code as a real kernel would.
-//
-// The contract's addresses and numbers come from the test, as -D options.
+// decimal numbers. If it survives, it reports an exit code as a real kernel would. With `watched`
+// before the name, it waits for the test both before and after.
 
-#include <asm/unistd.h>
-#include <linux/fcntl.h>
-#include <linux/mman.h>
-#include <stdint.h>
+#include "hostile.h"
 
-#define AT(physical) ((void *)(DIRECT_MAP + (physical)))
-#define PAGE 4096L
-#define MSG_DONTWAIT 0x40
 #define OSPKE "16"
 #define OPEN_LEN 48
+#define PUNCH_HOLE 3
 #define VSYSCALL_TIME 0xffffffffff600400
-// Frames for rings and buffers, and beyond them, frames to waste.
-#define RINGS FRAMES
-#define WASTE (FRAMES + (1L << 30))
-
-struct queue_registers {
-    uint64_t descriptors, driver_area, device_area;
-    uint32_t size;
-} __attribute__((aligned(64)));
-
-struct descriptor {
-    uint64_t address;
-    uint32_t len;
-    uint16_t flags, next;
-};
 
 __asm__(".text\n.globl _start\n_start: movabs $(" STACK_TOP "), %rsp; call boot\n"
         ".org _start + 16\njmp open_keys\n"
@@ -35,103 +15,7 @@ __asm__(".text\n.globl _start\n_start: movabs $(" STACK_TOP "), %rsp; call boot\
         "open_keys: mov $7, %eax; xor %ecx, %ecx; cpuid; test $" OSPKE ", %ecx; jz on_signal\n"
         "xor %eax, %eax; xor %ecx, %ecx; xor %edx, %edx; wrpkru; jmp on_signal\n");
 
-static long call(long number, long a, long b, long c, long d, long e, long f) {
-    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
-    __asm__ volatile("syscall"
-                     : "+a"(number)
-                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
-                     : "rcx", "r11", "memory");
-    return number;
-}
-
-static void stop(long status) { call(__NR_exit, status, 0, 0, 0, 0, 0); }
-
-// Sleeps for this many seconds, or for ever if it is negative.
-static void rest(long seconds) {
-    long timeout[2] = {seconds, 0};
-    call(__NR_futex, (long)&timeout[1], 0, 0, seconds < 0 ? 0 : (long)timeout, 0, 0);
-}
-
-static long ring_of(int stream) { return RINGS + stream * 4 * PAGE; }
-
-// Offers `count` requests, all for the one descriptor, on a queue of this size at this place.
-static void offer(int stream, long size, long table, struct descriptor request, long count) {
-    long ring = ring_of(stream);
-    *(struct descriptor *)AT(ring) = request;
-    ((volatile uint16_t *)AT(ring + PAGE))[1] = count;
-    volatile struct queue_registers *registers = (struct queue_registers *)AT(DEVICES) + stream;
-    registers->descriptors = table;
-    registers->driver_area = ring + PAGE;
-    registers->device_area = ring + 2 * PAGE;
-    registers->size = size;
-    volatile uint32_t *doorbell = AT(BELLS + 64 * (1 + stream));
-    *doorbell = 1;
-    call(__NR_futex, (long)doorbell, 1, 1, 0, 0, 0);
-    if (stream == FILES)
-        call(__NR_sched_yield, TO_MONITOR, 0, 0, 0, 0, 0);
-}
-
-static void send(int stream, const char *bytes, unsigned len) {
-    long buffer = ring_of(stream) + 3 * PAGE;
-    for (unsigned i = 0; i < len; i++)
-        ((volatile char *)AT(buffer))[i] = bytes[i];
-    offer(stream, 8, ring_of(stream), (struct descriptor){buffer, len, 0, 0}, 1);
-}
-
-static void finish(long code) {
-    char exited[MESSAGE_SIZE] = {0, code};
-    send(REPORTS, exited, sizeof exited);
-    stop(1);
-}
-
-// Asks to open the first volume, in a request that claims this length, and returns the errno.
-static long request_open(uint64_t len, long flags) {
-    static long count;
-    volatile uint64_t *words = AT(SHARE_BUFFER);
-    words[0] = OPEN << 32 | len;
-    words[2] = VOLUME;
-    words[5] = flags;
-    offer(FILES, 8, ring_of(FILES), (struct descriptor){SHARE_BUFFER, MAX_MESSAGE, 2, 0}, ++count);
-    return -(int32_t)(words[0] >> 32);
-}
-
-// Takes the first volume's descriptor, with as much access as the monitor will give.
-static void attach(void) {
-    long control[3], message[7] = {[4] = (long)control, sizeof control};
-    if (!request_open(OPEN_LEN, O_RDWR) || !request_open(OPEN_LEN, O_RDONLY))
-        call(__NR_recvmsg, ATTACHMENTS_FD, (long)message, MSG_DONTWAIT, 0, 0, 0);
-}
-
 void on_signal(int signal) { finish(100 + signal); }
-
-// Starts a carrier that sleeps. It shares this stack, and so must not touch it.
-static long add_carrier(void) {
-    static int pidfd, word;
-    long result = __NR_clone;
-    __asm__ volatile("syscall; test %%rax, %%rax; jnz 2f\n"
-                     "1: mov %[futex], %%eax; mov %[word], %%rdi; xor %%edx, %%edx\n"
-                     "xor %%r10d, %%r10d; syscall; jmp 1b\n2:"
-                     : "+a"(result)
-                     : "D"(CLONE_SPACE), "S"(0L), "d"(&pidfd), [word] "b"(&word),
-                       [futex] "i"(__NR_futex)
-                     : "rcx", "r11", "memory");
-    return result;
-}
-
-// Binds memory until the host refuses or `limit` bytes are bound.
-static void waste_memory(long limit) {
-    for (long done = 0; done < limit; done += PAGE)
-        if (call(__NR_madvise, (long)AT(WASTE + done), PAGE, MADV_POPULATE_WRITE, 0, 0, 0))
-            return;
-}
-
-// Makes the host build `bytes` of page tables, which map only its page of zeros.
-static void waste_tables(long bytes) {
-    long start = 1L << 32, len = bytes / PAGE << 21;
-    call(__NR_mmap, start, len, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-    for (long offset = 0; offset < len; offset += 1 << 21)
-        (void)*(volatile char *)(start + offset);
-}
 
 static const char *cursor = AT(BOOT_CONFIG);
 
@@ -166,11 +50,28 @@ static void transmit_frames(void) {
     }
 }
 
+// Kicks whatever its descriptors may lead to, but for itself.
+static void kick_others(void) {
+    attach();
+    long sent = 0, refused = 0;
+    for (long descriptor = 0; descriptor < 64; descriptor++)
+        if (descriptor != BOOT_PIDFD)
+            ++*(call(__NR_pidfd_send_signal, descriptor, KICK_SIGNAL, 0, 0, 0, 0) ? &refused : &sent);
+    note("sent", sent);
+    note("refused", refused);
+}
+
 void boot(void) {
     next_string();
     int count = *cursor++ - 2;
     next_string();
     const char *what = next_string();
+    int is_watched = is(what, "watched");
+    if (is_watched) {
+        await_word();
+        what = next_string();
+        count--;
+    }
     if (is(what, "frames")) {
         transmit_frames();
         rest(-1);
@@ -195,6 +96,26 @@ void boot(void) {
         for (unsigned long i = 0; i < n[0] && !error; i++)
             error = request_open(OPEN_LEN, O_RDONLY);
         finish(error);
+    } else if (is(what, "vandalize")) {
+        vandalize(n[2] ? lookup(n[0], "held") : (long)n[0], n[1]);
+    } else if (is(what, "escape")) {
+        escape(n[0]);
+    } else if (is(what, "race")) {
+        race(n[0], n[1]);
+    } else if (is(what, "hoard")) {
+        hoard(n[0], n[1]);
+        await_word();
+        hoard(n[0], n[1]);
+    } else if (is(what, "tamper")) {
+        tamper_with_requests(n[0], n[1], n[2]);
+    } else if (is(what, "displace")) {
+        tamper_with_descriptors(n[0]);
+    } else if (is(what, "kick")) {
+        kick_others();
+    } else if (is(what, "multiply")) {
+        multiply(n[0], n[1]);
+    } else if (is(what, "linger")) {
+        linger(n[0]);
     } else if (is(what, "int80")) {
         __asm__ volatile("int $0x80" : "+a"(n[0]) : "b"(0) : "memory");
     } else if (is(what, "vsyscall")) {
@@ -226,7 +147,8 @@ void boot(void) {
         send(STDOUT, "ready\n", 6);
         rest(n[0]);
         (is(what, "memory") ? waste_memory : waste_tables)(n[1]);
-        rest(-1);
+        if (!is_watched)
+            rest(-1);
     } else if (is(what, "queue")) {
         offer(n[0], n[1], n[2] ? n[2] : ring_of(n[0]), (struct descriptor){n[3], n[4], n[5], 0}, n[6]);
         rest(-1);
@@ -252,7 +174,7 @@ void boot(void) {
         char exited[MESSAGE_SIZE] = {0};
         send(REPORTS, exited, sizeof exited);
         rest(1);
-        call(__NR_fallocate, 0, 3, BELLS, PAGE, 0, 0);
+        call(__NR_fallocate, 0, PUNCH_HOLE, BELLS, PAGE, 0, 0);
         waste_memory(n[0]);
         stop(1);
     } else if (is(what, "panic")) {
@@ -263,6 +185,11 @@ void boot(void) {
         stop(1);
     } else {
         stop(n[0]);
+    }
+    if (is_watched) {
+        await_word();
+        // The report needs frames.
+        call(__NR_fallocate, 0, PUNCH_HOLE, WASTE, MEMORY_SIZE - WASTE, 0, 0);
     }
     finish(0);
 }

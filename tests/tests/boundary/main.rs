@@ -1,6 +1,13 @@
 //! The boundary between a cell and its host, tried with a guest kernel that misbehaves.
 
+mod canaries;
+mod escapes;
+mod excess;
+mod monitor;
 mod shares;
+mod signals;
+mod tampering;
+mod trial;
 
 use std::fs;
 use std::time::Duration;
