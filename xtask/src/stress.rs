@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::shell;
 
@@ -26,6 +26,8 @@ const UNPRIVILEGED: [&str; 2] = ["exec", "spawn"];
 /// A stressor that stress-ng had to kill leaves its processes, files and System V objects.
 const TIDY: &str =
     "kill -KILL -1 2>&-; cd /; umount -l /work; ipcrm --all; rm -rf /dev/shm/* /tmp/*";
+/// The status when `timeout` has had to kill it.
+const HUNG: u8 = 128 + 9;
 /// How far above its start the cell's memory may end: slabs that are partly used, and tables that
 /// have grown.
 const SLACK: u64 = 2 << 20;
@@ -61,7 +63,7 @@ fn stressors() -> Result<Vec<String>> {
                 let members = all.split_whitespace().filter(|it| it.starts_with("sig"));
                 names.extend(members.map(String::from));
             }
-            None => anyhow::bail!("stress-ng has no class {class}: {text}"),
+            None => bail!("stress-ng has no class {class}: {text}"),
         }
     }
     Ok(names.into_iter().collect())
@@ -141,23 +143,20 @@ pub fn run(args: Args) -> Result<()> {
     // That loads all the programs that the others need.
     cell.stress("null", 1)?;
     let (before, start) = (cell.memory()?, Instant::now());
-    let (mut passed, mut skipped, mut failed) = (0, Vec::new(), Vec::new());
+    let mut failed = Vec::new();
     for (index, name) in names.iter().enumerate() {
         let left = args.duration.saturating_sub(start.elapsed()).as_secs();
         let seconds = left.div_ceil((names.len() - index) as u64).max(1);
-        match (cell.stress(name, seconds)).with_context(|| format!("in {name}: see the log"))? {
-            0 => passed += 1,
-            3 | 4 => skipped.push(name.as_str()),
+        let status = cell.stress(name, seconds);
+        match status.with_context(|| format!("in {name}: see the log"))? {
+            0 => {}
+            HUNG => bail!("{name} has hung: see the log"),
             _ => failed.push(name.as_str()),
         }
     }
     let (seconds, after) = (start.elapsed().as_secs(), cell.memory()?);
-    println!(
-        "In {seconds} s, {passed} of {} stressors exited with 0.",
-        names.len()
-    );
-    println!("They lacked something: {}", skipped.join(" "));
-    println!("They failed: {}", failed.join(" "));
+    println!("{} stressors in {seconds} s", names.len());
+    println!("unsupported or failed: {}", failed.join(" "));
     for (index, what) in ["used by the guest", "held by the host"].iter().enumerate() {
         let [before, after] = [before, after].map(|it| it[index] >> 10);
         println!("KiB {what}: {before} before, {after} after");

@@ -265,5 +265,7 @@ impl Thread {
     pub(crate) fn kill(&self) {
         self.killed.store(true, Release);
         self.parker.interrupt();
+        // An earlier interrupt, which a tracee sleeps through, makes that one wake nobody.
+        self.parker.unpark();
     }
 }

@@ -64,6 +64,14 @@ TEST(requests_need_a_stopped_tracee) {
     KILLED(child, SIGKILL);
 }
 
+TEST(a_stopped_tracee_can_be_killed_after_another_signal) {
+    pid_t child = TRACEE(0, pause());
+    OK(kill(child, SIGTERM));
+    usleep(20000);
+    OK(kill(child, SIGKILL));
+    KILLED(child, SIGKILL);
+}
+
 TEST(a_signal_is_shown_and_can_be_dropped_or_changed) {
     pid_t child = TRACEE(0, signal(SIGUSR1, SIG_IGN), raise(SIGUSR1), raise(SIGTERM), raise(SIGTERM));
     GO(CONT, child, 0);
