@@ -27,7 +27,7 @@ pub fn run(mut task: Box<Task>) {
 fn step(task: &mut Task) -> Option<Departure> {
     match task.resume() {
         #[cfg(feature = "fuzz")]
-        Event::Syscall => return platform::fuzz::observe(|| syscall(task)),
+        Event::Syscall => return crate::fuzz::observe(task, syscall),
         #[cfg(not(feature = "fuzz"))]
         Event::Syscall => return syscall(task),
         Event::Interrupted => return task.attend(None, strace::signal),

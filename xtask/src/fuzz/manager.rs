@@ -61,22 +61,7 @@ fn configure(work: &Path, syzkaller: &Path, procs: u32) -> Result<()> {
         let entry = entry?;
         symlink(entry.path(), tree.join(seeds).join(entry.file_name()))?;
     }
-    let places = fs::read_to_string(sources().join("places"))?;
-    for entry in fs::read_dir(sources().join("seeds"))? {
-        let entry = entry?;
-        let programs = fs::read_to_string(entry.path())?;
-        let starts = match entry.file_name() == "files" {
-            true => places.split("\n\n").collect(),
-            false => vec![""],
-        };
-        let programs = programs.split("\n\n");
-        let programs =
-            programs.flat_map(|it| starts.iter().map(move |start| format!("{start}\n{it}")));
-        for (index, program) in programs.enumerate() {
-            let name = format!("{}.{index}", entry.file_name().display());
-            fs::write(tree.join(seeds).join(name), format!("{program}\n"))?;
-        }
-    }
+    super::seeds::write(&tree.join(seeds))?;
     let disabled = fs::read_to_string(sources().join("disabled.txt"))?;
     let disabled = disabled.lines().filter(|line| !line.starts_with('#'));
     let config = json!({

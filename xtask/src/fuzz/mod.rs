@@ -5,6 +5,7 @@ mod blocks;
 pub mod build;
 mod findings;
 mod manager;
+mod seeds;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,13 +1,36 @@
-//! The files by which a fuzzing build is driven: `/sys/kernel/debug`, and two in `/proc/PID`.
+//! How a fuzzing build watches syscalls, and the files by which it is driven: `/sys/kernel/debug`, and
+//! two in `/proc/PID`.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
 use fs::Caller;
 use linux_abi::{Errno, Result};
 use platform::clock;
 use platform::fuzz::{coverage, faults};
 
+use task::{Departure, Task};
+
+use crate::strace;
 use crate::synthetic::{Entry, Subject, Text};
 
 mod kcov;
+
+/// Runs a syscall with its task's coverage and faults. Some are then decoded as for `--strace`,
+/// which reads their arguments too, though the line goes nowhere.
+pub(crate) fn observe(
+    task: &mut Task,
+    syscall: fn(&mut Task) -> Option<Departure>,
+) -> Option<Departure> {
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    let number = task.context.regs.rax as usize;
+    let departure = platform::fuzz::observe(|| syscall(task));
+    if departure.is_none() && !strace::is_enabled() && CALLS.fetch_add(1, Relaxed) % 31 == 30 {
+        let result = usize::try_from(task.context.regs.rax as i64).or(Err(Errno::EINVAL));
+        _ = strace::trace(task, number, |_| result);
+    }
+    departure
+}
 
 pub(crate) const DEBUG: Entry = Entry::directory(
     "debug",
