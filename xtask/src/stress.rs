@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::conformance::Expected;
 use crate::shell;
 
 const CLASSES: [&str; 7] = [
@@ -26,6 +27,8 @@ const UNPRIVILEGED: [&str; 2] = ["exec", "spawn"];
 /// A stressor that stress-ng had to kill leaves its processes, files and System V objects.
 const TIDY: &str =
     "kill -KILL -1 2>&-; cd /; umount -l /work; ipcrm --all; rm -rf /dev/shm/* /tmp/*";
+/// How many seconds a stressor may run over.
+const PATIENCE: u64 = 120;
 /// The status when `timeout` has had to kill it.
 const HUNG: u8 = 128 + 9;
 /// How far above its start the cell's memory may end: slabs that are partly used, and tables that
@@ -78,11 +81,12 @@ struct Cell {
 }
 
 impl Cell {
-    fn start(paracell: PathBuf, kernel: Option<&Path>, log: File) -> Result<Self> {
+    fn start(paracell: PathBuf, kernel: Option<&Path>, timeout: u64, log: File) -> Result<Self> {
         let name = format!("stress-{}", std::process::id());
         let mut run = Command::new(&paracell);
         run.args(["run", "--quiet", "--name", &name, "--platform=process"]);
         run.args(["--cap-add=ALL", "--memory=2g", "--pids-limit=1000"]);
+        run.arg(format!("--timeout={timeout}s"));
         run.args(kernel.iter().flat_map(|it| ["--kernel".as_ref(), *it]));
         run.arg("/bin/sh").stdin(Stdio::piped());
         let mut monitor = run.stdout(Stdio::piped()).stderr(log).spawn()?;
@@ -112,7 +116,7 @@ impl Cell {
         let status = self.run(&format!(
             "mkdir -p /work; mount -t tmpfs work /work; cd /work
             timeout -s KILL {} setsid --wait {user} stress-ng --{name} 2 --verify --timeout {seconds}",
-            seconds + 120
+            seconds + PATIENCE
         ))?;
         self.run(TIDY)?;
         Ok(status)
@@ -131,37 +135,59 @@ impl Cell {
 
 pub fn run(args: Args) -> Result<()> {
     let mut names = stressors()?;
+    if let Some(name) = args.names.iter().find(|it| !names.contains(it)) {
+        bail!("those classes have no stressor {name}");
+    }
     names.retain(|it| args.names.is_empty() || args.names.contains(it));
-    ensure!(!names.is_empty(), "no stressor of those classes is named");
+    let expected = Expected::load("stress-ng")?;
     let paracell = (args.paracell).map_or_else(|| shell::build_paracell(true), Ok)?;
     let log = shell::target_dir().join("stress.log");
     println!("Stressing. {} shows how it goes.", log.display());
-    let mut cell = Cell::start(paracell, args.kernel.as_deref(), File::create(&log)?)?;
+    // In case the kernel itself hangs.
+    let timeout = 2 * args.duration.as_secs() + 5 * (names.len() as u64 + PATIENCE);
+    let mut cell = Cell::start(
+        paracell,
+        args.kernel.as_deref(),
+        timeout,
+        File::create(&log)?,
+    )?;
 
     // `resources` signals pids that it hasn't initialised, and relies on the first process's immunity.
     cell.run("trap : ALRM")?;
     // That loads all the programs that the others need.
-    cell.stress("null", 1)?;
+    ensure!(
+        cell.stress("null", 1)? == 0,
+        "stress-ng doesn't run: see the log"
+    );
     let (before, start) = (cell.memory()?, Instant::now());
-    let mut failed = Vec::new();
-    for (index, name) in names.iter().enumerate() {
+    let (mut excused, mut failed) = (Vec::new(), Vec::new());
+    // Those that end at once leave their time to the others, and what the last leave goes round again.
+    let more = names
+        .iter()
+        .cycle()
+        .take_while(|_| start.elapsed() < args.duration);
+    for (index, name) in names.iter().chain(more).enumerate() {
         let left = args.duration.saturating_sub(start.elapsed()).as_secs();
-        let seconds = left.div_ceil((names.len() - index) as u64).max(1);
+        let seconds = left
+            .div_ceil(names.len().saturating_sub(index).max(1) as u64)
+            .max(1);
         let status = cell.stress(name, seconds);
         match status.with_context(|| format!("in {name}: see the log"))? {
             0 => {}
             HUNG => bail!("{name} has hung: see the log"),
+            _ if expected.excuses(name) => excused.push(name.as_str()),
             _ => failed.push(name.as_str()),
         }
     }
     let (seconds, after) = (start.elapsed().as_secs(), cell.memory()?);
     println!("{} stressors in {seconds} s", names.len());
-    println!("unsupported or failed: {}", failed.join(" "));
+    println!("failed, for a listed reason: {}", excused.join(" "));
     for (index, what) in ["used by the guest", "held by the host"].iter().enumerate() {
         let [before, after] = [before, after].map(|it| it[index] >> 10);
         println!("KiB {what}: {before} before, {after} after");
     }
     ensure!(cell.monitor.wait()?.success(), "the cell didn't end well");
+    ensure!(failed.is_empty(), "these failed: {}", failed.join(" "));
     let is_back = (0..2).all(|index| after[index] <= before[index] + SLACK);
     ensure!(is_back, "the cell's memory has not come back");
     Ok(())

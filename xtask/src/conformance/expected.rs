@@ -45,8 +45,13 @@ impl Expected {
         match verdict {
             Verdict::Passed => true,
             Verdict::Crashed => false,
-            _ => !self.passes(name) && self.excused.iter().any(|start| name.starts_with(start)),
+            _ => self.excuses(name),
         }
+    }
+
+    /// Whether a reason is listed for which it doesn't pass.
+    pub fn excuses(&self, name: &str) -> bool {
+        !self.passes(name) && self.excused.iter().any(|start| name.starts_with(start))
     }
 
     /// What to say of a result, unless it is the expected one.

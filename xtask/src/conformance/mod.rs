@@ -14,7 +14,7 @@ use std::thread;
 use anyhow::{Result, ensure};
 
 use self::case::{Case, Verdict};
-use self::expected::Expected;
+pub use self::expected::Expected;
 use crate::shell;
 
 #[derive(clap::Args)]

@@ -35,17 +35,29 @@ pub fn report(work: &Path) -> Result<()> {
         let title = text(&crash.join("description"))?;
         found.push(format!("{}\n    {}", title.trim(), crash.display()));
     }
-    // The last audit comes after the manager has stopped listening.
-    let (_, end) = cells.rsplit_once("audit before").unwrap_or_default();
-    found.extend(end.find("panic:").map(|at| end[at..].to_owned()));
-    match end.split_once("audit after") {
-        Some((before, after)) => {
-            for label in ["used_bytes", "heap_bytes", "objects"] {
-                let [before, after] = [before, after].map(|it| last(it, label).unwrap_or("?"));
-                println!("{label} of the last cell: {before} before, {after} after");
-            }
+    // A cell's last audit comes after the manager has stopped listening.
+    for cell in cells.split("audit before").skip(1) {
+        let (before, after) = cell.split_once("audit after").unwrap_or((cell, ""));
+        let figures = ["used_bytes", "heap_bytes", "objects"].map(|label| {
+            let first = |log: &str| {
+                log.split_once(label)?
+                    .1
+                    .split_whitespace()
+                    .next()?
+                    .parse()
+                    .ok()
+            };
+            let [before, after]: [u64; 2] = first(before).zip(first(after))?.into();
+            Some(format!("{label} from {before} to {after}"))
+        });
+        match (
+            cell.find("panic"),
+            figures.into_iter().collect::<Option<Vec<_>>>(),
+        ) {
+            (Some(at), _) => found.push(cell[at..].lines().take(40).collect::<Vec<_>>().join("\n")),
+            (None, None) => found.push("a cell ended without its audit: see cells.log".into()),
+            (None, Some(figures)) => println!("a cell's audits: {}", figures.join(", ")),
         }
-        None => found.push("the last cell was not audited: see cells.log".into()),
     }
     found.iter().for_each(|it| println!("found: {it}"));
     ensure!(found.is_empty(), "the run found {} faults", found.len());
