@@ -67,6 +67,9 @@ pub fn panic(info: &PanicInfo<'_>) -> ! {
         leave_trace(0, callers());
         // A return address follows the instruction that it stands for.
         leave_trace(1, offset(gate::interrupt::fatal_site() + 1).into_iter());
+    } else {
+        // The first ends the cell when it has finished, unless this panic is within it.
+        (0..1 << 24).for_each(|_| core::hint::spin_loop());
     }
     die(PANICKED)
 }
