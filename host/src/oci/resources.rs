@@ -21,7 +21,17 @@ const MONITOR_TASKS: u32 = 256;
 
 /// As `linux.resources`, with only what is set.
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "LinuxResources")]
 pub struct Resources(Value);
+
+/// A state file may have been damaged, so its types are checked as it is read.
+impl From<LinuxResources> for Resources {
+    fn from(stored: LinuxResources) -> Self {
+        let mut all = json!(stored);
+        prune(&mut all);
+        Self(all)
+    }
+}
 
 /// Takes out what engines write for "not set": nothing, zero, and what is left empty.
 fn prune(value: &mut Value) {
@@ -178,5 +188,23 @@ impl Resources {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_stored_is_read_back_unless_it_has_the_wrong_types() {
+        let read = serde_json::from_value::<Resources>;
+        for stored in [
+            json!({}),
+            json!({"pids": {"limit": 5}, "memory": {"swappiness": 0}}),
+        ] {
+            assert_eq!(read(stored.clone()).unwrap().0, stored);
+        }
+        assert!(read(json!({"memory": {"limit": true}})).is_err());
+        assert!(read(json!(7)).is_err());
     }
 }
