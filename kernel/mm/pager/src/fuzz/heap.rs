@@ -60,7 +60,9 @@ impl Objects {
         // SAFETY: the caller's promise.
         unsafe {
             *newer.map_or(&mut self.newest, |mut it| &mut it.as_mut().links[OLDER]) = older;
-            older.map(|mut it| it.as_mut().links[NEWER] = newer);
+            if let Some(mut older) = older {
+                older.as_mut().links[NEWER] = newer;
+            }
         }
     }
 }
