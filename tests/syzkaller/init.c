@@ -107,6 +107,9 @@ int main(int count, char **words) {
     MUST(mkdir("/dev/binderfs/file2", 0777));
     MUST(mount("/layer", "/dev/binderfs/file2", 0, MS_BIND, 0));
     MUST(mount(0, "/sys", 0, MS_REMOUNT | MS_BIND, 0));
+    // Or a program would change the executor's mode through /proc/self/exe, and no more could start.
+    MUST(mount(words[1], words[1], 0, MS_BIND, 0));
+    MUST(mount(0, words[1], 0, MS_REMOUNT | MS_BIND | MS_RDONLY, 0));
     audit("before");
     MUST(mount("work", "/tmp", "tmpfs", 0, 0));
     MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));

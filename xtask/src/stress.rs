@@ -115,7 +115,7 @@ impl Cell {
         };
         let status = self.run(&format!(
             "mkdir -p /work; mount -t tmpfs work /work; cd /work
-            timeout -s KILL {} setsid --wait {user} stress-ng --{name} 2 --verify --timeout {seconds}",
+            timeout -s KILL {} setsid --wait {user} stress-ng --{name} 2 --verify --pathological -t {seconds}",
             seconds + PATIENCE
         ))?;
         self.run(TIDY)?;
