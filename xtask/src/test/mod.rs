@@ -145,7 +145,8 @@ fn start_release_kernel() -> Result<Child> {
     nice.args(["build", "--package=paracell-kernel", "--features=image"]);
     nice.args(["--profile=kernel", "--target=x86_64-unknown-linux-gnu"]);
     nice.arg("--target-dir").arg(&target);
-    nice.env("CARGO_ENCODED_RUSTFLAGS", "");
+    // With other flags than that script's, it would all be built again.
+    nice.env("CARGO_ENCODED_RUSTFLAGS", "-Cforce-frame-pointers=yes");
     nice.env("CARGO_BUILD_BUILD_DIR", &target);
     Ok(nice
         .current_dir(workspace())
