@@ -31,6 +31,8 @@ const TIDY: &str =
 const PATIENCE: u64 = 120;
 /// The status when `timeout` has had to kill it.
 const HUNG: u8 = 128 + 9;
+/// That of a run that passed, but killed one of its own workers while that was counting.
+const UNCOUNTED: u8 = 7;
 /// How far above its start the cell's memory may end: slabs that are partly used, and tables that
 /// have grown.
 const SLACK: u64 = 2 << 20;
@@ -173,7 +175,7 @@ pub fn run(args: Args) -> Result<()> {
             .max(1);
         let status = cell.stress(name, seconds);
         match status.with_context(|| format!("in {name}: see the log"))? {
-            0 => {}
+            0 | UNCOUNTED => {}
             HUNG => bail!("{name} has hung: see the log"),
             _ if expected.excuses(name) => excused.push(name.as_str()),
             _ => failed.push(name.as_str()),
