@@ -5,12 +5,13 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
-use hypercall::boot::{BootConfig, BootInfo};
+use hypercall::boot::BootInfo;
 use hypercall::layout::{BOOT_CONFIG, BOOT_INFO};
 use hypercall::process::KEY;
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -22,13 +23,14 @@ use crate::config::{Backing, Config, Gate, Isolation};
 use crate::confinement::Confinement;
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result, printable};
-use crate::image::{self, Image};
+use crate::image::{self, Image, Kernel};
 use crate::limits::Limits;
 use crate::memory::Memory;
 use crate::process::carriers::Carriers;
 use crate::process::cgroup::{self, Cgroups};
-use crate::process::loader;
+use crate::process::loader::{self, Extras};
 use crate::process::spawn::Plan;
+use crate::root::World;
 use crate::share::{FileDevice, Owner, Share};
 
 /// A cell whose kernel has been entered, unless its loader has failed.
@@ -41,8 +43,9 @@ pub struct Booted {
     pub limits: Limits,
     pub cgroups: Cgroups,
     pub backing: Backing,
-    /// The file of its kernel, unless that is the built-in one.
-    pub kernel: Option<Vec<u8>>,
+    pub kernel: Kernel,
+    /// How many processes had been killed for memory before its snapshot.
+    pub earlier_kills: u64,
 }
 
 /// Boots a cell.
@@ -50,20 +53,27 @@ pub fn boot(
     config: &Config,
     limits: Limits,
     cgroups: cgroup::Plan,
-    boot_config: &BootConfig,
+    world: &World,
     shares: Vec<Share>,
     mut confinement: Option<Confinement>,
 ) -> Result<Booted> {
     let mut timekeeper = Timekeeper::new().context("make a timer")?;
-    let encoded = boot_config.encode();
+    let (boot_config, snapshot) = (&world.boot_config, world.snapshot.as_ref());
+    let encoded = match snapshot {
+        Some(_) => world.restoration().encode(),
+        None => boot_config.encode(),
+    };
     if encoded.len() > BOOT_CONFIG.len() {
         let why = "the arguments and the environment are too long";
         return Err(Error::Config(why.into()));
     }
     let read = |path| fs::read(path).context(format_args!("read {}", printable(path)));
-    let kernel = config.kernel.as_ref().map(read).transpose()?;
-    let mut image = (kernel.as_deref().map_or_else(Image::embedded, Image::new))
-        .map_err(|why| Error::Config(format!("cannot load the kernel's image: {why}")))?;
+    let kernel = match (snapshot, &config.kernel) {
+        (Some(snapshot), _) => Kernel::Restored(snapshot.clone()),
+        (_, Some(path)) => Kernel::Given(read(path)?.into()),
+        (None, None) => Kernel::Embedded,
+    };
+    let mut image = kernel.image()?;
 
     let (mut cgroups, doors) = cgroups.carry_out(limits)?;
     let ruleset = confinement.as_mut().map(|it| it.ruleset(&shares, &cgroups));
@@ -74,17 +84,25 @@ pub fn boot(
         cgroups: doors,
         monitors_ruleset: ruleset.transpose()?.flatten(),
     };
-    let (spawned, mut engine) = Engine::start(config.platform, &plan, limits.memory, &mut image)?;
+    let mailbox = world.mailbox.as_ref().map(AsFd::as_fd);
+    let extras = Extras { snapshot, mailbox };
+    let (spawned, mut engine) =
+        Engine::start(config.platform, &plan, limits.memory, &mut image, extras)?;
     cgroups.retain(&spawned.controllers);
 
     let flag = |flag, set| if set { flag } else { 0 };
     let info = BootInfo {
-        version: hypercall::VERSION,
+        version: kernel.contract(),
         key: flag(KEY, matches!(engine, Engine::Process { keys: true, .. })),
         cpus: limits.cpus.count(),
         flags: flag(BootInfo::HUGE_FLAG, spawned.huge)
             | flag(BootInfo::REWRITE_FLAG, config.gate == Gate::Rewrite)
             | flag(BootInfo::STATS_FLAG, config.stats)
+            | flag(BootInfo::CALLER_FLAG, mailbox.is_some())
+            | flag(
+                BootInfo::NOEXEC_FLAG,
+                snapshot.is_some_and(|it| !it.is_executable()),
+            )
             | flag(BootInfo::MPK_FLAG, config.isolation == Isolation::Mpk)
             | flag(
                 BootInfo::ADDRESS_SPACE_FLAG,
@@ -93,12 +111,17 @@ pub fn boot(
         memory_limit: limits.memory,
         cpu_quota: limits.cpu_time(),
         config_len: encoded.len() as u64,
+        clock_offset: snapshot.map_or(0, |it| timekeeper.continue_from(it.description().time)),
+        shared_offset: snapshot.map_or(0, |it| it.shared().start),
         ..BootInfo::default()
     };
     fill(&spawned.memory, info, &image, &encoded).context("fill guest memory")?;
+    drop(image);
+    snapshot.map_or(Ok(()), |it| it.fill(&spawned.memory))?;
     let memory =
         Arc::new(Memory::new(spawned.memory, config.platform).context(loader::MAP_MEMORY)?);
     timekeeper.start(memory.clock());
+    let earlier_kills = snapshot.map_or(0, |_| memory.status().counters.oom_kills.load(SeqCst));
 
     // SAFETY: it is an atomic.
     let ready = unsafe { memory.shared::<AtomicU32>(loader::READY) };
@@ -111,7 +134,14 @@ pub fn boot(
     let carriers = Carriers::new(spawned.group, spawned.listener, limits.carrier_cap());
     let (uid, gid) = (boot_config.launch.uid, boot_config.launch.gid);
     let user = Owner { uid, gid };
-    let files = FileDevice::start(&memory, &carriers, spawned.attachments, shares, user)?;
+    let files = FileDevice::start(
+        &memory,
+        &carriers,
+        spawned.attachments,
+        shares,
+        user,
+        snapshot,
+    )?;
     image::release_embedded();
     if let Engine::Kvm(vm) = &mut engine {
         vm.await_findings(config.timeout)?;
@@ -125,6 +155,7 @@ pub fn boot(
         limits,
         cgroups,
         kernel,
+        earlier_kills,
         backing: match spawned.tmpfs {
             true => Backing::Tmpfs,
             false => Backing::Memfd,

@@ -1,6 +1,8 @@
 //! A cell from its start to its end: what is set up around it, and taken down again.
 
 use std::fs::Metadata;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -25,6 +27,7 @@ use crate::process::janitor::Janitor;
 use crate::registry::{self, Desk, Entry};
 use crate::root::World;
 use crate::signals::Signals;
+use crate::snapshot::{Saver, Snapshot};
 use crate::usage::{Meter, Observation, Observer, Usage};
 use crate::warden::Warden;
 
@@ -41,6 +44,7 @@ pub struct Cell {
     on_start: Option<OnStart>,
     /// It says when the other thread of a keeper is confined.
     bystander: Option<mpsc::Receiver<()>>,
+    tether: Option<OwnedFd>,
 }
 
 /// An id for a cell.
@@ -53,17 +57,51 @@ impl Cell {
     /// finds and checks the program, and takes the cell's name. With a network, it raises the
     /// caller's soft limit on descriptors.
     pub fn new(config: Config) -> Result<Self> {
+        Self::prepare(config, None)?.listed()
+    }
+
+    /// Likewise for a copy of a snapshot. Start `config` from [`Config::restored`]. It must grant a root
+    /// like the original's, and a volume wherever that had one. The limits that it leaves open are the original's.
+    pub fn restore(snapshot: &Snapshot, config: Config) -> Result<Self> {
+        Self::prepare(config, Some(snapshot))?.listed()
+    }
+
+    /// Either, with no name yet.
+    pub(crate) fn prepare(mut config: Config, snapshot: Option<&Snapshot>) -> Result<Self> {
+        snapshot.map_or(Ok(()), |it| it.adapt(&mut config))?;
         config.validate()?;
-        let network = Plan::new(&config.network)?;
-        let world = World::new(&config, network.as_ref())?;
-        let mut this = Self::with(new_id(), config, world, None)?;
-        let entry = match &this.config.name {
+        let has_link = snapshot.is_some_and(|it| it.description().has_link);
+        let network = Plan::new(&config.network, has_link)?;
+        let world = match snapshot {
+            Some(snapshot) => World::restored(snapshot, &config, network.as_ref()),
+            None => World::new(&config, network.as_ref()),
+        };
+        let this = Self::with(new_id(), config, world?, None)?;
+        snapshot.map_or(Ok(()), |it| it.check_fit(&this.limits))?;
+        Ok(Self { network, ..this })
+    }
+
+    /// Takes its name.
+    pub(crate) fn listed(self) -> Result<Self> {
+        let entry = match &self.config.name {
             Some(name) => Some(Entry::claim(name)?),
             // It can run without being listed.
-            None => Entry::claim(&this.id).ok(),
+            None => Entry::claim(&self.id).ok(),
         };
-        (this.network, this.entry) = (network, entry.map(Arc::new));
-        Ok(this)
+        let entry = entry.map(Arc::new);
+        Ok(Self { entry, ..self })
+    }
+
+    /// Has it end as soon as `tether` is readable, and gives it a caller's mailbox.
+    pub(crate) fn tie(&mut self, tether: OwnedFd, mailbox: Option<OwnedFd>) {
+        (self.tether, self.world.mailbox) = (Some(tether), mailbox);
+    }
+
+    pub(crate) fn chosen_addresses(&self) -> Vec<(u16, SocketAddr)> {
+        self.network
+            .iter()
+            .flat_map(Plan::chosen_addresses)
+            .collect()
     }
 
     /// One that waits for whoever knows of `entry` to start it, and whose network then mirrors the
@@ -104,6 +142,7 @@ impl Cell {
             observer: None,
             on_start: None,
             bystander: None,
+            tether: None,
         })
     }
 
@@ -133,7 +172,7 @@ impl Cell {
         self.observer = Some(Observer { period, show });
     }
 
-    /// Whether a host file is its program, or one of the program's interpreters.
+    /// Whether a host file is its program, one of the program's interpreters, or its snapshot.
     pub fn runs(&self, file: &Metadata) -> bool {
         let mut own = self.world.executables.iter();
         own.any(|it| (it.st_dev, it.st_ino) == (file.dev(), file.ino()))
@@ -172,7 +211,7 @@ impl Cell {
             config,
             self.limits,
             cgroups,
-            &self.world.boot_config,
+            &self.world,
             shares,
             confinement,
         )?;
@@ -204,9 +243,18 @@ impl Cell {
         let observation = observation.transpose().context("start a thread")?;
         let errands = Errands::new(&cell.memory, self.on_start).context("start a thread")?;
         let boot_config = &self.world.boot_config;
-        let desk = self
-            .entry
-            .map(|it| Desk::new(it, boot_config, &config.root, meter, errands.clone()));
+        let desk = self.entry.map(|entry| {
+            let origin = self.world.origin.clone().ok_or("it is a container");
+            let saver = origin.and_then(|it| Saver::new(&cell, config, boot_config, it));
+            Desk::new(
+                entry,
+                boot_config,
+                &config.root,
+                meter,
+                errands.clone(),
+                saver,
+            )
+        });
         let streams = Streams::start(&cell.memory, stdio, cell.limits.available_cpus > 1);
         let mut monitor = Monitor {
             boot_config,
@@ -224,6 +272,7 @@ impl Cell {
             is_held,
             cell,
             terminal,
+            tether: self.tether,
             forwarded: 0,
             signals,
         };

@@ -36,7 +36,8 @@ pub struct Timekeeper {
     first: Option<Sample>,
     line: Line,
     sequence: u64,
-    /// The cell's monotonic time less the host's: the time that the host has spent suspended.
+    /// The cell's monotonic time less the host's, wrapping: where a copy took up its original's, and the
+    /// time that the host has spent suspended.
     skew: u64,
     /// When the next correction is due.
     due: u64,
@@ -90,6 +91,12 @@ impl Timekeeper {
         })
     }
 
+    /// Has the cell's monotonic time go on from `time`, and returns that less the host's.
+    pub fn continue_from(&mut self, time: u64) -> u64 {
+        self.skew = time.wrapping_sub(nanos(ClockId::Monotonic));
+        self.skew
+    }
+
     /// How long until [`tick`](Self::tick) has work to do.
     pub fn timeout(&self) -> Option<Duration> {
         let left = || self.due.saturating_sub(nanos(ClockId::Monotonic));
@@ -109,7 +116,8 @@ impl Timekeeper {
         if self.first.is_some() && self.sequence > 0 {
             // The host may have been suspended, which stops its clock and not always the TSC.
             let now = sample();
-            self.skew += self.line.at(now.tsc).saturating_sub(now.nanos);
+            let lead = self.line.at(now.tsc).saturating_sub(now.nanos);
+            self.skew = self.skew.wrapping_add(lead);
             self.line.base = now;
             self.first = Some(now);
         }
@@ -133,7 +141,7 @@ impl Timekeeper {
         page.scale.store(self.line.scale, Relaxed);
         page.base_tsc.store(self.line.base.tsc, Relaxed);
         page.base_nanos
-            .store(self.line.base.nanos + self.skew, Relaxed);
+            .store(self.line.base.nanos.wrapping_add(self.skew), Relaxed);
         page.realtime_offset
             .store(offset.wrapping_sub(self.skew), Relaxed);
         self.sequence += 2;

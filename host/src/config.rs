@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use paracell_image::Pull;
-
 use linux_abi::Capabilities;
+use paracell_image::Pull;
+use serde::{Deserialize, Serialize};
 
+use crate::encoding;
 use crate::error::{Error, Result};
 use crate::net::Network;
 
 /// The description of a cell. Start from [`Config::new`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Config {
     /// What [`registry`](crate::registry) knows it by. Without it, twelve random hexadecimal digits.
@@ -35,10 +36,12 @@ pub struct Config {
     pub env: Vec<(OsString, OsString)>,
     /// The working directory in the cell, which is made if it is missing. Without it, the image's,
     /// or `/`.
+    #[serde(with = "encoding::maybe_path")]
     pub workdir: Option<PathBuf>,
     /// `USER[:GROUP]`, each a number or a name in the cell's `/etc`. Without it, the image's, or root.
     pub user: Option<String>,
     /// What root may do in the cell. They mean nothing to the host.
+    #[serde(with = "encoding::capabilities")]
     pub capabilities: Capabilities,
     /// What it may reach, and what may reach it.
     pub network: Network,
@@ -70,7 +73,10 @@ pub struct Config {
     /// Whether cgroups back its limits up.
     pub cgroup: Cgroup,
     /// A kernel image to boot instead of the embedded one.
+    #[serde(with = "encoding::maybe_path")]
     pub kernel: Option<PathBuf>,
+    /// Restore a snapshot even if this CPU lacks a feature that its programs may have come to rely on.
+    pub ignore_cpu: bool,
     /// Have [`Cell::run`](crate::Cell::run) confine the calling process, **for good**, to what this
     /// cell's monitor needs. The process must have no other thread. From then on it can open little
     /// but the cell's shares, and most other host calls end it, so it should report and exit.
@@ -78,13 +84,13 @@ pub struct Config {
 }
 
 /// Where a cell's files come from.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Root {
     /// The host's system software, and the public parts of its `/etc`.
     #[default]
     Host,
     /// All of this directory.
-    Directory(PathBuf),
+    Directory(#[serde(with = "encoding::path")] PathBuf),
     /// A container image, which is unpacked into the user's cache.
     Image {
         /// An OCI layout, a `docker save` archive, or a registry's name for it.
@@ -97,12 +103,14 @@ pub enum Root {
 }
 
 /// A directory or regular file that the host and the cell share. Start from [`Volume::new`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Volume {
     /// Its path on the host, which must exist.
+    #[serde(with = "encoding::path")]
     pub host: PathBuf,
     /// Its absolute path in the cell. Without it, the same as on the host.
+    #[serde(with = "encoding::maybe_path")]
     pub guest: Option<PathBuf>,
     /// The cell can't change it.
     pub read_only: bool,
@@ -117,10 +125,22 @@ impl Volume {
             read_only: false,
         }
     }
+
+    /// The same at another path in the cell.
+    pub fn at(self, guest: impl Into<PathBuf>) -> Self {
+        let guest = Some(guest.into());
+        Self { guest, ..self }
+    }
+
+    /// The same, but the cell can't change it.
+    pub fn read_only(self) -> Self {
+        let read_only = true;
+        Self { read_only, ..self }
+    }
 }
 
 /// Whether the program's three streams are a terminal, which then also controls its session.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Terminal {
     /// No: they are like pipes.
     #[default]
@@ -132,7 +152,7 @@ pub enum Terminal {
 }
 
 /// How syscalls reach the guest kernel.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum Gate {
     /// Rewrite each syscall site into a jump, the first time that it traps
     #[default]
@@ -142,7 +162,7 @@ pub enum Gate {
 }
 
 /// What runs a guest kernel.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum Platform {
     /// Host processes under a seccomp filter, which needs no KVM
     #[default]
@@ -152,7 +172,7 @@ pub enum Platform {
 }
 
 /// What keeps a cell's applications from its kernel.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum Isolation {
     /// Protection keys, unless a virtual machine's aren't enforced
     #[default]
@@ -164,7 +184,7 @@ pub enum Isolation {
 }
 
 /// What holds guest memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum Backing {
     /// A private tmpfs if the host allows it, or else a memfd
     #[default]
@@ -176,7 +196,7 @@ pub enum Backing {
 }
 
 /// Which cgroups a cell's carriers join. The monitor enforces the limits that none does.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cgroup {
     /// New ones, of version 1 or 2, as far as the caller may make them.
     #[default]
@@ -184,7 +204,7 @@ pub enum Cgroup {
     /// They stay in the caller's.
     None,
     /// This empty directory of version 2, whose limits are set. The caller removes it.
-    Existing(PathBuf),
+    Existing(#[serde(with = "encoding::path")] PathBuf),
 }
 
 impl Config {
@@ -226,6 +246,7 @@ impl Config {
             backing: Backing::default(),
             cgroup: Cgroup::default(),
             kernel: None,
+            ignore_cpu: false,
             confine_monitor: false,
         }
     }
@@ -240,6 +261,14 @@ impl Config {
         Self {
             program: None,
             root,
+            ..Self::new("")
+        }
+    }
+
+    /// A cell that is [restored](crate::Cell::restore) from a snapshot, and so has its program already.
+    pub fn restored() -> Self {
+        Self {
+            program: None,
             ..Self::new("")
         }
     }

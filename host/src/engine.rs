@@ -12,7 +12,7 @@ use crate::error::{Context, Result};
 use crate::image::Image;
 use crate::kvm::{self, Vm};
 use crate::memory::Memory;
-use crate::process::loader::{FAILED_STEP, Loader};
+use crate::process::loader::{Extras, FAILED_STEP, Loader};
 use crate::process::spawn::{Plan, Spawned, spawn};
 
 pub enum Engine {
@@ -27,6 +27,7 @@ impl Engine {
         plan: &Plan,
         limit: u64,
         image: &mut Image,
+        extras: Extras,
     ) -> Result<(Spawned, Self)> {
         if platform == Platform::Kvm {
             // A virtual machine has nothing but guest memory to run from.
@@ -35,11 +36,12 @@ impl Engine {
             return Ok((spawned, Self::Kvm(vm)));
         }
         let keys = crate::host::has_keys();
-        let loader = Loader::new(image, keys);
+        let loader = Loader::new(image, extras, keys);
         let spawned = spawn(
             plan,
             &loader.elf(),
             image.home.as_ref().map(|home| home.file.as_fd()),
+            extras,
         )?;
         Ok((spawned, Self::Process { loader, keys }))
     }

@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use elf::abi::*;
 use elf::dynamic::DynamicTable;
@@ -17,7 +18,12 @@ use elf::file::Class;
 use elf::relocation::RelaIterator;
 use hypercall::layout::{DIRECT_MAP, FRAME_SIZE, IMAGE};
 
+use crate::error::Error;
 use crate::executable::{self, Headers};
+use crate::snapshot::Snapshot;
+
+/// The loader has room for the steps that map so many.
+const MOST_SEGMENTS: usize = 16;
 
 /// The kernel that was built with this library.
 pub static EMBEDDED: &PageAligned<[u8]> =
@@ -32,6 +38,54 @@ pub fn release_embedded() {
     let len = pages.len() / FRAME_SIZE * FRAME_SIZE;
     // SAFETY: they are unmodified pages of the executable, which would be read in again.
     unsafe { libc::madvise(pages.as_ptr().cast_mut().cast(), len, libc::MADV_DONTNEED) };
+}
+
+/// Whether [`EMBEDDED`] is in this process's executable, and not in a library that it has loaded.
+pub fn is_in_executable() -> bool {
+    Home::of_embedded().is_some()
+}
+
+/// The kernel that a cell runs.
+#[derive(Clone)]
+pub enum Kernel {
+    Embedded,
+    /// The bytes of a file.
+    Given(Arc<[u8]>),
+    /// That of the snapshot that it is a copy of.
+    Restored(Snapshot),
+}
+
+impl Kernel {
+    /// Its ELF file.
+    pub fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
+        Ok(match self {
+            Self::Embedded => EMBEDDED.0[..].into(),
+            Self::Given(bytes) => bytes[..].into(),
+            Self::Restored(snapshot) => snapshot.kernel()?.into(),
+        })
+    }
+
+    pub fn image(&self) -> crate::error::Result<Image<'_>> {
+        let image = match self {
+            Self::Embedded => Image::embedded(),
+            Self::Given(bytes) => Image::new(bytes),
+            Self::Restored(snapshot) => return snapshot.image(),
+        };
+        image.map_err(|why| Error::Config(format!("cannot load the kernel's image: {why}")))
+    }
+
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        match self {
+            Self::Restored(snapshot) => Some(snapshot),
+            _ => None,
+        }
+    }
+
+    /// The version of the contract that it speaks.
+    pub fn contract(&self) -> u32 {
+        self.snapshot()
+            .map_or(hypercall::VERSION, |it| it.description().contract)
+    }
 }
 
 /// A host file that has the image in it.
@@ -87,8 +141,11 @@ pub struct Image<'a> {
 struct Segment<'a> {
     range: Range<usize>,
     flags: u32,
-    /// Where it starts in the image's file.
+    /// Where it starts in the image's file, and how much of it is there.
     offset: usize,
+    stored: usize,
+    /// It is constant, and just as the file has it.
+    is_plain: bool,
     bytes: Cow<'a, [u8]>,
 }
 
@@ -102,10 +159,30 @@ impl<'a> Image<'a> {
         })
     }
 
-    /// Parses and relocates, or says what is wrong.
-    pub fn new(file: &'a [u8]) -> Result<Self, String> {
-        let read = |range: Range<u64>| Ok(file[range.start as usize..range.end as usize].to_vec());
-        let Headers { header, segments } = executable::headers(file.len() as u64, read)?;
+    /// The text and the constants of one that is in `range` of a file. They are copied unless it `is_mappable`.
+    pub fn stored(file: File, range: Range<u64>, is_mappable: bool) -> Result<Self, String> {
+        let read = |part: Range<u64>| {
+            let mut bytes = vec![0; (part.end - part.start) as usize];
+            file.read_exact_at(&mut bytes, range.start + part.start)
+                .and(Ok(bytes))
+        };
+        let mut image = Self::outline(&executable::headers(range.end - range.start, read)?)?;
+        image.segments.retain(|it| it.flags & PF_W == 0);
+        for segment in image
+            .segments
+            .iter_mut()
+            .filter(|it| !is_mappable || !it.is_plain)
+        {
+            let bytes = read(segment.offset as u64..(segment.offset + segment.stored) as u64);
+            segment.bytes = bytes.map_err(|error| crate::describe(&error))?.into();
+        }
+        let offset = range.start as usize;
+        image.home = is_mappable.then_some(Home { file, offset });
+        Ok(image)
+    }
+
+    /// Its segments, without their bytes.
+    fn outline(Headers { header, segments }: &Headers) -> Result<Self, String> {
         if header.e_type != ET_DYN || segments.iter().any(|segment| segment.p_type == PT_INTERP) {
             return Err("it is not a static position-independent executable".into());
         }
@@ -121,15 +198,34 @@ impl<'a> Image<'a> {
                 return Err(format!("it is larger than {} bytes", IMAGE.len()));
             } else if range.start < previous_end.next_multiple_of(FRAME_SIZE) {
                 return Err("two of its segments share a page".into());
+            } else if image.segments.len() == MOST_SEGMENTS {
+                return Err(format!("it has more than {MOST_SEGMENTS} segments"));
             }
-            // The offset of a segment with nothing in the file is unchecked.
-            let tail = file.get(segment.p_offset as usize..).unwrap_or_default();
+            let stored = segment.p_filesz as usize;
             image.segments.push(Segment {
+                is_plain: segment.p_flags & PF_W == 0 && stored == range.len() && stored != 0,
                 range,
                 flags: segment.p_flags,
-                offset: segment.p_offset as usize,
-                bytes: tail[..segment.p_filesz as usize].into(),
+                // The offset of a segment with nothing in the file is unchecked.
+                offset: if stored == 0 {
+                    0
+                } else {
+                    segment.p_offset as usize
+                },
+                stored,
+                bytes: Cow::default(),
             });
+        }
+        Ok(image)
+    }
+
+    /// Parses and relocates, or says what is wrong.
+    pub fn new(file: &'a [u8]) -> Result<Self, String> {
+        let read = |range: Range<u64>| Ok(file[range.start as usize..range.end as usize].to_vec());
+        let headers = executable::headers(file.len() as u64, read)?;
+        let (mut image, segments) = (Self::outline(&headers)?, headers.segments);
+        for segment in &mut image.segments {
+            segment.bytes = file[segment.offset..][..segment.stored].into();
         }
         if let Some(dynamic) = segments.iter().find(|segment| segment.p_type == PT_DYNAMIC) {
             let relocated = image.relocate(dynamic.p_vaddr, dynamic.p_filesz);
@@ -156,6 +252,7 @@ impl<'a> Image<'a> {
             }
             let value = ((DIRECT_MAP + IMAGE.start) as i64).wrapping_add(relocation.r_addend);
             let (index, range) = self.locate(relocation.r_offset, 8)?;
+            self.segments[index].is_plain = false;
             self.segments[index].bytes.to_mut()[range].copy_from_slice(&value.to_le_bytes());
         }
         Some(())
@@ -178,10 +275,7 @@ impl<'a> Image<'a> {
     /// Where the first page of a segment is in the [`Home`], if it can be mapped from there.
     fn shared_offset(&self, segment: &Segment) -> Option<usize> {
         let skip = segment.range.start % FRAME_SIZE;
-        let is_plain =
-            matches!(segment.bytes, Cow::Borrowed(it) if it.len() == segment.range.len());
-        (is_plain && segment.flags & PF_W == 0 && segment.offset % FRAME_SIZE == skip)
-            .then_some(())?;
+        segment.is_plain.then_some(())?;
         Some(self.home.as_ref()?.offset + segment.offset - skip)
     }
 

@@ -1,22 +1,73 @@
 //! ParaCell runs an untrusted Linux program in a *cell*, a sandbox with a guest kernel of its own.
-//! This library is the host's side: the *monitor*, which boots that kernel, confines it, serves its
-//! devices and enforces its limits.
+//!
+//! # Running programs
+//!
+//! A [`Command`] is built as the standard library's is, and denies whatever it isn't told to grant. Its
+//! [`Child`] can start more processes in the cell, and read and write the cell's files.
 //!
 //! ```no_run
-//! use std::io::{stderr, stdin, stdout};
-//! use std::os::fd::AsFd;
+//! use std::time::Duration;
+//! use paracell::{Command, Volume};
 //!
-//! let mut config = paracell::Config::new("echo");
-//! config.args = vec!["hello".into()];
-//! config.memory = Some(64 << 20);
-//! let stdio = paracell::Stdio {
-//!     stdin: stdin().as_fd().try_clone_to_owned()?,
-//!     stdout: stdout().as_fd().try_clone_to_owned()?,
-//!     stderr: stderr().as_fd().try_clone_to_owned()?,
-//! };
-//! assert_eq!(paracell::Cell::new(config)?.run(stdio)?.end.status(), 0);
+//! let output = Command::new("make")
+//!     .volume(Volume::new("project").at("/work"))
+//!     .current_dir("/work")
+//!     .allow("example.com:443".parse()?)
+//!     .memory(1 << 30)
+//!     .timeout(Duration::from_secs(300))
+//!     .output()?;
+//! println!("{}", output.end);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Snapshots
+//!
+//! A [`Snapshot`] is a running cell, saved. Its copies share the pages that they don't change.
+//!
+//! ```
+//! use paracell::Command;
+//!
+//! let cell = Command::new("sleep").arg("infinity").spawn()?;
+//! cell.write_file("/tmp/state", "prepared")?;
+//! let snapshot = cell.snapshot()?;
+//!
+//! let copy = Command::restore(&snapshot).spawn()?;
+//! assert_eq!(copy.read_file("/tmp/state")?, b"prepared");
+//! # Ok::<(), paracell::Error>(())
+//! ```
+//!
+//! # Calls
+//!
+//! A [`Pool`] keeps copies ready, and gives each one call. The program prepares itself, and then reads
+//! `/dev/call`, which is where the snapshot is taken. It reads the request there, and writes the reply.
+//!
+//! ```
+//! use paracell::Command;
+//!
+//! let script = r#"
+//!     request=$(cat /dev/call)
+//!     exec 3<> /dev/hostcall
+//!     printf 'greet\n%s' "$request" >&3
+//!     cat <&3 > /dev/call
+//! "#;
+//! let pool = Command::new("sh")
+//!     .args(["-c", script])
+//!     .function("greet", |name| Ok([b"hello, ", name].concat()))
+//!     .pool(2)?;
+//! assert_eq!(pool.call("cell")?, b"hello, cell");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Threads, signals and children
+//!
+//! Any thread may use those types. They install no handler, and give the embedder no child to wait for: each
+//! cell's *monitor* is a process of its own, confined, that ends the cell if the embedder dies. That process is the
+//! embedder's own executable, which this library takes over before `main`. If the library is in a shared object or
+//! a setuid program, it is the `paracell` command instead, from `PARACELL_PROGRAM` or else `PATH`. Only an embedder
+//! that inherits orphans, as PID 1 does, gets monitors to reap.
+//!
+//! [`Cell`] and [`registry::Remote::exec`] are for a process that does nothing else, such as the `paracell`
+//! command. They make the caller the monitor, and take over its signals.
 
 mod boot;
 mod cell;
@@ -26,6 +77,8 @@ pub mod commands;
 mod config;
 mod confinement;
 mod devices;
+mod embed;
+mod encoding;
 mod engine;
 mod error;
 mod event;
@@ -52,6 +105,7 @@ mod root;
 pub mod seams;
 mod share;
 mod signals;
+mod snapshot;
 mod usage;
 mod warden;
 
@@ -60,6 +114,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use cell::Cell;
 pub use config::{Backing, Cgroup, Config, Gate, Isolation, Platform, Root, Terminal, Volume};
 pub use devices::stdio::Stdio;
+pub use embed::{CallError, Child, Command, FunctionError, Io, Output, Pool};
 pub use error::{Error, describe, printable};
 pub use exec::{Exec, Process};
 pub use ipnet::IpNet;
@@ -68,6 +123,7 @@ pub use net::{Mode, Network, Publish, Rule};
 pub use outcome::{End, Outcome, Stats};
 pub use paracell_image::Pull;
 pub use signals::{parse_signal, signal_name};
+pub use snapshot::Snapshot;
 pub use usage::Usage;
 
 /// Locks a mutex, even one whose holder has panicked.

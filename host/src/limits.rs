@@ -90,13 +90,13 @@ impl Limits {
     }
 }
 
-fn host_memory() -> u64 {
+pub fn host_memory() -> u64 {
     let host = rustix::system::sysinfo();
     (host.totalram * u64::from(host.mem_unit)).min(Config::MAX_MEMORY)
 }
 
 /// A third of what the host allows, so that even twice as many carriers leave some for others.
-fn default_tasks() -> u32 {
+pub fn default_tasks() -> u32 {
     let setting = |path| fs::read_to_string(path).ok()?.trim().parse().ok();
     let bounds = [
         setting("/proc/sys/kernel/pid_max"),

@@ -78,6 +78,11 @@ impl Memory {
         &self.mapping
     }
 
+    /// Its file.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
     /// How much of it the host holds.
     pub fn bound_bytes(&self) -> u64 {
         self.file.metadata().map_or(0, |file| file.blocks() * 512)

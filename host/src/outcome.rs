@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use std::{fmt, io};
 
 use hypercall::boot::{BootConfig, Root, Source};
 use hypercall::device::Report;
@@ -16,6 +16,7 @@ use crate::boot::Booted;
 use crate::config::{Backing, Isolation, Platform};
 use crate::error::{Context, Error, Result, describe, printable};
 use crate::process::carriers::Death;
+use crate::signals::signal_name;
 
 /// What became of a cell that was started.
 #[derive(Debug)]
@@ -47,6 +48,11 @@ pub enum End {
 }
 
 impl End {
+    /// Whether the program exited with 0.
+    pub fn success(&self) -> bool {
+        matches!(self, Self::Exited(0))
+    }
+
     /// The exit status that stands for it.
     pub fn status(&self) -> u8 {
         match self {
@@ -55,6 +61,24 @@ impl End {
             Self::OutOfMemory | Self::Overran(_) | Self::KilledByHost => 128 | libc::SIGKILL as u8,
             Self::TimedOut => 124,
             Self::Failed(error) => error.status(),
+        }
+    }
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Exited(code) => write!(out, "the program exited with status {code}"),
+            Self::Killed(signal) => {
+                write!(out, "the program was killed by {}", signal_name(*signal))
+            }
+            Self::OutOfMemory => write!(out, "out of memory: the cell reached its limit"),
+            Self::Overran(what) => {
+                write!(out, "killed the cell: its {what} outgrew the memory limit")
+            }
+            Self::KilledByHost => write!(out, "the host killed the cell: it may be out of memory"),
+            Self::TimedOut => write!(out, "timed out"),
+            Self::Failed(error) => error.fmt(out),
         }
     }
 }
@@ -79,8 +103,9 @@ pub fn explain(
         Death::Signal(signal) => return broke(format!("the guest kernel died of signal {signal}")),
     };
     cell.engine.check(&cell.memory, status)?;
-    let image = cell.kernel.as_deref().unwrap_or(&crate::image::EMBEDDED.0);
-    if let Some(report) = crate::panic::report(cell.memory.status(), image) {
+    let has_panicked = cell.memory.status().panic_len.load(Relaxed) != 0;
+    let image = has_panicked.then(|| cell.kernel.bytes().unwrap_or_default());
+    if let Some(report) = image.and_then(|it| crate::panic::report(cell.memory.status(), &it)) {
         return broke(report);
     }
     match report {

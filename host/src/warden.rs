@@ -51,7 +51,7 @@ impl Warden {
             throttle: quota.map(Throttle::new),
             surveyed: (Instant::now(), 0),
             notices: errors.map(|it| Notices::new("memory", it)),
-            kills: 0,
+            kills: cell.earlier_kills,
             allowed,
             is_paused: false,
         }

@@ -22,13 +22,13 @@ static HELD: Lock<Option<Box<Task>>> = Lock::new(None);
 
 /// Starts the program unless it is to be held, or says why it can't be started.
 pub fn start_first_process() -> core::result::Result<(), Report> {
-    let config = platform::take_boot_config().ok_or(failed(Errno::EINVAL))?;
+    let config = platform::take_config(BootConfig::decode).ok_or(failed(Errno::EINVAL))?;
     service::allow(config.allowance);
     syscall::set_vdso(&vdso::IMAGE);
+    drivers::merge_output(config.merge_output);
     if config.strace {
-        syscall::strace::enable(match config.merge_output {
-            true if config.console.is_some() => tty::console::log,
-            true => |line| drivers::stdout().write_all(line),
+        syscall::strace::enable(match config.merge_output && config.console.is_some() {
+            true => tty::console::log,
             false => |line| drivers::stderr().write_all(line),
         });
     }

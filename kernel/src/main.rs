@@ -11,6 +11,7 @@ mod boot;
 mod errand;
 mod launch;
 mod service;
+mod snapshot;
 #[expect(unsafe_code, reason = "it is written in assembly")]
 mod vdso;
 

@@ -8,7 +8,7 @@ use hypercall::boot::Allowance;
 use linux_abi::task::{Signal, WaitStatus};
 use linux_abi::time::NANOS_PER_SEC;
 
-use crate::{errand, launch};
+use crate::{errand, launch, snapshot};
 
 /// For how long the cell's end waits for a peer that takes nothing of what it has been sent.
 const PATIENCE: u64 = 10 * NANOS_PER_SEC;
@@ -16,6 +16,7 @@ const PATIENCE: u64 = 10 * NANOS_PER_SEC;
 /// Serves the cell until it ends.
 pub fn serve() -> ! {
     loop {
+        snapshot::serve();
         drivers::handle_interrupt();
         core::iter::from_fn(control::receive).for_each(obey);
         errand::serve();
@@ -55,6 +56,9 @@ pub fn allow(allowance: Allowance) {
 
 /// Ends the cell, as the first process has ended.
 pub fn first_process_ended(status: WaitStatus) -> ! {
+    if status == WaitStatus::Exited(0) {
+        drivers::calls::send_reply();
+    }
     net::deliver_unsent(match status {
         WaitStatus::Exited(_) => PATIENCE,
         _ => PATIENCE / 10,

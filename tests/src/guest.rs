@@ -85,6 +85,16 @@ pub fn c(name: &str, libc: Libc) -> PathBuf {
     )
 }
 
+/// Builds `tests/guest/snapshot/NAME.c`, which has its own `main`. With musl, it asks nothing about the CPU.
+pub fn snapshot_program(name: &str) -> PathBuf {
+    let inputs = [source::root().join(format!("snapshot/{name}.c"))];
+    let flags = ["-O1", "-Wall", "-Werror", "-static", "-D_GNU_SOURCE"];
+    cached(&format!("snapshot/{name}"), &inputs, &flags, |output| {
+        let mut compiler = Command::new("musl-gcc");
+        tool_output(compiler.args(flags).arg(&inputs[0]).arg("-o").arg(output));
+    })
+}
+
 /// A folder with Linux's headers and none of glibc's, as `musl-gcc` comes without them.
 fn linux_headers() -> PathBuf {
     let folder = tree().join("target/guest/include");
@@ -154,6 +164,9 @@ pub fn build_all() {
         if package.is_dir() {
             go(source::stem(&package));
         }
+    }
+    for file in source::files(&source::root().join("snapshot"), "c") {
+        snapshot_program(source::stem(&file));
     }
     for file in source::files(&source::root().join("rust"), "rs") {
         rust(source::stem(&file));

@@ -8,7 +8,8 @@ use paracell::registry::Remote;
 use paracell::{End, Error, Exec, Stdio};
 
 use super::detach::Detached;
-use super::run::{conclude, terminal, variable};
+use super::options::{conclude, terminal};
+use super::run::variable;
 
 #[derive(clap::Args)]
 #[command(

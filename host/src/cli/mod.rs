@@ -1,5 +1,6 @@
 //! The command line. Each subcommand has a file, and whatever goes wrong is said in one line.
 
+mod bridge;
 mod capabilities;
 mod control;
 mod detach;
@@ -7,9 +8,12 @@ mod doctor;
 mod exec;
 mod image;
 mod network;
+mod options;
 mod output;
 mod ps;
+mod restore;
 mod run;
+mod snapshot;
 mod stats;
 mod text;
 mod trace;
@@ -46,6 +50,10 @@ enum Command {
     Run(Box<run::Args>),
     /// Run another program in a cell that is running
     Exec(exec::Args),
+    /// Save a running cell to a file, from which copies can be started
+    Snapshot(snapshot::Args),
+    /// Start a copy of a cell from its snapshot
+    Restore(Box<restore::Args>),
     /// End cells, or send them a signal
     Kill(control::Kill),
     /// Stop all that runs in cells
@@ -62,6 +70,9 @@ enum Command {
     Image(image::Command),
     /// Try each host feature, and say what is missing and what that costs
     Doctor,
+    /// Serve the Python package, on the socket that is standard input
+    #[command(hide = true)]
+    Bridge,
     #[command(flatten)]
     Manual(manual::Command),
 }
@@ -69,7 +80,10 @@ enum Command {
 /// Runs the command, and returns its exit status.
 pub fn main() -> u8 {
     match Cli::try_parse().map(|cli| cli.command) {
-        Ok(Command::Run(args)) => run::main(*args),
+        Ok(Command::Run(args)) => run::main(&args),
+        Ok(Command::Snapshot(args)) => snapshot::main(&args).map_or_else(fail, |()| 0),
+        Ok(Command::Restore(args)) => restore::main(&args),
+        Ok(Command::Bridge) => bridge::main().map_or_else(fail, |()| 0),
         Ok(Command::Exec(args)) => exec::main(&args),
         Ok(Command::Kill(args)) => args.cells.each(|it| it.signal(args.signal)),
         Ok(Command::Pause(cells)) => cells.each(Remote::pause),

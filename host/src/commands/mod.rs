@@ -1,5 +1,6 @@
 //! What `paracell` and `paracell-oci` have in common. It is no part of the library's interface.
 
+pub mod frames;
 pub mod manual;
 pub mod units;
 

@@ -61,7 +61,11 @@ impl Errands {
         let this = Arc::new(Self {
             memory: memory.clone(),
             orders: Mutex::new(Queue::new(memory, Stream::Orders)),
-            clients: Mutex::default(),
+            // A copy's kernel may still have news for one of its original's errands.
+            clients: Mutex::new(Clients {
+                last: crate::registry::random() as u32,
+                ..Clients::default()
+            }),
             has_ended: AtomicBool::new(false),
         });
         if on_start.is_some() {

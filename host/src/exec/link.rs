@@ -46,6 +46,11 @@ impl Link {
         _ = (&self.socket).write_all(&errand::encode(CELL, order));
     }
 
+    /// Abandons the errand, which kills its process.
+    pub fn hang_up(&self) {
+        _ = self.socket.shutdown(Shutdown::Both);
+    }
+
     pub fn receive(&self) -> io::Result<News> {
         let message = read_message(&mut &self.socket, MAX_NEWS);
         let news = message.ok().and_then(|it| errand::decode(&it));
@@ -60,14 +65,23 @@ pub struct Process {
     stdio: Option<Stdio>,
     reads_input: bool,
     terminal: UserTerminal,
-    signals: Signals,
+    /// Those of the caller's that go on to it, if any do.
+    signals: Option<Signals>,
 }
 
 impl Process {
-    pub(super) fn start(link: Link, launch: Launch, mode: Terminal, stdio: Stdio) -> Result<Self> {
+    /// With a `mode`, the caller stands for it, and passes signals on.
+    pub(super) fn start(
+        link: Link,
+        launch: Launch,
+        mode: Option<Terminal>,
+        stdio: Stdio,
+    ) -> Result<Self> {
+        let (relays, mode) = (mode.is_some(), mode.unwrap_or_default());
         let terminal = UserTerminal::take(mode, &stdio)?;
         let more = Vec::from_iter(further().chain(terminal.signals().iter().copied()));
-        let signals = Signals::new(&more).context("receive signals")?;
+        let signals = relays.then(|| Signals::new(&more)).transpose();
+        let signals = signals.context("receive signals")?;
         let order = Order::Run {
             launch: Box::new(launch.clone()),
             console: terminal.console(),
@@ -93,6 +107,10 @@ impl Process {
             terminal,
             signals,
         })
+    }
+
+    pub(crate) fn link(&self) -> Arc<Link> {
+        self.link.clone()
     }
 
     /// Moves its streams until it ends, or until `timeout`. If the cell ends first, it counts as killed.
@@ -137,14 +155,18 @@ impl Process {
             let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
             let timeout = left.into_iter().chain(self.terminal.resume()).min();
             let timeout = timeout.and_then(|it| it.try_into().ok());
-            let fds = [finished.as_fd(), self.signals.as_fd()];
+            let signals = self.signals.as_ref();
+            let fds = [
+                finished.as_fd(),
+                signals.map_or(finished.as_fd(), AsFd::as_fd),
+            ];
             let mut fds = fds.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
             retry_on_intr(|| poll(&mut fds, timeout.as_ref())).context("wait for the process")?;
             let is_finished = !fds[0].revents().is_empty();
             if is_finished || left == Some(Duration::ZERO) {
                 return Ok(is_finished);
             }
-            while let Some((signal, _)) = self.signals.take() {
+            while let Some((signal, _)) = signals.and_then(Signals::take) {
                 if is_relayed(signal) {
                     self.link.send(&Order::Signal(signal as u8));
                 } else if self.terminal.signals().contains(&signal)
@@ -159,7 +181,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        _ = self.link.socket.shutdown(Shutdown::Both);
+        self.link.hang_up();
     }
 }
 

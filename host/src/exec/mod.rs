@@ -1,21 +1,21 @@
-//! Starting another process in a running cell.
+//! Starting another process in a running cell, and reaching its files.
 
+mod files;
 mod link;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use hypercall::errand::{News, Order};
 use hypercall::launch::{CapabilitySets, Launch};
 
-use self::link::Link;
+pub(crate) use self::link::Link;
 pub use self::link::Process;
 #[cfg(feature = "seams")]
 pub use self::link::seam::follow_news;
 use crate::config::Terminal;
 use crate::devices::stdio::Stdio;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::registry::{Remote, Wish};
 use crate::root::command::without_nul;
 use crate::root::user::{TABLE_MAX, User};
@@ -118,7 +118,12 @@ impl Remote {
         terminal: Terminal,
         stdio: Stdio,
     ) -> Result<Process> {
-        Process::start(self.link()?, launch, terminal, stdio)
+        Process::start(self.link(VERB)?, launch, Some(terminal), stdio)
+    }
+
+    /// As [`exec`](Self::exec), with no terminal, and leaving the caller's signals alone.
+    pub(crate) fn exec_quietly(&self, exec: &Exec, stdio: Stdio) -> Result<Process> {
+        Process::start(self.link(VERB)?, self.launch_for(exec)?, None, stdio)
     }
 
     pub(crate) fn find_user(&self, text: &str) -> Result<User> {
@@ -129,30 +134,15 @@ impl Remote {
         )
     }
 
-    fn link(&self) -> Result<Link> {
-        Ok(Link::new(self.ask(VERB, Some(Wish::Errand), false)?.1))
+    fn link(&self, verb: &str) -> Result<Link> {
+        Ok(Link::new(self.ask(verb, Some(Wish::Errand), false)?.1))
     }
 
     /// The text of a file in the cell. One that can't be opened is empty.
     fn table(&self, path: &str) -> Result<String> {
-        let (link, mut bytes) = (self.link()?, Vec::new());
-        link.send(&Order::Fetch(path.into()));
-        while bytes.len() as u64 <= TABLE_MAX {
-            match link
-                .receive()
-                .context(format_args!("read the cell's {path}"))?
-            {
-                News::Output(chunk) => {
-                    bytes.extend(chunk);
-                    link.send(&Order::Taken);
-                }
-                News::Ended(_) => return Ok(String::from_utf8_lossy(&bytes).into()),
-                _ => {}
-            }
+        match self.read_file(path, TABLE_MAX) {
+            Err(Error::Host { cause, .. }) if cause.raw_os_error().is_some() => Ok(String::new()),
+            bytes => Ok(String::from_utf8_lossy(&bytes?).into()),
         }
-        let most = TABLE_MAX >> 20;
-        Err(Error::Config(format!(
-            "the cell's {path} is larger than {most} MiB"
-        )))
     }
 }

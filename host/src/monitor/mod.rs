@@ -2,7 +2,7 @@
 
 mod wishes;
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use hypercall::boot::BootConfig;
@@ -38,6 +38,8 @@ pub struct Monitor<'a> {
     /// Its first process is yet to be started.
     pub is_held: bool,
     pub terminal: UserTerminal,
+    /// It is readable once the program that embeds the cell has let go of it.
+    pub tether: Option<OwnedFd>,
     /// A bit for each signal that has gone to the cell, at its number.
     pub forwarded: u128,
     /// Dropped last, when nothing is left to raise one.
@@ -76,15 +78,16 @@ impl Monitor<'_> {
                     .map_or(self.streams.as_fd(), AsFd::as_fd),
                 desk.map_or(self.streams.as_fd(), AsFd::as_fd),
                 self.desk.as_ref().map_or(self.streams.as_fd(), Desk::bell),
+                self.tether
+                    .as_ref()
+                    .map_or(self.streams.as_fd(), AsFd::as_fd),
             ];
             // The listener is here for its hang-up alone.
-            let [news, signalled, finished, stepped, broken, asked, wished] = fds.map(readable);
             let listener = PollFd::new(&cell.carriers.listener, PollFlags::empty());
-            let fds = [
-                listener, news, signalled, finished, stepped, broken, asked, wished,
-            ];
+            let all = std::array::from_fn(|index| {
+                fds.get(index).copied().map_or(listener.clone(), readable)
+            });
             let [
-                listener,
                 news,
                 signalled,
                 finished,
@@ -92,7 +95,9 @@ impl Monitor<'_> {
                 broken,
                 asked,
                 wished,
-            ] = wait(fds, timeouts.into_iter().flatten().min())?;
+                cut,
+                listener,
+            ] = wait(all, timeouts.into_iter().flatten().min())?;
 
             if listener.contains(PollFlags::HUP) {
                 let death = cell.carriers.reap(true).expect("it waits for the end");
@@ -100,6 +105,10 @@ impl Monitor<'_> {
             } else if !news.is_empty() {
                 cell.files.collect()?;
                 self.warden.wake();
+            }
+            if self.tether.is_some() && !cut.is_empty() {
+                self.forwarded |= 1 << libc::SIGKILL;
+                return Ok(End::Killed(libc::SIGKILL as u8));
             }
             while !signalled.is_empty()
                 && let Some((signal, origin)) = self.signals.take()

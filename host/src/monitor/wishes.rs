@@ -33,7 +33,7 @@ impl Monitor<'_> {
 
     fn grant(&mut self, wish: Wish) -> Granted {
         match (wish, self.phase()) {
-            (Wish::Pause | Wish::Start | Wish::Errand, Phase::Paused) => {
+            (Wish::Pause | Wish::Start | Wish::Errand | Wish::Snapshot, Phase::Paused) => {
                 return Err("it is paused".into());
             }
             (Wish::Pause, _) => self.warden.set_paused(&self.cell.carriers.group, true),
@@ -60,7 +60,7 @@ impl Monitor<'_> {
                 self.warden.allowed = allowance.memory;
                 self.control.send(Command::Allow(allowance));
             }
-            (Wish::Signal(0, _) | Wish::Launch | Wish::Errand, _) => {}
+            (Wish::Signal(0, _) | Wish::Launch | Wish::Errand | Wish::Snapshot, _) => {}
         }
         Ok(None)
     }

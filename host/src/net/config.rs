@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::publish::Publish;
 use super::rule::Rule;
@@ -13,7 +14,7 @@ use crate::error::{Error, Result, printable};
 const MAX_NAME: usize = 15;
 
 /// A cell's network. The default is loopback alone.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Network {
     /// Where its frames go. Without it, [`Mode::User`] if anything is allowed, or else nowhere.
@@ -31,7 +32,7 @@ pub struct Network {
 }
 
 /// Where a cell's frames go.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     /// Nowhere: it has only loopback.
     None,

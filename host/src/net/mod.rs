@@ -16,7 +16,7 @@ mod tap;
 
 use std::fmt::Write;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -98,8 +98,8 @@ impl End {
 }
 
 impl Plan {
-    /// `None` if the cell is to have only loopback.
-    pub fn new(config: &Network) -> Result<Option<Self>> {
+    /// `None` if the cell is to have only loopback. One that `has_link` already keeps it, even if it leads nowhere.
+    pub fn new(config: &Network, has_link: bool) -> Result<Option<Self>> {
         let is_open = config.mode == Some(Mode::User);
         let (interface, servers, end) = if let Some(Mode::Tap(name)) = &config.mode {
             let (tap, interface) = Tap::open(name, config)?;
@@ -111,7 +111,7 @@ impl Plan {
                 false => servers.iter().map(|server| server.ip()).collect(),
             };
             (interface, servers, End::Tap(tap))
-        } else if is_open || !config.allow.is_empty() || !config.publish.is_empty() {
+        } else if has_link || is_open || !config.allow.is_empty() || !config.publish.is_empty() {
             raise_descriptor_limit();
             let (policy, doors) = (
                 Policy::new(&config.allow, is_open),
@@ -176,6 +176,17 @@ impl Plan {
     pub fn chosen_ports(&self) -> Vec<String> {
         match &self.end {
             End::Relay(.., doors) => doors.iter().filter_map(|it| it.notice()).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Each of the cell's ports for which the host has chosen one, with where that is.
+    pub fn chosen_addresses(&self) -> Vec<(u16, SocketAddr)> {
+        match &self.end {
+            End::Relay(.., doors) => doors
+                .iter()
+                .filter_map(|it| Some((it.guest_port, it.chosen?)))
+                .collect(),
             _ => Vec::new(),
         }
     }

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::str::FromStr;
 
 use rustix::net::{SocketType, bind, getsockname, listen, sockopt};
+use serde::{Deserialize, Serialize};
 
 use super::rule::parse_ports;
 use crate::error::{Context, Error, Result};
@@ -16,7 +17,7 @@ pub const BACKLOG: i32 = 4096;
 
 /// Ports of the host that lead to the cell: `[ADDR:]HOST:GUEST[/udp]`. Both may be ranges, and
 /// `HOST` may be 0 for any that is free.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Publish {
     address: IpAddr,
     host: RangeInclusive<u16>,

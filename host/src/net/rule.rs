@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::policy::Reach;
 
@@ -14,13 +15,13 @@ pub const ALL_PORTS: RangeInclusive<u16> = 0..=u16::MAX;
 
 /// Something that a cell may reach: `HOST[:PORT]`, where `HOST` is a name, `*.name`, an address, a
 /// range of addresses or `*`, and `PORT` may be a range.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
     pub(super) hosts: Hosts,
     pub(super) ports: RangeInclusive<u16>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Hosts {
     /// Every name, and every public address.
     Public,

@@ -111,14 +111,28 @@ fn set(path: &CStr, text: &str) -> Result<()> {
     write(file, text.as_bytes()).map(drop)
 }
 
-/// An empty memfd. Hosts before 6.3 don't know the flag that says whether it is for `execve`.
+/// An empty memfd.
 pub fn memfd(name: &CStr, executable: bool) -> Result<OwnedFd> {
+    memfd_with(name, executable, MemfdFlags::CLOEXEC)
+}
+
+/// One that takes seals.
+pub fn sealable_memfd(name: &CStr, executable: bool) -> Result<OwnedFd> {
+    memfd_with(
+        name,
+        executable,
+        MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+    )
+}
+
+/// Hosts before 6.3 don't know the flag that says whether it is for `execve`.
+fn memfd_with(name: &CStr, executable: bool, flags: MemfdFlags) -> Result<OwnedFd> {
     let purpose = match executable {
         true => MemfdFlags::EXEC,
         false => MemfdFlags::NOEXEC_SEAL,
     };
-    match memfd_create(name, MemfdFlags::CLOEXEC | purpose) {
-        Err(Errno::INVAL) => memfd_create(name, MemfdFlags::CLOEXEC),
+    match memfd_create(name, flags | purpose) {
+        Err(Errno::INVAL) => memfd_create(name, flags),
         result => result,
     }
 }

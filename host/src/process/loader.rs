@@ -7,16 +7,20 @@
 
 use std::arch::global_asm;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 
-use hypercall::layout::{BOOT_INFO, DIRECT_MAP, FRAME_SIZE, GATE_AREAS, IMAGE, MEMORY_SIZE};
+use hypercall::layout::{
+    BOOT_INFO, DIRECT_MAP, FRAME_SIZE, GATE_AREAS, IMAGE, MAILBOX_MAP, MEMORY_SIZE, SNAPSHOT_MAP,
+};
 use hypercall::process::{
     EXCEPTION_SIGNALS, FIRST_DYNAMIC_FD, HANDLER_OFFSET, KEY, KICK_SIGNAL, MEMORY_FD,
-    RESTORER_OFFSET,
+    RESTORER_OFFSET, RESUME_OFFSET, SNAPSHOT_FD,
 };
 use libc::*;
 
 use super::filter;
 use crate::image::{Constant, Image};
+use crate::snapshot::Snapshot;
 
 /// The guest-physical word that the monitor sets to 1 when the kernel may start.
 pub const READY: usize = BOOT_INFO + FRAME_SIZE - 8;
@@ -27,6 +31,16 @@ pub const MAP_MEMORY: &str = "map guest memory, which takes 1 TiB of addresses";
 
 /// The descriptor of the image's [`Home`](crate::image::Home), which the loader closes.
 pub const IMAGE_FD: u32 = FIRST_DYNAMIC_FD;
+
+/// That of the mailbox's file, which it closes too.
+pub const MAILBOX_FD: u32 = SNAPSHOT_FD + 1;
+
+/// What a cell maps besides its memory and its kernel.
+#[derive(Clone, Copy, Default)]
+pub struct Extras<'a> {
+    pub snapshot: Option<&'a Snapshot>,
+    pub mailbox: Option<BorrowedFd<'a>>,
+}
 
 /// Where the loader lives.
 const HOME: Range<usize> = 0x40_0000..0x41_0000;
@@ -114,19 +128,28 @@ pub struct Loader {
 
 impl Loader {
     /// Plans the way from `execve` to `image`.
-    pub fn new(image: &Image, keys: bool) -> Self {
+    pub fn new(image: &Image, extras: Extras, keys: bool) -> Self {
         let mut loader = Self::default();
         for range in [0..HOME.start, HOME.end..HOST_TOP] {
             let args = [range.start, range.len()];
             loader.step("empty the first space", SYS_munmap, &args, 0);
         }
         loader.map_memory(image, keys);
-        let others = [FIRST_DYNAMIC_FD as usize, u32::MAX as usize];
-        loader.step("close descriptors", SYS_close_range, &others, 0);
-        loader.install_handlers(DIRECT_MAP + IMAGE.start + image.entry);
-        loader.install_filter();
+        loader.map_extras(extras, keys);
+        let is_copy = extras.snapshot.is_some();
+        for others in [[IMAGE_FD; 2], [SNAPSHOT_FD + u32::from(is_copy), u32::MAX]] {
+            loader.step(
+                "close descriptors",
+                SYS_close_range,
+                &others.map(|it| it as usize),
+                0,
+            );
+        }
         let entry = DIRECT_MAP + IMAGE.start + image.entry;
-        loader.steps.extend(words(&[0, entry]));
+        loader.install_handlers(entry);
+        loader.install_filter();
+        let offset = if is_copy { RESUME_OFFSET } else { 0 };
+        loader.steps.extend(words(&[0, entry + offset]));
         loader
     }
 
@@ -168,6 +191,45 @@ impl Loader {
             };
             let args = [start, pages.len(), prot, KEY as usize];
             self.step("protect the kernel's image", call, &args, 0);
+        }
+    }
+
+    fn map_extras(&mut self, extras: Extras, keys: bool) {
+        let mut map = |purpose, start, prot: c_int, fd: u32, part: Range<u64>| {
+            let (len, flags) = (
+                (part.end - part.start) as usize,
+                (MAP_SHARED | MAP_FIXED) as usize,
+            );
+            let args = [
+                start,
+                len,
+                prot as usize,
+                flags,
+                fd as usize,
+                part.start as usize,
+            ];
+            self.step(purpose, SYS_mmap, &args, start);
+            if keys {
+                let args = [start, len, prot as usize, KEY as usize];
+                self.step(purpose, SYS_pkey_mprotect, &args, 0);
+            }
+        };
+        if let Some(shared) = extras
+            .snapshot
+            .map(Snapshot::shared)
+            .filter(|it| !it.is_empty())
+        {
+            map(
+                "map the snapshot",
+                SNAPSHOT_MAP.start,
+                PROT_READ,
+                SNAPSHOT_FD,
+                shared,
+            );
+        }
+        if extras.mailbox.is_some() {
+            let (prot, all) = (PROT_READ | PROT_WRITE, 0..hypercall::call::FILE_LEN as u64);
+            map("map the mailbox", MAILBOX_MAP.start, prot, MAILBOX_FD, all);
         }
     }
 

@@ -14,7 +14,7 @@ use std::os::unix::net::UnixDatagram;
 use std::ptr;
 
 use hypercall::layout::MEMORY_SIZE;
-use hypercall::process::{ATTACHMENTS_FD, BOOT_PIDFD, LIFELINE_FD, MEMORY_FD};
+use hypercall::process::{ATTACHMENTS_FD, BOOT_PIDFD, LIFELINE_FD, MEMORY_FD, SNAPSHOT_FD};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, PidfdFlags, pidfd_open, setsid};
@@ -24,7 +24,7 @@ use super::backing::{Tmpfs, memfd};
 use super::carriers::Group;
 use super::cgroup::{Controller, Door};
 use super::landlock::{self, Ruleset};
-use super::loader::IMAGE_FD;
+use super::loader::{Extras, IMAGE_FD, MAILBOX_FD};
 use super::reports::Reports;
 use super::{BORROWING, confine};
 use crate::config::Backing;
@@ -64,7 +64,7 @@ struct Child<'a> {
     /// The loader's executable, or what else the child is to keep.
     loader: BorrowedFd<'a>,
     /// For each of the loader's descriptors, the one that it is copied from.
-    descriptors: [RawFd; IMAGE_FD as usize + 1],
+    descriptors: [RawFd; MAILBOX_FD as usize + 1],
     /// Whether it is in each of the plan's cgroups.
     joined: Vec<bool>,
     listener: Option<OwnedFd>,
@@ -107,10 +107,9 @@ impl Ends {
         })
     }
 
-    /// `image` is to be at [`IMAGE_FD`].
+    /// `image` is to be at [`IMAGE_FD`], and stands in for what else a cell may lack.
     fn child<'a>(&'a self, plan: &'a Plan, loader: BorrowedFd<'a>, image: BorrowedFd) -> Child<'a> {
-        let mut descriptors = [-1; IMAGE_FD as usize + 1];
-        descriptors[IMAGE_FD as usize] = image.as_raw_fd();
+        let mut descriptors = [image.as_raw_fd(); MAILBOX_FD as usize + 1];
         descriptors[MEMORY_FD as usize] = self.memory.as_raw_fd();
         descriptors[LIFELINE_FD as usize] = self.lifeline.0.as_raw_fd();
         descriptors[ATTACHMENTS_FD as usize] = self.attachments.0.as_raw_fd();
@@ -142,11 +141,22 @@ impl Plan {
 
 /// Starts the carrier, and returns once it has left the monitor's memory for the loader `executable`.
 /// That maps the kernel's text from `image`.
-pub fn spawn(plan: &Plan, executable: &[u8], image: Option<BorrowedFd>) -> Result<Spawned> {
+pub fn spawn(
+    plan: &Plan,
+    executable: &[u8],
+    image: Option<BorrowedFd>,
+    extras: Extras,
+) -> Result<Spawned> {
     let mut loader = File::from(memfd(c"paracell", true).context("make an executable memfd")?);
     loader.write_all(executable).context("write the loader")?;
     let ends = Ends::new(plan)?;
     let mut child = ends.child(plan, loader.as_fd(), image.unwrap_or(loader.as_fd()));
+    for (fd, file) in [
+        (SNAPSHOT_FD, extras.snapshot.map(AsFd::as_fd)),
+        (MAILBOX_FD, extras.mailbox),
+    ] {
+        file.inspect(|it| child.descriptors[fd as usize] = it.as_raw_fd());
+    }
     let _dumps = confine::filter_dumps();
     plan.enclose_monitor()?;
     let pid = child.start().context("start the cell's first process")?;

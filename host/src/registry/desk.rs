@@ -19,12 +19,15 @@ use crate::config::Root;
 use crate::devices::errands::Errands;
 use crate::error::{describe, printable};
 use crate::process::page_cache::{Resident, files_of};
+use crate::snapshot::{Offer, Saver};
 use crate::usage::Meter;
 use crate::{event, lock};
 
 /// How many clients are served at once, and how long each may keep the monitor waiting.
 const CLIENTS: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(2);
+/// For how long a cell stands still for a client that takes nothing of its snapshot.
+const SAVING_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_REQUEST: u64 = 4096;
 /// How many arguments are described, and how many bytes of each.
 const ARGUMENTS: usize = 64;
@@ -54,6 +57,8 @@ struct Clerk {
     /// The way to the main loop, and an eventfd that says when there is something on it.
     wishes: (mpsc::Sender<Slip>, OwnedFd),
     meter: Arc<Meter>,
+    /// How to take a snapshot, or why there can't be one.
+    saver: Result<Saver, &'static str>,
     /// What was last found, and until when that holds.
     files: Mutex<(Vec<Resident>, Instant)>,
 }
@@ -65,6 +70,7 @@ impl Desk {
         root: &Root,
         meter: Arc<Meter>,
         errands: Arc<Errands>,
+        saver: Result<Saver, &'static str>,
     ) -> io::Result<Self> {
         let shown =
             |arg: &Vec<u8>| printable(OsStr::from_bytes(&arg[..arg.len().min(ARGUMENT_LEN)]));
@@ -101,6 +107,7 @@ impl Desk {
                 errands,
                 wishes: (sender, event::new()?),
                 meter,
+                saver,
                 files,
             }),
             wishes,
@@ -174,6 +181,8 @@ impl Clerk {
         let errand = request
             .wish
             .map_or(Ok(None), |it| self.grant(it, &stream, answered));
+        let is_saving = request.wish == Some(Wish::Snapshot) && errand.is_ok();
+        let offer = is_saving.then(|| self.halt()).transpose();
         let reply = Reply {
             version: VERSION,
             description: lock(&self.description).clone(),
@@ -184,10 +193,13 @@ impl Clerk {
                 Vec::new()
             },
             launch: (request.wish == Some(Wish::Launch)).then(|| self.launch.clone()),
-            refusal: errand.clone().err(),
+            refusal: errand.as_ref().err().or(offer.as_ref().err()).cloned(),
         };
         let written = (&*stream).write_all(&line_of(&reply));
         drop(answering);
+        if let Some(offer) = { offer }.ok().flatten() {
+            return written.and_then(|()| send_snapshot(offer, &stream));
+        }
         if let Ok(Some(errand)) = errand {
             // It no longer counts among the desk's clients.
             let errands = self.errands.clone();
@@ -214,6 +226,10 @@ impl Clerk {
         errand.transpose().map_err(|error| describe(&error))
     }
 
+    fn halt(&self) -> Result<Offer<'_>, String> {
+        self.saver.as_ref().map_err(|&why| why)?.halt()
+    }
+
     fn files(&self) -> Vec<Resident> {
         let (files, expiry) = &mut *lock(&self.files);
         if Instant::now() >= *expiry {
@@ -223,4 +239,12 @@ impl Clerk {
         }
         files.clone()
     }
+}
+
+/// The client asks for it with a byte, so that it reads no part of it along with the reply.
+fn send_snapshot(offer: Offer, mut stream: &UnixStream) -> io::Result<()> {
+    stream.set_read_timeout(Some(SAVING_PATIENCE))?;
+    stream.set_write_timeout(Some(SAVING_PATIENCE))?;
+    stream.read_exact(&mut [0])?;
+    offer.write(stream)
 }

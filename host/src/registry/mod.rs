@@ -74,6 +74,8 @@ pub(crate) enum Wish {
     Launch,
     /// After the reply, the connection carries an errand.
     Errand,
+    /// After the reply, it carries a snapshot's file.
+    Snapshot,
 }
 
 /// The one line that a client sends.

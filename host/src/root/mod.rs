@@ -4,6 +4,7 @@
 //! a directory, or the host's own `/` seen through [`view::SYSTEM`].
 
 pub mod command;
+mod copy;
 pub mod tree;
 pub mod user;
 pub mod view;
@@ -11,6 +12,7 @@ mod volumes;
 
 use std::ffi::OsStr;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -27,6 +29,7 @@ use crate::error::{Context, Error, Result, printable};
 use crate::net::Plan;
 use crate::program::Search;
 use crate::share::{Kind, Share};
+use crate::snapshot::{Base, Origin, Role, Snapshot};
 
 /// The usual `PATH`.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -57,11 +60,18 @@ const LINKS: [(&str, &str); 3] = [
 ];
 
 /// All that a cell is given.
+#[derive(Default)]
 pub struct World {
     pub boot_config: BootConfig,
     pub shares: Vec<Share>,
     /// The host's files that it runs: the program and its interpreters.
     pub executables: Vec<Stat>,
+    /// Where its files come from, unless it is a container's.
+    pub origin: Option<Origin>,
+    /// What it is a copy of. Of `boot_config`, only what a [`Restoration`](hypercall::snapshot::Restoration) has is new then.
+    pub snapshot: Option<Snapshot>,
+    /// The file that it shares with its caller.
+    pub mailbox: Option<OwnedFd>,
     /// It can't be removed from the cache while this is held.
     _image: Option<Image>,
 }
@@ -76,22 +86,18 @@ impl World {
             },
             shares: tree.shares,
             executables: Vec::new(),
+            origin: None,
+            snapshot: None,
+            mailbox: None,
             _image: None,
         }
     }
 
     pub fn new(config: &Config, network: Option<&Plan>) -> Result<Self> {
         let (mut tree, image) = base(&config.root)?;
-        if let Some(Plan {
-            resolver, hosts, ..
-        }) = network
-        {
-            let mut add = |path, text: &str| tree.add(path, 0o644, RootKind::File(text.into()));
-            add("/etc/resolv.conf", resolver);
-            add("/etc/hosts", &[HOSTS, hosts].concat());
-        }
+        network.inspect(|plan| add_network_files(&mut tree, plan));
         tree.root.read_only = config.read_only;
-        volumes::mount_all(&mut tree, &config.volumes)?;
+        let mut roles = volumes::mount_all(&mut tree, &config.volumes)?;
 
         let blank = ImageConfig::default();
         let settings = image.as_ref().map_or(&blank, Image::config);
@@ -107,6 +113,8 @@ impl World {
             on_host: config.root == Root::Host,
         };
         let (program, executables) = search.find(&args[0])?;
+
+        roles.resize(tree.shares.len() - 1, Role::Graft);
 
         let join = |(name, value)| [bytes(name), bytes(value)].join(&b'=');
         let launch = Launch {
@@ -132,8 +140,31 @@ impl World {
             boot_config,
             shares: tree.shares,
             executables,
+            origin: Some(Origin {
+                base: describe_base(&config.root, image.as_ref()),
+                shares: roles,
+            }),
+            snapshot: None,
+            mailbox: None,
             _image: image,
         })
+    }
+}
+
+fn add_network_files(tree: &mut Tree, plan: &Plan) {
+    let mut add = |path, text: &str| tree.add(path, 0o644, RootKind::File(text.into()));
+    add("/etc/resolv.conf", &plan.resolver);
+    add("/etc/hosts", &[HOSTS, &plan.hosts].concat());
+}
+
+fn describe_base(root: &Root, image: Option<&Image>) -> Base {
+    match root {
+        Root::Host => Base::Host,
+        Root::Directory(path) => Base::Directory(printable(path)),
+        Root::Image { reference, .. } => Base::Image {
+            name: printable(reference),
+            id: image.map(|it| it.id().to_string()).unwrap_or_default(),
+        },
     }
 }
 

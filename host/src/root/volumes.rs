@@ -10,9 +10,23 @@ use super::tree::Tree;
 use crate::config::Volume;
 use crate::error::{Context, Error, Result, printable};
 use crate::share::{Kind, Share};
+use crate::snapshot::Role;
 
-/// Mounts each before those that lie within it, in whatever order they were given.
-pub fn mount_all(tree: &mut Tree, volumes: &[Volume]) -> Result<()> {
+/// Mounts each before those that lie within it, in whatever order they were given. Returns what the new shares are.
+pub fn mount_all(tree: &mut Tree, volumes: &[Volume]) -> Result<Vec<Role>> {
+    let mount_one = |(path, volume): (PathBuf, _)| {
+        let share = open(volume)?;
+        let role = Role::Volume {
+            path: super::bytes(&path),
+            is_directory: share.is_directory(),
+        };
+        mount(tree, &path, volume, share).and(Ok(role))
+    };
+    place_all(volumes)?.into_iter().map(mount_one).collect()
+}
+
+/// Each with its path in the cell, in the order of those, and once.
+pub fn place_all(volumes: &[Volume]) -> Result<Vec<(PathBuf, &Volume)>> {
     let mut placed = Vec::new();
     for volume in volumes {
         placed.push((guest_path(volume).context(action(volume))?, volume));
@@ -21,15 +35,15 @@ pub fn mount_all(tree: &mut Tree, volumes: &[Volume]) -> Result<()> {
     placed.dedup_by(|(path, one), (same, other)| {
         (&*path, &one.host, one.read_only) == (&*same, &other.host, other.read_only)
     });
-    for (path, volume) in placed {
-        mount(tree, &path, volume)?;
-    }
-    Ok(())
+    Ok(placed)
 }
 
-fn mount(tree: &mut Tree, path: &Path, volume: &Volume) -> Result<()> {
+pub fn open(volume: &Volume) -> Result<Share> {
     let read_only = volume.read_only;
-    let share = Share::open(&volume.host, Kind::Volume { read_only }).context(action(volume))?;
+    Share::open(&volume.host, Kind::Volume { read_only }).context(action(volume))
+}
+
+fn mount(tree: &mut Tree, path: &Path, volume: &Volume, share: Share) -> Result<()> {
     let directory = share.is_directory();
 
     let action = || format!("{} at {}", action(volume), printable(path));
@@ -48,7 +62,7 @@ fn mount(tree: &mut Tree, path: &Path, volume: &Volume) -> Result<()> {
         }
     } else {
         let mut flags = MountFlags::NOSUID | MountFlags::NODEV;
-        flags.set(MountFlags::RDONLY, read_only);
+        flags.set(MountFlags::RDONLY, volume.read_only);
         tree.mount_volume(&point.path, share, flags);
         return Ok(());
     };

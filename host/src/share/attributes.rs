@@ -54,7 +54,14 @@ impl Server {
         };
         let (uid, gid) = (host.stx_uid, host.stx_gid);
         let Owner { uid, gid } = self.caller.show(Owner { uid, gid }, on_volume);
-        let (device, count) = (node.identity.inode.device, self.devices.len() as u32);
+        let number = || {
+            self.next_device += 1;
+            self.next_device - 1
+        };
+        let dev = *self
+            .devices
+            .entry(node.identity.inode.device)
+            .or_insert_with(number);
         let mut attr = Attr {
             ino: host.stx_ino,
             size: host.stx_size,
@@ -71,7 +78,7 @@ impl Server {
             gid,
             rdev: fs::makedev(host.stx_rdev_major, host.stx_rdev_minor) as u32,
             blksize: host.stx_blksize,
-            dev: *self.devices.entry(device).or_insert(count),
+            dev,
         };
         self.apply_table(id, &mut attr);
         AttrOut {

@@ -33,6 +33,7 @@ use crate::memory::Memory;
 use crate::process::calls::{Listener, Verdict};
 use crate::process::carriers::Carriers;
 use crate::process::census::Census;
+use crate::snapshot::Snapshot;
 
 /// The main loop's side of the thread, which ends with the cell. Drop it after the carriers.
 pub struct FileDevice {
@@ -41,6 +42,16 @@ pub struct FileDevice {
     inotify: Option<OwnedFd>,
     /// It disconnects when the thread has closed its own, and dropped its locks.
     ended: mpsc::Receiver<()>,
+    server: Arc<Mutex<Server>>,
+}
+
+/// How another thread gets the nodes, for a snapshot.
+pub struct NodeSource(Arc<Mutex<Server>>);
+
+impl NodeSource {
+    pub fn export(&self) -> Vec<u8> {
+        lock(&self.0).export()
+    }
 }
 
 /// What the threads share.
@@ -60,7 +71,7 @@ struct Ring {
 /// What only the main thread of the device uses.
 struct Worker {
     shared: Arc<Shared>,
-    server: Server,
+    server: Arc<Mutex<Server>>,
     attachments: UnixDatagram,
     request: Vec<u8>,
     reply: Reply,
@@ -74,6 +85,7 @@ impl FileDevice {
         attachments: UnixDatagram,
         shares: Vec<Share>,
         user: Owner,
+        snapshot: Option<&Snapshot>,
     ) -> Result<Self> {
         let news = event::new();
         crate::process::reserve_descriptors(&attachments);
@@ -95,20 +107,30 @@ impl FileDevice {
                 .store(any.into(), SeqCst)
         };
         let server = Server::new(shares, user, carriers.group.id(), announce);
+        let mut server = server.context("open /proc/self/fd, which the file server needs")?;
+        if let Some(snapshot) = snapshot {
+            server
+                .import(&snapshot.nodes()?)
+                .map_err(|why| snapshot.refusal(why))?;
+        }
+        let (inotify, server) = (
+            server.watcher.descriptor().ok(),
+            Arc::new(Mutex::new(server)),
+        );
         let mut worker = Worker {
             shared: shared.clone(),
-            server: server.context("open /proc/self/fd, which the file server needs")?,
+            server: server.clone(),
             attachments,
             request: Vec::new(),
             reply: Reply::default(),
         };
         let (listener, census) = (carriers.listener.clone(), carriers.census.clone());
-        let inotify = worker.server.watcher.descriptor().ok();
         let (running, ended) = mpsc::channel();
         let work = move || {
             let result = worker.run(&listener, &census);
             worker.shared.report(result);
-            drop((worker.server.watcher, worker.server.locks, running));
+            lock(&worker.server).release();
+            drop(running);
         };
         thread::Builder::new()
             .spawn(work)
@@ -117,7 +139,12 @@ impl FileDevice {
             shared,
             inotify,
             ended,
+            server,
         })
+    }
+
+    pub fn nodes(&self) -> NodeSource {
+        NodeSource(self.server.clone())
     }
 
     /// Fails if the kernel has broken the queue. Call it when the descriptor is readable, which it
@@ -202,8 +229,10 @@ impl Worker {
     /// Serves until the cell has gone.
     fn run(&mut self, listener: &Listener, census: &Census) -> Result<()> {
         let mut crowding = Crowding::default();
+        let inotify = lock(&self.server).watcher.descriptor().ok();
         loop {
-            let events = self.server.watcher.awaited();
+            let is_awaited = lock(&self.server).watcher.is_awaited();
+            let events = inotify.as_ref().filter(|_| is_awaited).map(AsFd::as_fd);
             let fds = [listener.as_fd(), events.unwrap_or(listener.as_fd())];
             let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
             let count = 1 + usize::from(events.is_some());
@@ -212,9 +241,9 @@ impl Worker {
             if calls.contains(PollFlags::HUP) {
                 return Ok(());
             }
-            let was_urgent = self.server.watcher.is_urgent();
+            let was_urgent = lock(&self.server).watcher.is_urgent();
             if !events.is_empty() {
-                self.server.catch_up();
+                lock(&self.server).catch_up();
             }
             match (!calls.is_empty())
                 .then(|| listener.receive())
@@ -232,7 +261,7 @@ impl Worker {
                 }
                 _ => {}
             }
-            if self.server.watcher.is_urgent() && !was_urgent {
+            if !was_urgent && lock(&self.server).watcher.is_urgent() {
                 lock(&self.shared.ring).queue.interrupt();
             }
         }
@@ -245,7 +274,8 @@ impl Worker {
                 return Ok(count);
             };
             self.reply.0.clear();
-            let result = match self.server.serve(&self.request, &mut self.reply) {
+            let outcome = lock(&self.server).serve(&self.request, &mut self.reply);
+            let result = match outcome {
                 Ok(Outcome::Done) => Ok(()),
                 Ok(Outcome::Attach(file)) => {
                     socket::send(&self.attachments, file.as_fd()).or(Err(Errno::NFILE))

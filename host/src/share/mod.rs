@@ -15,6 +15,7 @@ mod names;
 mod nodes;
 mod owners;
 mod resolve;
+mod saved;
 mod server;
 mod socket;
 #[cfg(test)]
@@ -29,7 +30,7 @@ use std::sync::Arc;
 
 use rustix::fs::{FileType, Mode, OFlags};
 
-pub use self::device::FileDevice;
+pub use self::device::{FileDevice, NodeSource};
 use self::filesystem::{Filesystem, Status};
 pub use self::owners::Owner;
 #[cfg(feature = "seams")]

@@ -72,7 +72,7 @@ pub struct Nodes {
     nodes: HashMap<Id, Box<Node>>,
     /// Those that aren't retired, by their realm and identity.
     index: HashTable<Id>,
-    last: Id,
+    pub last: Id,
     /// Those that have lost a child. They stay until the request ends, as it may be using them.
     pub bereft: Vec<Id>,
 }
@@ -80,6 +80,10 @@ pub struct Nodes {
 impl Nodes {
     pub fn get(&self, id: Id) -> Result<&Node> {
         Ok(self.nodes.get(&id).ok_or(Errno::STALE)?)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Id, &Node)> {
+        self.nodes.iter().map(|(&id, node)| (id, &**node))
     }
 
     pub fn find(&self, realm: Realm, identity: Identity) -> Option<Id> {

@@ -32,6 +32,7 @@ pub struct Server {
     pub(super) caller: Caller,
     /// The number by which the kernel knows each of the host's filesystems.
     pub(super) devices: HashMap<(u32, u32), u32>,
+    pub(super) next_device: u32,
     /// `/proc/self/fd`.
     pub(super) own_descriptors: OwnedFd,
     /// A process that has the cell's descriptors.
@@ -84,6 +85,7 @@ impl Server {
             locks: Locks::new((descriptors / 4).min(4096)),
             caller: Caller::new(user),
             devices: HashMap::default(),
+            next_device: 0,
             own_descriptors: open(c"/proc/self/fd", flags, Mode::empty())?,
             shares,
             cell,
@@ -152,6 +154,11 @@ impl Server {
             }
         }
         .and(Ok(Outcome::Done))
+    }
+
+    /// Lets go of its watches and the cell's locks, as the cell has gone.
+    pub fn release(&mut self) {
+        (self.watcher, self.locks) = (Watcher::new(false, Box::new(drop)), Locks::new(0));
     }
 
     pub(super) fn share(&self, node: &Node) -> &Share {

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use foldhash::{HashMap, HashSet};
 use hypercall::share::{Event, EventsIn, FOREVER, GetattrIn, MAX_REPLY};
@@ -76,10 +76,9 @@ impl Watcher {
         rustix::io::fcntl_dupfd_cloexec(inotify, 0)
     }
 
-    /// What to wait for on the kernel's behalf, if it wants an interrupt that it hasn't had.
-    pub fn awaited(&self) -> Option<BorrowedFd<'_>> {
-        let inotify = self.inotify.as_ref()?;
-        (self.interrupts && self.events.is_empty()).then(|| inotify.as_fd())
+    /// Whether the kernel wants an interrupt that it hasn't had.
+    pub fn is_awaited(&self) -> bool {
+        self.interrupts && self.events.is_empty()
     }
 
     /// Whether there are events of which the kernel wants to hear at once.
@@ -101,7 +100,7 @@ impl Watcher {
         Some(())
     }
 
-    fn hears(&self, id: Id) -> bool {
+    pub(super) fn hears(&self, id: Id) -> bool {
         self.watches.contains_key(&id) && !self.doubted.contains(&id)
     }
 

@@ -23,7 +23,7 @@ struct Loan {
     end: u32,
 }
 
-/// A queue of at most `N` requests. It must never be dropped while one is outstanding.
+/// A queue of at most `N` requests. It must never be dropped while the monitor has one.
 pub struct Channel<const N: usize> {
     stream: Stream,
     queue: VirtQueue<DirectMap, N>,

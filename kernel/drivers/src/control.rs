@@ -15,6 +15,12 @@ pub(crate) fn init() {
     COMMANDS.poll(PollEvents::IN | PollEvents::ET);
 }
 
+pub(crate) fn restart() {
+    REPORTS.restart();
+    COMMANDS.restart();
+    init();
+}
+
 /// The next command. Once this has returned `None`, another command brings an interrupt.
 pub fn receive() -> Option<Command> {
     let mut command = None;

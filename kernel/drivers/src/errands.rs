@@ -19,6 +19,12 @@ pub(crate) static NEWS: Output = Output::new(Stream::News, 16);
 /// What has arrived of the next orders.
 static UNREAD: Lock<Vec<u8>> = Lock::new(Vec::new());
 
+pub(crate) fn restart() {
+    ORDERS.restart();
+    NEWS.restart();
+    UNREAD.lock().clear();
+}
+
 /// The next order, and its errand. Once this has returned `None`, another brings an interrupt.
 pub fn receive() -> Option<(u32, Order)> {
     (device().has_orders.load(Acquire) != 0).then_some(())?;

@@ -37,6 +37,7 @@ struct State {
     /// The monitor found end-of-file, and no read has returned that yet. As on a terminal, a later
     /// read may find more.
     ended: bool,
+    is_closed: bool,
 }
 
 impl State {
@@ -80,6 +81,7 @@ impl Input {
                 flowing: false,
                 edges: false,
                 ended: false,
+                is_closed: false,
             }),
             waiters: WaitQueue::new(),
         }
@@ -146,7 +148,21 @@ impl Input {
 
     /// Lets the monitor close its end.
     pub fn close(&self) {
+        self.state.lock().is_closed = true;
         channel::close(self.stream);
+    }
+
+    /// Drops what the old monitor has sent, and has those who wait ask the new one.
+    pub(crate) fn restart(&self) {
+        let mut state = self.state.lock();
+        let is_wanted = state.channel.take().is_some();
+        (state.unread, state.flowing, state.ended) = (0..0, false, false);
+        if state.is_closed {
+            channel::close(self.stream);
+        } else if is_wanted {
+            drop(state);
+            self.waiters.notify(PollEvents::IN.bits());
+        }
     }
 
     fn request(&self, state: &mut State) -> Result<()> {

@@ -1,5 +1,5 @@
 //! The guest's virtio drivers: the standard streams, the control streams, errands, the host's
-//! shares, and the network.
+//! shares, and the network. Beside them are the handshake of a snapshot, and the mailbox of calls.
 //!
 //! Streams block only in [`Output::write_all`]. An operation that can't proceed fails with
 //! `EAGAIN`, and the stream's `WaitQueue` is notified when it is worth trying again.
@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+pub mod calls;
 mod channel;
 pub mod control;
 pub mod errands;
@@ -15,12 +16,13 @@ mod input;
 pub mod net;
 mod output;
 pub mod share;
+pub mod snapshot;
 mod transport;
 
 use hypercall::device::Stream;
 
 pub use input::Input;
-pub use output::Output;
+pub use output::{Output, merge_output};
 
 static STDIN: Input = Input::new(Stream::Stdin, 32);
 static STDOUT: Output = Output::new(Stream::Stdout, 32);
@@ -30,6 +32,16 @@ static STDERR: Output = Output::new(Stream::Stderr, 8);
 /// others get their queues when they are first used.
 pub fn init() {
     control::init();
+}
+
+/// In a new copy: gives up the old monitor's queues, with all that was on them, for the new one's.
+pub fn restart() {
+    control::restart();
+    errands::restart();
+    share::restart();
+    STDIN.restart();
+    STDOUT.restart();
+    STDERR.restart();
 }
 
 /// Wakes those who wait for a stream that has become ready. Call it after each interrupt.

@@ -53,24 +53,23 @@ impl Nic {
     pub fn open(network: &Network) -> Option<Self> {
         static IS_OPEN: AtomicBool = AtomicBool::new(false);
         assert!(!IS_OPEN.swap(true, Relaxed));
-        let longest = HEADER + ETHERNET_HEADER + usize::from(network.mtu);
-        let mut queues = Queues {
-            driver: Box::new(VirtIONetRaw::new(SharedPage::Net(network.mac)).ok()?),
-            buffer_size: longest.next_multiple_of(FRAME_SIZE),
-            receiving: [0; SLOTS],
-            transmitting: VecDeque::new(),
-            touched: TRANSMIT_BUFFERS.start,
-        };
-        let count = SLOTS.min(RECEIVE_BUFFERS.len() / queues.buffer_size);
-        for start in RECEIVE_BUFFERS.step_by(queues.buffer_size).take(count) {
-            queues.offer(start);
-        }
+        let queues = Queues::new(network)?;
         let nic = Self {
             queues: Lock::new(queues),
             is_news_due: AtomicBool::new(true),
         };
         nic.notify();
         Some(nic)
+    }
+
+    /// In a new copy: gives up the old monitor's queues, and the frames on them.
+    pub fn restart(&self, network: &Network) -> Option<()> {
+        let old = core::mem::replace(&mut *self.queues.lock(), Queues::new(network)?);
+        // Dropping it would close the new queues.
+        core::mem::forget(old.driver);
+        self.is_news_due.store(true, SeqCst);
+        self.notify();
+        Some(())
     }
 
     /// Room for a frame of up to `len` bytes. If there is none, an interrupt says when there may be.
@@ -131,6 +130,22 @@ impl Nic {
 }
 
 impl Queues {
+    fn new(network: &Network) -> Option<Self> {
+        let longest = HEADER + ETHERNET_HEADER + usize::from(network.mtu);
+        let mut queues = Queues {
+            driver: Box::new(VirtIONetRaw::new(SharedPage::Net(network.mac)).ok()?),
+            buffer_size: longest.next_multiple_of(FRAME_SIZE),
+            receiving: [0; SLOTS],
+            transmitting: VecDeque::new(),
+            touched: TRANSMIT_BUFFERS.start,
+        };
+        let count = SLOTS.min(RECEIVE_BUFFERS.len() / queues.buffer_size);
+        for start in RECEIVE_BUFFERS.step_by(queues.buffer_size).take(count) {
+            queues.offer(start);
+        }
+        Some(queues)
+    }
+
     fn offer(&mut self, start: usize) {
         // SAFETY: the buffer is new or has just been read, and is left alone until it comes back.
         let token = unsafe {

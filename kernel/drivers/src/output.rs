@@ -6,6 +6,8 @@
 
 use alloc::sync::Arc;
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::device::Stream;
 use linux_abi::fs::PollEvents;
@@ -20,6 +22,13 @@ const ATOMIC: usize = 4096;
 const QUEUE_SIZE: usize = 128;
 const WRITABLE: PollEvents = PollEvents::OUT.union(PollEvents::WRNORM);
 
+static IS_MERGED: AtomicBool = AtomicBool::new(false);
+
+/// Says whether standard error goes by way of standard output, so that the two keep their order.
+pub fn merge_output(is_merged: bool) {
+    IS_MERGED.store(is_merged, Relaxed);
+}
+
 /// A stream that the cell writes.
 pub struct Output {
     stream: Stream,
@@ -32,6 +41,7 @@ struct State {
     channel: Option<Channel<QUEUE_SIZE>>,
     /// Someone found the stream full, and hasn't been told otherwise.
     awaited: bool,
+    is_closed: bool,
 }
 
 impl State {
@@ -56,9 +66,15 @@ impl Output {
             state: Lock::new(State {
                 channel: None,
                 awaited: false,
+                is_closed: false,
             }),
             waiters: WaitQueue::new(),
         }
+    }
+
+    /// Whether it is `stream`, and the two standard ones are merged.
+    fn is_merged(&self, stream: Stream) -> bool {
+        self.stream == stream && IS_MERGED.load(Relaxed)
     }
 
     /// Offers room for up to `len` bytes to `fill`, which says how many it put there. The room is
@@ -70,6 +86,8 @@ impl Output {
     ) -> Result<usize> {
         if len == 0 {
             return Ok(0);
+        } else if self.is_merged(Stream::Stderr) {
+            return crate::STDOUT.write(len, fill);
         }
         channel::check(self.stream)?;
         let mut state = self.state.lock();
@@ -116,7 +134,9 @@ impl Output {
 
     /// Its `POLL*` bits.
     pub fn poll(&self) -> u32 {
-        if channel::check(self.stream).is_err() {
+        if self.is_merged(Stream::Stderr) {
+            return crate::STDOUT.poll();
+        } else if channel::check(self.stream).is_err() {
             return (WRITABLE | PollEvents::ERR).bits();
         }
         let mut state = self.state.lock();
@@ -131,9 +151,31 @@ impl Output {
         &self.waiters
     }
 
-    /// Lets the monitor close its end, after all that has been written.
+    /// Lets the monitor close its end, after all that has been written, unless errors go there too.
     pub fn close(&self) {
-        channel::close(self.stream);
+        self.state.lock().is_closed = true;
+        if !self.is_merged(Stream::Stdout) {
+            channel::close(self.stream);
+        }
+    }
+
+    /// Drops what is the old monitor's to deliver.
+    pub(crate) fn restart(&self) {
+        let mut state = self.state.lock();
+        (state.channel, state.awaited) = (None, false);
+        let is_closed = state.is_closed;
+        drop(state);
+        if is_closed {
+            self.close();
+        }
+        self.notify(WRITABLE);
+    }
+
+    fn notify(&self, events: PollEvents) {
+        self.waiters.notify(events.bits());
+        if self.is_merged(Stream::Stdout) {
+            crate::STDERR.notify(events);
+        }
     }
 
     /// Allocates now what the first write would.
@@ -152,7 +194,7 @@ impl Output {
 
     pub(crate) fn handle_interrupt(&self) {
         if channel::check(self.stream).is_err() {
-            return self.waiters.notify((WRITABLE | PollEvents::ERR).bits());
+            return self.notify(WRITABLE | PollEvents::ERR);
         }
         let mut state = self.state.lock();
         if state.awaited && state.room(ATOMIC).is_some() {
@@ -161,7 +203,7 @@ impl Output {
                 channel.want_interrupts(false);
             }
             drop(state);
-            self.waiters.notify(WRITABLE.bits());
+            self.notify(WRITABLE);
         }
     }
 }

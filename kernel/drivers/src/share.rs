@@ -16,7 +16,7 @@ use hypercall::device::Stream;
 use hypercall::layout::SHARE_BUFFERS;
 use hypercall::share::{BUFFERS, ForgetOne, InHeader, MAX_MESSAGE, Opcode, OutHeader};
 use linux_abi::{Errno, Result};
-use platform::{HostFile, Listener, Lock, Once, Parker, WaitQueue};
+use platform::{HostFile, Listener, Lock, Parker, RwLock, WaitQueue};
 use virtio_drivers::queue::VirtQueue;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -39,6 +39,8 @@ static WAITERS: WaitQueue = WaitQueue::new();
 /// Bodies of [`Opcode::BatchForget`] that are yet to be sent, and how many nodes they name.
 static FORGOTTEN: Lock<Vec<Vec<ForgetOne>>> = Lock::new(Vec::new());
 static FORGOTTEN_COUNT: AtomicUsize = AtomicUsize::new(0);
+/// What is readable while the host has events, once it has been asked for and if there is one.
+static WATCHER: RwLock<Option<Option<HostFile>>> = RwLock::new(None);
 
 struct Ring {
     queue: Option<VirtQueue<DirectMap, BUFFERS>>,
@@ -332,18 +334,46 @@ fn send_forgotten() {
 /// Whether the host has finished any change to a watched node that [`Opcode::Events`] hasn't
 /// reported yet. It costs one host call, and the first time a request.
 pub fn has_events() -> bool {
-    static WATCHER: Once<Option<HostFile>> = Once::new();
-    let watcher = match WATCHER.get() {
-        Some(watcher) => watcher,
-        None => match Request::new(Opcode::Watcher, 0, &[]).attach() {
-            Ok(((), file)) => WATCHER.get_or_init(|| Some(file)),
-            // The host watches nothing, so no reply is valid for long.
-            Err(Errno::EOPNOTSUPP) => WATCHER.get_or_init(|| None),
-            Err(_) => return true,
-        },
+    let look = || {
+        Some(
+            WATCHER
+                .read()
+                .as_ref()?
+                .as_ref()
+                .is_some_and(HostFile::is_readable),
+        )
     };
+    let is_readable = look().or_else(|| {
+        let watcher = match Request::new(Opcode::Watcher, 0, &[]).attach() {
+            Ok(((), file)) => Some(file),
+            // The host watches nothing, so no reply is valid for long.
+            Err(Errno::EOPNOTSUPP) => None,
+            Err(_) => return None,
+        };
+        *WATCHER.write() = Some(watcher);
+        look()
+    });
     // In this order, since the monitor announces events before it takes them from the host.
-    watcher.as_ref().is_some_and(HostFile::is_readable) || events_announced()
+    is_readable.unwrap_or(true) || events_announced()
+}
+
+/// Takes back what the monitor has answered, and returns whether it has no request left.
+pub fn is_idle() -> bool {
+    let mut ring = RING.lock();
+    ring.collect();
+    !ring.slots.iter().any(|it| matches!(it, Slot::Lent { .. }))
+}
+
+/// The buffers that are in use, and perhaps others.
+pub fn buffers() -> core::ops::Range<usize> {
+    SHARE_BUFFERS.start..SHARE_BUFFERS.start + RING.lock().bound * MAX_MESSAGE
+}
+
+/// The old monitor was idle.
+pub(crate) fn restart() {
+    RING.lock().queue = None;
+    *WATCHER.write() = None;
+    WAITERS.notify(0);
 }
 
 /// Whether the monitor holds events.

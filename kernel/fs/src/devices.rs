@@ -8,6 +8,7 @@ use linux_abi::{Errno, Result};
 use mm::{Backing, Sink, Source, UserPtr};
 use platform::{Once, random};
 
+use crate::calls::{Call, HostCall};
 use crate::{Addressing, Caller, File, FileOps, Io, Node, Seek};
 
 /// A long read or write looks for signals after this many bytes.
@@ -23,13 +24,17 @@ pub const CONSOLE: u64 = device_number(5, 1);
 /// The device that makes a pseudo-terminal each time that it is opened.
 pub const PTMX: u64 = device_number(5, 2);
 
+/// Those of [calls](crate::calls), in Linux's range for local use.
+const CALL: u64 = device_number(10, 240);
+const HOST_CALL: u64 = device_number(10, 241);
+
 /// Opens the device with this number.
 pub type Driver = fn(u64, &dyn Caller, OpenFlags) -> Result<Box<dyn FileOps>>;
 
 static TERMINALS: Once<Driver> = Once::new();
 
 /// The devices in `/dev`, with their numbers.
-pub(crate) const DEVICES: [(&str, u64, Option<Memory>); 7] = [
+pub(crate) const DEVICES: [(&str, u64, Option<Memory>); 9] = [
     ("null", device_number(1, 3), Some(Memory::Null)),
     ("zero", device_number(1, 5), Some(Memory::Zero)),
     ("full", device_number(1, 7), Some(Memory::Full)),
@@ -37,6 +42,8 @@ pub(crate) const DEVICES: [(&str, u64, Option<Memory>); 7] = [
     ("urandom", device_number(1, 9), Some(Memory::Random)),
     ("tty", TTY, None),
     ("ptmx", PTMX, None),
+    ("call", CALL, None),
+    ("hostcall", HOST_CALL, None),
 ];
 
 /// Sets the driver of every device that isn't known here.
@@ -56,6 +63,8 @@ impl Node for CharDevice {
         let device = DEVICES.iter().find(|device| device.1 == self.0);
         match device.and_then(|device| device.2) {
             Some(memory) => Ok(Box::new(memory)),
+            None if self.0 == CALL => Ok(Box::<Call>::default()),
+            None if self.0 == HOST_CALL => Ok(Box::<HostCall>::default()),
             None => TERMINALS.get().ok_or(Errno::ENXIO)?(self.0, caller, flags),
         }
     }

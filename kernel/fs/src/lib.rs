@@ -13,6 +13,7 @@
 extern crate alloc;
 
 mod caller;
+mod calls;
 mod credentials;
 pub mod devices;
 mod file;
@@ -38,7 +39,7 @@ pub use locks::{FileLock, LEASE_BREAK_TIME, LockClass, Owner, Tenure};
 pub use namespace::{IdKind, Namespace, OVERFLOW_ID, Pids, Users};
 pub use pipe::{MAX_CAPACITY as MAX_PIPE_CAPACITY, PipeEnd, pipe};
 pub use ready::{Epoll, EventFd, Poller, TimerFd, TimerSetting, run_timers};
-pub use root::RootBuilder;
+pub use root::{RootBuilder, copy_up_grafts};
 pub use stdio::stdio;
 pub use table::FdTable;
 pub use tmpfs::{Options as TmpfsOptions, memfd, tmpfs};

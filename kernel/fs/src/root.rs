@@ -5,13 +5,15 @@
 //! like any other volume.
 
 use alloc::format;
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
 
 use hypercall::boot::{self, RootEntry, RootKind};
 use linux_abi::fs::MountFlags;
 use linux_abi::general::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC};
 use linux_abi::{Errno, Result};
 use mm::Source;
+use platform::Lock;
 
 use crate::devices::DEVICES;
 use crate::vfs::{Mount, Origin, Protection, graft, reclaim};
@@ -26,6 +28,24 @@ const LINKS: [(&str, &str); 4] = [
     ("/dev/stdout", "/proc/self/fd/1"),
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
+
+static GRAFTS: Lock<Vec<Weak<Inode>>> = Lock::new(Vec::new());
+
+/// Takes the programs that were grafted from the host into memory, since a copy won't be granted them.
+pub fn copy_up_grafts() -> Result<()> {
+    let grafts: Vec<_> = GRAFTS.lock().iter().filter_map(Weak::upgrade).collect();
+    for inode in grafts {
+        if let Some((stored, contents)) = inode.stored().zip(inode.node.contents())
+            && contents.cache().is_host()
+        {
+            stored.store().open(stored.id(), contents.cache(), false)?;
+            let copied = inode.copy_up(u64::MAX);
+            stored.store().release(stored.id(), false);
+            copied?;
+        }
+    }
+    Ok(())
+}
 
 /// The tree while the kernel builds it.
 pub struct RootBuilder {
@@ -164,6 +184,7 @@ impl RootBuilder {
                     gid: Some(0),
                     ..Change::default()
                 });
+                GRAFTS.lock().push(Arc::downgrade(&inode));
                 inode
             }
         };

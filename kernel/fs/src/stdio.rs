@@ -13,20 +13,21 @@ use platform::WaitQueue;
 use crate::pipe::{unnamed, write_all};
 use crate::{Caller, Credentials, File, FileOps, Io, Node};
 
-/// The first task's three files, which belong to `who`. If output is merged, the last two are one.
+/// The first task's three files, which belong to `who`. If output is merged, the last two pass for one pipe.
 pub fn stdio(who: &Credentials, merge_output: bool) -> Result<[Arc<File>; 3]> {
-    let open = |stream: Stream, closes: bool| {
-        let location = unnamed(who, StreamNode { stream, closes });
+    let open = |stream: Stream, closes: bool, number| {
+        let location = unnamed(who, StreamNode { stream, closes }, number);
         File::new(location, stream.access_mode(), Box::new(stream))
     };
+    let input = open(Stream::In(drivers::stdin()), true, None);
+    let output = open(Stream::Out(drivers::stdout()), true, None);
     // The stream that carries errors stays open for the kernel's own messages.
-    let input = open(Stream::In(drivers::stdin()), true);
-    let output = open(Stream::Out(drivers::stdout()), !merge_output);
-    let error = match merge_output {
-        true => output.clone(),
-        false => open(Stream::Out(drivers::stderr()), false),
-    };
-    Ok([input, output, error])
+    let number = merge_output.then(|| output.inode().number());
+    Ok([
+        input,
+        output,
+        open(Stream::Out(drivers::stderr()), false, number),
+    ])
 }
 
 #[derive(Clone, Copy)]

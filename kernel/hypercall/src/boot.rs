@@ -31,6 +31,10 @@ pub struct BootInfo {
     pub config_len: u64,
     /// The seed of the kernel's random numbers.
     pub seed: [u8; 32],
+    /// The cell's monotonic time less the host's, wrapping, for when the clock page has no scale.
+    pub clock_offset: u64,
+    /// In a copy, where the shared frames start in its snapshot's file.
+    pub shared_offset: u64,
 }
 
 impl BootInfo {
@@ -44,6 +48,10 @@ impl BootInfo {
     pub const MPK_FLAG: u32 = 8;
     /// On `kvm`: unmap the kernel while an application runs. With neither, the kernel chooses.
     pub const ADDRESS_SPACE_FLAG: u32 = 16;
+    /// The cell has a [caller](crate::call).
+    pub const CALLER_FLAG: u32 = 32;
+    /// The host won't map the snapshot's file for execution.
+    pub const NOEXEC_FLAG: u32 = 64;
 }
 
 /// The program to run, and the world that it starts in.

@@ -14,6 +14,7 @@ use crate::boot::Allowance;
 use crate::flaw::Flaw;
 use crate::net::NetState;
 use crate::share::ServerState;
+use crate::snapshot::Handshake;
 
 /// The most descriptors that a queue may have.
 pub const MAX_QUEUE_SIZE: u16 = 256;
@@ -65,6 +66,8 @@ pub struct Registers {
     pub net: NetState,
     /// The monitor sets this to 1 before its first order. Till then that queue takes no memory.
     pub has_orders: AtomicU32,
+    /// How far a snapshot has got.
+    pub snapshot: Handshake,
 }
 
 /// One queue's registers.

@@ -1,4 +1,4 @@
-//! Errands: what a running cell is asked to do from outside. One runs a process, or reads a file.
+//! Errands: what a running cell is asked to do from outside. One runs a process, or reads or writes a file.
 //!
 //! All of a cell's errands share [two streams](crate::device::Stream::Orders), on which each
 //! message has a [`Head`]. The orders are one run of bytes, and each request of news is one whole
@@ -70,6 +70,13 @@ pub enum Order {
     Abandon,
     /// For a [held](crate::boot::Start::Held) cell: let the first process run.
     Release(Option<Box<Network>>),
+    /// Begin by making or emptying a regular file, whose bytes are the input.
+    Store {
+        /// Where.
+        path: Vec<u8>,
+        /// The user and the group, if it is new.
+        owner: (u32, u32),
+    },
 }
 
 /// What an errand says.

@@ -23,6 +23,12 @@ pub const DIRECT_MAP: usize = USER.end + 8 * GIB;
 /// The size of guest-physical memory.
 pub const MEMORY_SIZE: usize = 1024 * GIB;
 
+/// Where every space of a copy maps the shared frames of its [snapshot](crate::snapshot), read-only.
+pub const SNAPSHOT_MAP: Range<usize> =
+    DIRECT_MAP + MEMORY_SIZE..DIRECT_MAP + MEMORY_SIZE + 512 * GIB;
+/// Where every space maps the [`Mailbox`](crate::call::Mailbox), if the cell has a caller.
+pub const MAILBOX_MAP: Range<usize> = SNAPSHOT_MAP.end..SNAPSHOT_MAP.end + GIB;
+
 /// The page of [`BootInfo`](crate::boot::BootInfo).
 pub const BOOT_INFO: usize = 0;
 /// The page of [`Clock`](crate::shared::Clock). Applications map it too, read-only.
@@ -35,7 +41,8 @@ pub const BELLS: usize = 3 * FRAME_SIZE;
 pub const DEVICES: usize = 4 * FRAME_SIZE;
 /// The kernel's image, relocated to run at `DIRECT_MAP + IMAGE.start`.
 pub const IMAGE: Range<usize> = 0x1_0000..8 * MIB;
-/// The encoded [`BootConfig`](crate::boot::BootConfig). The kernel unbinds it once it is read.
+/// The encoded [`BootConfig`](crate::boot::BootConfig), or for a copy its
+/// [`Restoration`](crate::snapshot::Restoration). The kernel unbinds it once it is read.
 pub const BOOT_CONFIG: Range<usize> = 8 * MIB..27 * MIB;
 /// What only the [`kvm`](crate::kvm) platform has: the kernel's page tables, and each vCPU's pages.
 pub const MACHINE: Range<usize> = 27 * MIB..31 * MIB;
@@ -46,7 +53,9 @@ pub const RECEIVE_BUFFERS: Range<usize> = 32 * MIB..36 * MIB;
 /// Those of frames to the network.
 pub const TRANSMIT_BUFFERS: Range<usize> = 36 * MIB..38 * MIB;
 /// The Pager's table of blocks.
-pub const BLOCK_TABLE: Range<usize> = 38 * MIB..GIB;
+pub const BLOCK_TABLE: Range<usize> = 38 * MIB..960 * MIB;
+/// The [`Piece`](crate::snapshot::Piece)s of a snapshot, while that is being taken.
+pub const MANIFEST: Range<usize> = 960 * MIB..GIB;
 /// The carriers' gate areas and signal stacks: the only part of the direct map with key 0.
 pub const GATE_AREAS: Range<usize> = GIB..GIB + MAX_CARRIERS * GATE_AREA_SIZE;
 /// The carriers' kernel stacks.

@@ -9,6 +9,7 @@
 extern crate alloc;
 
 pub mod boot;
+pub mod call;
 pub mod device;
 pub mod errand;
 pub mod flaw;
@@ -20,6 +21,10 @@ pub mod process;
 pub mod runs;
 pub mod share;
 pub mod shared;
+pub mod snapshot;
 
 /// The version of this contract. A kernel refuses to boot under a monitor with another.
+///
+/// A [snapshot] carries its kernel, so later monitors must go on serving each released version. What
+/// an old kernel can ignore, such as a new register or a variant at the end of an enum, needs no new one.
 pub const VERSION: u32 = 1;

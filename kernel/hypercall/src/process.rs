@@ -18,6 +18,9 @@ pub const ATTACHMENTS_FD: u32 = 3;
 /// The first descriptor that the kernel may close: attached files and other carriers' pidfds.
 pub const FIRST_DYNAMIC_FD: u32 = 4;
 
+/// In a copy, its snapshot's file, which is read-only.
+pub const SNAPSHOT_FD: u32 = 5;
+
 /// The argument with which [`HostCall::SchedYield`] waits for the monitor's file server.
 pub const TO_MONITOR: u32 = 1;
 
@@ -28,6 +31,8 @@ pub const KEY: u32 = 1;
 pub const HANDLER_OFFSET: usize = 16;
 /// The signal restorer's offset from the image's entry point.
 pub const RESTORER_OFFSET: usize = 32;
+/// The offset at which the loader enters the kernel of a copy, in place of the entry point.
+pub const RESUME_OFFSET: usize = 64;
 
 /// `SIGILL`, `SIGTRAP`, `SIGBUS`, `SIGFPE`, `SIGSEGV` and `SIGSYS`. Their handler is installed with
 /// `SA_SIGINFO | SA_ONSTACK | SA_RESTORER | SA_NODEFER` and an empty mask, as it need not return.

@@ -119,6 +119,13 @@ macro_rules! counters {
         }
 
         impl Counters {
+            /// Starts them from 0 again, but for `oom_kills`, by which tasks tell that there was another.
+            pub fn reset(&self) {
+                let kills = self.oom_kills.load(Relaxed);
+                $(self.$name.store(0, Relaxed);)*
+                self.oom_kills.store(kills, Relaxed);
+            }
+
             /// Each counter's name and present value.
             pub fn snapshot(&self) -> impl Iterator<Item = (&'static str, u64)> {
                 [$((stringify!($name), self.$name.load(Relaxed)),)*].into_iter()

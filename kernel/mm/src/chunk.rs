@@ -6,6 +6,7 @@
 
 use core::ops::Range;
 
+use linux_abi::mm::PAGE_SIZE;
 use pager::{BLOCK_FRAMES, Charge, FrameSet, Mask};
 use smallvec::SmallVec;
 
@@ -17,7 +18,7 @@ pub struct Chunk {
     layers: SmallVec<[FrameSet; 1]>,
     /// How many of its frames are open.
     open: u16,
-    /// How many times a page has been copied on write since the last fork.
+    /// How many times a page has been copied on write or thawed since the last fork.
     pub copies: u8,
     /// Its holes have been read while it was open, which had the host bind them for nothing.
     pub has_read_holes: bool,
@@ -87,7 +88,7 @@ impl Chunk {
     pub fn add_run(&mut self, mut set: FrameSet, index: usize, allowed: Mask) -> Range<usize> {
         let is_its = |layer: &&FrameSet| layer.physical(0) == set.physical(0);
         let own = self.layers.iter().find(is_its);
-        let own = own.map_or(Mask::EMPTY, |layer| *layer.frames() - layer.shared());
+        let own = own.map_or(Mask::EMPTY, FrameSet::writable);
         let reach = ((own | *set.frames()) & allowed).run_around(index);
         set.release(!Mask::span(reach.clone()));
         let new = *set.frames();
@@ -150,9 +151,13 @@ impl Chunk {
                     layer.warm(run.clone());
                     target.warm(run.clone());
                 }
-                target
-                    .bytes_mut(run.clone())
-                    .copy_from_slice(layer.bytes(run));
+                let mut room = target.bytes_mut(run.clone());
+                while !room.is_empty() {
+                    let bytes = layer.bytes(run.end - room.len() / PAGE_SIZE..run.end);
+                    let (part, rest) = room.split_at_mut(bytes.len());
+                    part.copy_from_slice(bytes);
+                    room = rest;
+                }
             }
         }
     }

@@ -32,6 +32,11 @@ pub fn on_reclaim(shrink: fn()) {
 /// Frees all that can be freed without loss. The caller holds no address space.
 pub fn reclaim() {
     SHRINK.get().inspect(|shrink| shrink());
+    settle();
+}
+
+/// Leaves no frame open, and none bound that isn't in use.
+pub fn settle() {
     platform::sweep_carriers();
     reconcile_all();
     pager::drain();

@@ -34,6 +34,7 @@ mod space;
 mod survey;
 mod text;
 mod user;
+mod warm;
 
 use core::ops::Range;
 
@@ -42,11 +43,12 @@ pub use area::{Backing, MappedFile, MappedName, Mapping, Placement, Region};
 pub use areas::MAX_AREAS;
 pub use cache::PageCache;
 pub use census::{Footprint, file_bytes};
-pub use housekeeping::{housekeep, on_reclaim, publish_counters, reclaim, shed};
+pub use housekeeping::{housekeep, on_reclaim, publish_counters, reclaim, settle, shed};
 pub use run::{Event, Exception};
 pub use space::{AddressSpace, FutexKey, Limits};
 pub use survey::start_survey;
 pub use user::{IoVec, Sink, Source, UserPtr, UserStr};
+pub use warm::warm;
 
 use linux_abi::mm::PAGE_SIZE;
 use pager::{BLOCK_FRAMES, Mask};

@@ -212,6 +212,7 @@ impl AddressSpace {
             Backing::Anonymous if shared => {
                 let cache = PageCache::new();
                 cache.set_len(len as u64)?;
+                cache.expose();
                 Some((cache, 0, None))
             }
             Backing::Anonymous => None,
@@ -229,7 +230,7 @@ impl AddressSpace {
                     shared && !may_write || cache.is_fixed_frame(),
                 );
                 if shared && may_write {
-                    cache.retire_overlay(true);
+                    cache.expose();
                 }
                 Some((cache, offset as usize, file))
             }

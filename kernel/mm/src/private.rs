@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use linux_abi::mm::{PAGE_SIZE, Prot};
 use linux_abi::{Errno, Result};
-use pager::{BLOCK_FRAMES, Charge, Mask};
+use pager::{BLOCK_FRAMES, Charge, Mask, Place};
 use platform::Extent;
 
 use crate::anonymous::{RAGGED, window};
@@ -18,6 +18,8 @@ use crate::{AddressSpace, chunk_of, overlap, window_of};
 
 /// The copy-on-write faults in a chunk after which all of it is copied.
 const COPIES: u8 = 16;
+/// The same for frozen pages, which cost memory that the copies of a snapshot would have shared.
+const THAWS: u8 = 48;
 /// A chunk with this many runs is opened even for a read, or reading it would use up the host's mappings.
 const SHREDDED: usize = 64;
 /// How many pages of a constant file a fault copies at most, unasked.
@@ -34,6 +36,10 @@ impl State {
                 .is_some_and(|layer| layer.shared().has(index))
         {
             return self.copy_on_write(fault);
+        }
+        let is_frozen = || chunk.layer(index).is_some_and(|it| it.frozen().has(index));
+        if (fault.write || !platform::snapshot::can_show(fault.prot)) && is_frozen() {
+            return self.thaw(fault);
         }
         let is_anonymous = || {
             self.areas
@@ -60,16 +66,44 @@ impl State {
             shared if shared.has(index) => (shared, (fault.prot - Prot::WRITE) | Prot::READ),
             shared => (*layer.frames() - shared, fault.prot),
         };
-        let run = (alike & window_of(number, &fault.bounds)).run_around(index);
+        let (run, place) = layer.place(index, alike & window_of(number, &fault.bounds));
+        let prot = match place {
+            Place::Frames(_) => prot,
+            Place::Snapshot(_) => (prot - Prot::WRITE) | Prot::READ,
+        };
         let populate = may_populate && !chunk.is_open() && run.len() <= POPULATE;
         let pages = fault.page - index + run.start..fault.page - index + run.end;
-        self.host.map(
-            pages.clone(),
-            prot,
-            Extent::Frames(layer.physical(run.start)),
-            populate,
-        )?;
+        self.host
+            .map(pages.clone(), prot, place.extent(), populate)?;
         Ok(pages)
+    }
+
+    /// Handles a fault on a frozen page that must have a frame. As with copies, a few are thawed at first.
+    fn thaw(&mut self, fault: &Fault) -> Outcome {
+        let (number, index) = chunk_of(fault.page);
+        let allowed = window_of(number, &fault.bounds);
+        let is_scattered = self.pages.change(number, |chunk| {
+            chunk.copies = chunk.copies.saturating_add(1);
+            let (layer, is_busy) = (chunk.layer(index)?, chunk.copies > THAWS);
+            let (frozen, own) = (layer.frozen() & allowed, layer.writable() & allowed);
+            let behind = index.checked_sub(1).filter(|&before| own.has(before));
+            let behind = behind.map_or(0, |before| own.run_around(before).len());
+            let ahead = fault.wanted.max(window(behind).min(4 * behind));
+            layer.thaw(match is_busy {
+                true => (frozen - layer.shared()) | Mask::one(index),
+                false => {
+                    Mask::span(index..(frozen - layer.shared()).run_end(index).min(index + ahead))
+                        | Mask::one(index)
+                }
+            });
+            Some(is_busy)
+        });
+        if is_scattered == Some(true) {
+            let base = fault.page - index;
+            let pages = overlap(&fault.bounds, &(base..base + BLOCK_FRAMES));
+            self.host.unmap(crate::addresses_of(&pages));
+        }
+        self.map_private(fault, true)
     }
 
     /// Maps a run of frames that have just been bound for a chunk, and are about to be used.
@@ -134,7 +168,7 @@ impl State {
             let layer = chunk
                 .layer(index)
                 .filter(|_| copied.runs().nth(1).is_some());
-            let alike = layer.map_or(copied, |layer| (*layer.frames() - layer.shared()) & allowed);
+            let alike = layer.map_or(copied, |layer| layer.writable() & allowed);
             Ok((copied, alike.run_around(index), retired))
         })?;
         if !(copied - Mask::span(run.clone())).is_empty() {

@@ -70,7 +70,10 @@ impl AddressSpace {
                     platform::count_gated_syscall();
                     return Event::Syscall;
                 }
-                Exit::Kicked => drop(self.leave_trampoline(context)),
+                Exit::Kicked => {
+                    self.leave_trampoline(context);
+                    platform::halt::pass();
+                }
                 Exit::Trap(trap) => {
                     if let Some(event) = self.trapped(context, trap) {
                         return event;

@@ -5,14 +5,15 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hypercall::net::Network;
+use hypercall::net::{Network, Services};
 use ipnet::IpNet;
 use linux_abi::net::net_device_flags as flag;
 use linux_abi::{Errno, Result};
 use packet::ethernet::Mac;
-use platform::Once;
+use platform::{Lock, Once};
 
 static NETWORK: Once<Network> = Once::new();
+static HOST_SERVICES: Lock<Vec<Services>> = Lock::new(Vec::new());
 
 static LOOPBACK: [IpNet; 2] = [
     IpNet::new_assert(IpAddr::V4(Ipv4Addr::LOCALHOST), 8),
@@ -62,7 +63,13 @@ pub struct Route {
 }
 
 pub(crate) fn configure(network: Network) -> &'static Network {
+    offer(network.host_services.clone());
     NETWORK.get_or_init(|| network)
+}
+
+/// Says which of the host's services stand in for the cell's own.
+pub(crate) fn offer(services: Vec<Services>) {
+    *HOST_SERVICES.lock() = services;
 }
 
 impl Interface {
@@ -253,8 +260,11 @@ impl Path {
             let hop = Some(to.ip());
             return Some(Self { source, hop });
         }
-        let mut offered = NETWORK.get()?.host_services.iter();
-        offered.find(|services| services.contains(to))?;
+        (HOST_SERVICES
+            .lock()
+            .iter()
+            .any(|services| services.contains(to)))
+        .then_some(())?;
         Self::over_the_link(to.ip()).ok()
     }
 

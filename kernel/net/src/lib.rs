@@ -32,6 +32,7 @@ use alloc::sync::Arc;
 pub use call::Call;
 pub use file::SocketFile;
 use fs::Caller;
+use hypercall::net::Network;
 pub use inet::EPHEMERAL_PORTS;
 use inet::Family;
 pub use inet::census::{Phase, Summary, census};
@@ -60,6 +61,17 @@ pub fn create_pair(caller: &dyn Caller, wanted: Identity) -> Result<[Arc<dyn Soc
         AF_UNIX => unix::create_pair(caller, wanted),
         _ => create(caller, wanted).and(Err(Errno::EOPNOTSUPP)),
     }
+}
+
+/// In a new copy: resets the connections over the link, and takes up the new monitor's.
+pub fn restart(network: Network) -> Result<()> {
+    let Some(link) = link::get() else {
+        return attach(network);
+    };
+    interfaces::offer(network.host_services);
+    link.restart()?;
+    inet::tcp::reset_wires();
+    Ok(())
 }
 
 /// For the service task: takes what has arrived, does what is due, and says when to look again.

@@ -10,7 +10,7 @@ pub(crate) fn bells() -> &'static Bells {
     boot::shared(BELLS)
 }
 
-fn ring(bell: &Bell) {
+pub(crate) fn ring(bell: &Bell) {
     if bell.ring() {
         backend().wake(&bell.0, 1);
     }

@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hypercall::boot::{BootConfig, BootInfo};
+use hypercall::boot::BootInfo;
 use hypercall::layout::{BOOT_CONFIG, BOOT_INFO, CLOCK, DEVICES, DIRECT_MAP, FRAME_SIZE, STATUS};
 use hypercall::shared::{Clock, Counters, Gauges, Status};
 
@@ -103,17 +103,15 @@ pub fn clock() -> Option<&'static Clock> {
     in_cell().then(|| unsafe { &*((DIRECT_MAP + CLOCK) as *const Clock) })
 }
 
-/// Decodes the boot configuration, and gives its memory back. Only the first call has it.
-pub fn take_boot_config() -> Option<BootConfig> {
-    static TAKEN: AtomicBool = AtomicBool::new(false);
-    if TAKEN.swap(true, Relaxed) {
-        return None;
-    }
+/// Decodes what the monitor has left for this start, and gives its memory back. Only the first carrier
+/// may ask.
+pub fn take_config<T: 'static>(decode: fn(&[u8]) -> Option<T>) -> Option<T> {
+    assert!(Carrier::current().slot == 0);
     let len = (boot_info().config_len as usize).min(BOOT_CONFIG.len());
     // SAFETY: the range is mapped, only this call uses it, and the result borrows nothing from it.
     unsafe {
         let bytes = core::slice::from_raw_parts(memory::direct(BOOT_CONFIG.start), len);
-        let config = BootConfig::decode(bytes);
+        let config = decode(bytes);
         memory::unbind(BOOT_CONFIG);
         config
     }

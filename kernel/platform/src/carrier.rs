@@ -4,7 +4,7 @@
 use alloc::sync::Arc;
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use linux_abi::{Errno, Result};
 
@@ -27,7 +27,11 @@ pub struct Carrier {
     /// What it is to do next, and where it waits for that.
     pub(crate) order: Lock<Option<Order>>,
     pub(crate) idle: Parker,
+    /// It has left its crew, and mustn't be kicked. This changes under the slots' lock.
+    pub(crate) is_leaving: AtomicBool,
     pub(crate) exited: AtomicU32,
+    /// The last [halt](crate::halt) for which it has stopped.
+    pub(crate) halted: AtomicU32,
     /// What each back end knows of it.
     pub(crate) process: process::HostTask,
     pub(crate) kvm: kvm::Context,

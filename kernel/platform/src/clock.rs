@@ -22,7 +22,7 @@ pub(crate) fn read(ordered: bool) -> Option<(u64, u64)> {
 #[inline]
 pub fn monotonic() -> u64 {
     read(true).map_or_else(
-        || backend().clock(CLOCK_MONOTONIC),
+        || (backend().clock(CLOCK_MONOTONIC)).wrapping_add(boot::boot_info().clock_offset),
         |(monotonic, _)| monotonic,
     )
 }

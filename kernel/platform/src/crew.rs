@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::backend::backend;
 use crate::carrier::Carrier;
 use crate::space::{Job, Keepsake, Owner, empty};
-use crate::{Lock, LockGuard, Parker, clock, kvm};
+use crate::{Lock, LockGuard, Parker, clock, halt, kvm};
 
 /// How long a carrier waits for a job, in nanoseconds.
 const LINGER: u64 = 500_000_000;
@@ -158,12 +158,11 @@ fn await_order(carrier: &'static Carrier, crew: &Arc<Crew>) -> Option<Order> {
         if let Some(order) = carrier.order.lock().take() {
             return Some(order);
         }
-        if !unparked {
-            if try_leave(carrier, crew) {
-                return None;
-            }
-            deadline = None;
+        // In a copy, each carrier costs a new host task.
+        if (!unparked || halt::is_wanted()) && try_leave(carrier, crew) {
+            return None;
         }
+        deadline = deadline.filter(|_| unparked);
     }
 }
 

@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_abi::Result;
 
 use crate::backend::backend;
+use crate::snapshot;
 
 /// An attached file. Dropping it closes it.
 #[derive(Debug)]
@@ -16,17 +17,23 @@ pub struct HostFile {
     pub(crate) serial: u64,
     /// About how often it has been read since it last earned a window.
     pub(crate) reads: AtomicU64,
+    /// The handle means nothing in a later one.
+    era: u32,
 }
 
 impl HostFile {
     /// The file that the monitor calls `handle`.
     pub fn attached(handle: u32) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
-        let (serial, reads) = (SERIAL.fetch_add(1, Relaxed), AtomicU64::new(0));
+        Self::new(handle, SERIAL.fetch_add(1, Relaxed), snapshot::era())
+    }
+
+    pub(crate) const fn new(handle: u32, serial: u64, era: u32) -> Self {
         Self {
             handle,
             serial,
-            reads,
+            reads: AtomicU64::new(0),
+            era,
         }
     }
 
@@ -98,6 +105,8 @@ impl HostFile {
 
 impl Drop for HostFile {
     fn drop(&mut self) {
-        backend().close(self);
+        if self.era == snapshot::era() {
+            backend().close(self);
+        }
     }
 }

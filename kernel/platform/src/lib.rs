@@ -17,9 +17,11 @@ mod crew;
 mod file;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+pub mod halt;
 mod kvm;
 mod lock;
 mod lookout;
+pub mod mailbox;
 pub mod memory;
 mod panic;
 mod parker;
@@ -27,13 +29,14 @@ mod process;
 pub mod random;
 mod runtime;
 mod slots;
+pub mod snapshot;
 mod space;
 mod spin;
 mod tunable;
 mod wait;
 
 pub use bells::{raise_interrupt, ring_doorbell, wait_interrupt, yield_to_monitor};
-pub use boot::{boot_info, counters, cpus, die, gauges, status, take_boot_config};
+pub use boot::{boot_info, counters, cpus, die, gauges, status, take_config};
 pub use carrier::{count_gated_syscall, shard, yield_now};
 pub use file::HostFile;
 #[cfg(feature = "fuzz")]
@@ -59,12 +62,12 @@ pub mod image {
     pub use gate::copy_routine;
     pub use gate::interrupt::entry as interrupt;
     pub use hypercall::kvm::ENTRY_OFFSET;
-    pub use hypercall::process::{HANDLER_OFFSET, RESTORER_OFFSET};
+    pub use hypercall::process::{HANDLER_OFFSET, RESTORER_OFFSET, RESUME_OFFSET};
 
     pub use crate::boot::{BOOT_STACK, start};
     pub use crate::kvm::enter as enter_kvm;
     pub use crate::panic::panic;
-    pub use crate::process::Process;
+    pub use crate::process::{FIRST_CHECKPOINT, Process, resume};
 }
 
 /// Whether an allocation that may fail has been asked to. Only a fuzzing build can ask.

@@ -4,6 +4,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
+use hypercall::shared::Bell;
 use smallvec::SmallVec;
 
 use crate::backend::backend;
@@ -11,7 +12,7 @@ use crate::boot;
 use crate::carrier::Carrier;
 use crate::lookout::Lookout;
 use crate::spin::{self, Patience};
-use crate::{Listener, Lock, clock};
+use crate::{Listener, Lock, bells, clock, halt};
 
 const RUNNING: u32 = 0;
 const SPINNING: u32 = 1;
@@ -20,6 +21,8 @@ const ASLEEP: u32 = 2;
 const NOTIFIED: u32 = 3;
 /// It is asleep as the [`Lookout`].
 const WATCHING: u32 = 4;
+/// It is asleep on its `bell`.
+const LISTENING: u32 = 5;
 
 /// Why a wait ended without what it waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +44,7 @@ pub struct Parker {
     /// How often the task has begun to wait.
     waits: AtomicU32,
     ride: Lock<Ride>,
+    bell: Lock<Option<&'static Bell>>,
 }
 
 /// Which carrier has the task, and for how long carriers have run it.
@@ -95,10 +99,40 @@ impl Parker {
         let state = self.state.swap(NOTIFIED, SeqCst);
         match state {
             ASLEEP => backend().wake(&self.state, 1),
-            WATCHING => Lookout::wake(),
+            WATCHING | LISTENING => self.ring(state),
             _ => {}
         }
         state
+    }
+
+    /// Wakes a task that sleeps on a bell.
+    #[inline(never)]
+    fn ring(&self, state: u32) {
+        match state {
+            WATCHING => Lookout::wake(),
+            _ => { *self.bell.lock() }.into_iter().for_each(bells::ring),
+        }
+    }
+
+    /// Waits for a token, or for a ring of a bell that is the caller's alone. It may return early.
+    pub(crate) fn listen(&self, bell: &'static Bell) {
+        // A copy has another mailbox or none, which the caller must look at first.
+        if halt::is_wanted() {
+            return halt::pass();
+        }
+        *self.bell.lock() = Some(bell);
+        if (self
+            .state
+            .compare_exchange(RUNNING, LISTENING, SeqCst, SeqCst))
+        .is_ok()
+            && !spin::poll_briefly(|| bell.take())
+        {
+            if bell.prepare_sleep() {
+                spin::sleep(&bell.0, Bell::ASLEEP, None);
+            }
+            bell.silence();
+        }
+        self.state.swap(RUNNING, SeqCst);
     }
 
     /// Gets the task out of the application or a [`park`], and keeps it out until it
@@ -130,7 +164,10 @@ impl Parker {
 
     /// Whether the task is parked.
     pub fn is_parked(&self) -> bool {
-        matches!(self.state.load(Relaxed), SPINNING | ASLEEP | WATCHING)
+        matches!(
+            self.state.load(Relaxed),
+            SPINNING | ASLEEP | WATCHING | LISTENING
+        )
     }
 
     /// The task's CPU time, in nanoseconds. A sleeping task is woken for it only once.
@@ -176,6 +213,7 @@ impl Parker {
             while self.state.load(SeqCst) == WATCHING
                 && deadline.is_none_or(|end| clock::monotonic() < end)
             {
+                halt::pass();
                 lookout.watch(deadline);
             }
         } else if left > 0
@@ -195,6 +233,7 @@ impl Parker {
             let start = clock::monotonic();
             let mut now = start;
             while self.state.load(Relaxed) == ASLEEP && deadline.is_none_or(|end| now < end) {
+                halt::pass();
                 spin::sleep(&self.state, ASLEEP, deadline);
                 now = clock::monotonic();
             }
@@ -207,8 +246,8 @@ impl Parker {
 impl Listener for Parker {
     fn notify(self: Arc<Self>, _events: u32, wakeups: &mut Wakeups) {
         let state = self.state.swap(NOTIFIED, SeqCst);
-        if state == WATCHING {
-            Lookout::wake();
+        if let WATCHING | LISTENING = state {
+            self.ring(state);
         } else if state == ASLEEP {
             if wakeups.0.len() == wakeups.0.inline_size() {
                 *wakeups = Wakeups::default();

@@ -25,3 +25,8 @@ pub fn fill(bytes: &mut [u8]) {
 pub fn u64() -> u64 {
     with(RngCore::next_u64)
 }
+
+/// Starts again from the monitor's seed, which in a copy is a new one.
+pub(crate) fn reseed() {
+    with(|generator| *generator = ChaCha20Rng::from_seed(boot_info().seed));
+}

@@ -30,6 +30,10 @@ macro_rules! entry {
             ".org {kvm}, 0xcc",
             "call {enter_kvm}",
             "jmp _start",
+            ".org {resume_offset}, 0xcc",
+            "movabs rax, {checkpoint}",
+            "mov rsp, [rax]",
+            "jmp {resume}",
             // The precompiled `alloc` names these, though nothing unwinds.
             ".globl _Unwind_Resume, rust_eh_personality",
             "_Unwind_Resume:",
@@ -41,6 +45,9 @@ macro_rules! entry {
             handler = const $crate::image::HANDLER_OFFSET,
             restorer = const $crate::image::RESTORER_OFFSET,
             kvm = const $crate::image::ENTRY_OFFSET,
+            resume_offset = const $crate::image::RESUME_OFFSET,
+            checkpoint = const $crate::image::FIRST_CHECKPOINT,
+            resume = sym $crate::image::resume,
             enter_kvm = sym $crate::image::enter_kvm,
             interrupt = sym $crate::image::interrupt::<$crate::image::Process>,
         );

@@ -4,6 +4,7 @@
 //! the service task does that after it has gone.
 
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::layout::{
     CARRIER_BYTES, DIRECT_MAP, FRAME_SIZE, GATE_AREA_SIZE, GATE_AREAS, MAX_CARRIERS, STACK_SIZE,
@@ -87,6 +88,7 @@ pub fn allocate() -> Option<&'static Carrier> {
 pub fn vacate(carrier: &'static Carrier) {
     carrier.publish();
     let mut slots = SLOTS.lock();
+    carrier.is_leaving.store(true, Relaxed);
     slots.leaving.push(carrier);
     let is_first = slots.leaving.len() == 1;
     drop(slots);
@@ -125,12 +127,13 @@ pub fn carriers() -> usize {
 
 /// Brings the totals up to date with what each carrier has counted.
 pub fn publish_counters() {
-    SLOTS
-        .lock()
-        .carriers
-        .iter()
-        .flatten()
-        .for_each(|carrier| carrier.publish());
+    for_each(Carrier::publish);
+}
+
+/// Visits every carrier but the first. None is added meanwhile, and none begins to leave.
+pub(crate) fn for_each(visit: impl FnMut(&'static Carrier)) {
+    let slots = SLOTS.lock();
+    slots.carriers.iter().flatten().copied().for_each(visit);
 }
 
 /// Every carrier that has a slot, the first included.

@@ -1,4 +1,4 @@
-//! Errands: the processes that are started from outside, and the files that are read from there.
+//! Errands: the processes that are started from outside, and the files that are read or written from there.
 //!
 //! The service task only sorts the orders. Each errand has a carrier of its own, which may therefore
 //! wait for files, and which [moves its bytes](pump).
@@ -8,10 +8,12 @@ mod pump;
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::{Arc, Weak};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
 
 use drivers::control::Report;
 use drivers::errands::{receive, send};
-use fs::{Path, Privileged};
+use fs::{Caller, File, Path, Privileged};
 use hypercall::boot::Console;
 use hypercall::errand::{News, Order};
 use hypercall::launch::Launch;
@@ -28,6 +30,8 @@ use crate::{boot, service};
 struct Inbox {
     orders: Lock<VecDeque<Order>>,
     parker: Arc<Parker>,
+    /// Its client stayed with the cell that this is a copy of.
+    is_disowned: AtomicBool,
 }
 
 static INBOXES: Lock<BTreeMap<u32, Arc<Inbox>>> = Lock::new(BTreeMap::new());
@@ -41,7 +45,7 @@ pub fn serve() {
                     service::finish(failed(errno));
                 }
             }
-            Order::Run { .. } | Order::Fetch(_) => begin(number, order),
+            Order::Run { .. } | Order::Fetch(_) | Order::Store { .. } => begin(number, order),
             order => {
                 let inbox = INBOXES.lock().get(&number).cloned();
                 if let Some(inbox) = inbox {
@@ -53,15 +57,28 @@ pub fn serve() {
     }
 }
 
+/// In a new copy: the processes live on, with no more input and nobody to read their output.
+pub fn disown_all() {
+    let inboxes = core::mem::take(&mut *INBOXES.lock());
+    for inbox in inboxes.values() {
+        inbox.is_disowned.store(true, SeqCst);
+        inbox.parker.unpark();
+    }
+}
+
 fn begin(number: u32, order: Order) {
     let inbox = Arc::new(Inbox {
         orders: Lock::default(),
         parker: Parker::new(),
+        is_disowned: AtomicBool::new(false),
     });
     INBOXES.lock().insert(number, inbox.clone());
+    let era = platform::snapshot::era();
     let end = move |report| {
-        INBOXES.lock().remove(&number);
-        send(number, &News::Ended(report));
+        if era == platform::snapshot::era() {
+            INBOXES.lock().remove(&number);
+            send(number, &News::Ended(report));
+        }
     };
     let job = Box::new(move || {
         Parker::install(&inbox.parker);
@@ -73,6 +90,7 @@ fn begin(number: u32, order: Order) {
                 merge_output,
             } => start(&kernel, &launch, console, merge_output),
             Order::Fetch(path) => open(&kernel, &path).map_err(failed),
+            Order::Store { path, owner } => create(&kernel, &path, owner).map_err(failed),
             _ => Err(failed(Errno::EINVAL)),
         };
         match pump {
@@ -90,12 +108,36 @@ fn begin(number: u32, order: Order) {
 
 fn open(kernel: &Privileged, path: &[u8]) -> linux_abi::Result<Pump> {
     let file = fs::open(kernel, Path::new(path), OpenFlags::NONBLOCK, 0)?;
-    (file.inode().kind() == FileType::Regular)
-        .then(|| Pump {
-            outputs: [Some(file), None],
-            ..Pump::default()
-        })
-        .ok_or(Errno::EINVAL)
+    Ok(Pump {
+        outputs: [Some(regular(file)?), None],
+        ..Pump::default()
+    })
+}
+
+fn create(kernel: &Privileged, path: &[u8], (uid, gid): (u32, u32)) -> linux_abi::Result<Pump> {
+    let flags = OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::NONBLOCK;
+    let open = |more| fs::open(kernel, Path::new(path), flags | more, 0o644);
+    let file = match open(OpenFlags::EXCL) {
+        Err(Errno::EEXIST) => open(OpenFlags::TRUNC),
+        // A volume may not let it be given away.
+        new => new.inspect(|it| {
+            _ = it
+                .location()
+                .set_owner(kernel.credentials(), Some(uid), Some(gid))
+        }),
+    };
+    Ok(Pump {
+        input: Some(regular(file?)?),
+        ..Pump::default()
+    })
+}
+
+fn regular(file: Arc<File>) -> linux_abi::Result<Arc<File>> {
+    match file.inode().kind() {
+        FileType::Regular => Ok(file),
+        FileType::Directory => Err(Errno::EISDIR),
+        _ => Err(Errno::EINVAL),
+    }
 }
 
 fn start(

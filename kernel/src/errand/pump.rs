@@ -4,6 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::SeqCst;
 
 use drivers::control::Report;
 use drivers::errands::send;
@@ -34,6 +35,8 @@ pub struct Pump {
     pub lent: usize,
     /// How much has been read since the process ended.
     pub late: usize,
+    /// Why a read or a write has failed, which matters if there is no process.
+    pub failure: Option<Errno>,
 }
 
 /// Closes one of the files, which others may keep its queue beyond.
@@ -55,16 +58,21 @@ impl Pump {
         let report = loop {
             let ending = match &self.process {
                 Some(process) => process.ending().map(|it| launch::ending(process.pid(), it)),
-                None => self.outputs[0].is_none().then_some(Report::Exited(0)),
+                None => (self.outputs[0].is_none() && self.input.is_none())
+                    .then(|| self.failure.map_or(Report::Exited(0), launch::failed)),
             };
+            if inbox.is_disowned.load(SeqCst) {
+                break Report::Exited(0);
+            }
             let orders = core::mem::take(&mut *inbox.orders.lock());
             if !orders.into_iter().all(|order| self.obey(order)) {
                 break Report::Killed(Signal::SIGKILL.number() as u8);
             }
+            let had_input = self.input.is_some();
             self.feed(number, kernel);
             let has_moved = [0, 1].map(|index| self.drain(index, number, kernel, ending.is_some()));
             match ending {
-                _ if has_moved != [false; 2] => {}
+                _ if has_moved != [false; 2] || had_input != self.input.is_some() => {}
                 Some(report) if self.lent < WINDOW => break report,
                 _ => _ = platform::park_uninterruptible(None),
             }
@@ -116,7 +124,11 @@ impl Pump {
             Order::Refuse(is_errors) => close(&mut self.outputs[usize::from(is_errors)]),
             Order::Signal(number) => Signal::new(number.into()).into_iter().for_each(signal),
             Order::Resize(size) => self.terminal.iter().for_each(|it| it.resize(size)),
-            Order::Abandon | Order::Run { .. } | Order::Fetch(_) | Order::Release(_) => {
+            Order::Abandon
+            | Order::Run { .. }
+            | Order::Fetch(_)
+            | Order::Release(_)
+            | Order::Store { .. } => {
                 signal(Signal::SIGKILL);
                 return false;
             }
@@ -137,7 +149,10 @@ impl Pump {
                     send(number, &News::Taken);
                 }
                 (Some(Err(Errno::EAGAIN)), _) => return,
-                _ => close(&mut self.input),
+                (written, _) => {
+                    self.failure = written.and_then(Result::err);
+                    close(&mut self.input);
+                }
             }
         }
     }
@@ -157,7 +172,10 @@ impl Pump {
                 send(number, &[News::Output, News::Errors][index](bytes));
             }
             Err(Errno::EAGAIN) => return false,
-            _ => close(&mut self.outputs[index]),
+            read => {
+                self.failure = read.err();
+                close(&mut self.outputs[index]);
+            }
         }
         true
     }

@@ -62,6 +62,15 @@ pub fn resize(size: WindowSize) {
     }
 }
 
+/// In a new copy: says whether standard input is typed on it now.
+pub fn set_interactive(interactive: bool) {
+    if let Some(pty) = pty()
+        && let Some(link) = &mut pty.state.lock().console
+    {
+        link.interactive = interactive;
+    }
+}
+
 /// Writes the kernel's own line among the console's output. The user's terminal may be in raw mode.
 pub fn log(line: &[u8]) {
     let text = line.strip_suffix(b"\n").unwrap_or(line);

@@ -41,7 +41,7 @@ use crate::shell;
 const PEER_ALLOWANCE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
-#[command(after_help = format!("Groups and rows:\n{}", rows::list()))]
+#[command(after_help = format!("Groups and rows:\n{}\n  {SNAPSHOTS}: a table of its own, to which only --check applies", rows::list()))]
 pub struct Args {
     /// The rows, or groups of rows, to measure [default: all]
     #[arg(value_name = "ROW", value_delimiter = ',')]
@@ -107,7 +107,26 @@ impl Args {
     }
 }
 
+/// The group that needs the library, and so is a program of its own with a table of its own.
+const SNAPSHOTS: &str = "snapshots";
+
 pub fn run(mut args: Args) -> Result<()> {
+    let (is_named, is_all) = (
+        args.rows.iter().any(|it| it == SNAPSHOTS),
+        args.rows.is_empty(),
+    );
+    args.rows.retain(|it| it != SNAPSHOTS);
+    let is_plain = !args.quick && !args.by_hand && args.paracell.is_none() && args.json.is_none();
+    let snapshots = (is_named || is_all && is_plain).then(|| {
+        let mut cargo = shell::cargo();
+        cargo.args(["bench", "--package=paracell", "--bench", SNAPSHOTS, "--"]);
+        shell::run(cargo.args(args.check.then_some("--check")))
+    });
+    let rows = (is_all || !args.rows.is_empty()).then(|| run_rows(args));
+    snapshots.into_iter().chain(rows).collect()
+}
+
+fn run_rows(mut args: Args) -> Result<()> {
     let machine = Machine::here();
     let rows = rows::select(&args.rows)?;
     let runners = args.runners(&rows);

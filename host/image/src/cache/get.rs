@@ -16,7 +16,7 @@ use crate::source::{Files, Registry};
 use crate::unpack::WRITE;
 
 /// When a registry is asked what a name stands for, as with `docker run --pull`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Pull {
     /// Only if the cache doesn't know.
     #[default]

@@ -22,7 +22,7 @@ impl Link {
     /// One for this network, or without any a mirror. What is refused is told to `errors`.
     pub fn new(memory: &Arc<Memory>, network: Option<&Network>, errors: File) -> Result<Self> {
         let plan = match network {
-            Some(network) => Plan::new(network)?.expect("it has more than loopback"),
+            Some(network) => Plan::new(network, false)?.expect("it has more than loopback"),
             None => Plan::mirror(false)?,
         };
         let (file, is_raw) = (errors.into(), false);

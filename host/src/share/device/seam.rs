@@ -23,13 +23,14 @@ impl FileServer {
         (uid, gid): (u32, u32),
     ) -> Result<Self> {
         let (queue, cell) = (Queue::new(memory, Stream::Files), rustix::process::getpid());
+        let server = Server::new(shares, Owner { uid, gid }, cell, drop).context("serve files")?;
         Ok(Self(Worker {
             shared: Arc::new(Shared {
                 ring: Mutex::new(Ring { queue, slow: 0 }),
                 news: event::new().context("make an eventfd")?,
                 failure: Mutex::new(None),
             }),
-            server: Server::new(shares, Owner { uid, gid }, cell, drop).context("serve files")?,
+            server: Arc::new(Mutex::new(server)),
             attachments,
             request: Vec::new(),
             reply: Reply::default(),

@@ -4,6 +4,7 @@ mod bounds;
 mod coherence;
 mod fuzz;
 mod requests;
+mod saved;
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;

@@ -70,8 +70,21 @@ impl Hidden {
         mode: u32,
         node: impl Node,
     ) -> Arc<Inode> {
+        self.inode_as(None, who, kind, mode, node)
+    }
+
+    /// The same, perhaps with another's number.
+    pub(crate) fn inode_as(
+        &self,
+        number: Option<u64>,
+        who: &Credentials,
+        kind: FileType,
+        mode: u32,
+        node: impl Node,
+    ) -> Arc<Inode> {
         let volume = self.mount().root.inode.volume();
-        let (number, uid, gid) = (volume.new_number(), who.user.fs, who.group.fs);
+        let number = number.unwrap_or_else(|| volume.new_number());
+        let (uid, gid) = (who.user.fs, who.group.fs);
         Inode::new(
             volume,
             Attributes {

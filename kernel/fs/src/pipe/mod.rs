@@ -71,7 +71,7 @@ pub struct PipeEnd {
 pub fn pipe(who: &Credentials, flags: OpenFlags) -> [Arc<File>; 2] {
     let fifo = Fifo::new(false);
     let (reader, writer) = (fifo.attach(true, false).0, fifo.attach(false, true).0);
-    let location = unnamed(who, fifo);
+    let location = unnamed(who, fifo, None);
     [
         File::new(
             location.clone(),
@@ -82,10 +82,10 @@ pub fn pipe(who: &Credentials, flags: OpenFlags) -> [Arc<File>; 2] {
     ]
 }
 
-/// A place for a node that passes for a pipe without a name.
-pub(crate) fn unnamed(who: &Credentials, node: impl Node) -> Location {
+/// A place for a node that passes for a pipe without a name: a new one, or the one with this number.
+pub(crate) fn unnamed(who: &Credentials, node: impl Node, number: Option<u64>) -> Location {
     static VOLUME: Hidden = Hidden::new(|| Volume::new("pipefs", PIPEFS_MAGIC));
-    let inode = VOLUME.inode(who, FileType::Fifo, 0o600, node);
+    let inode = VOLUME.inode_as(number, who, FileType::Fifo, 0o600, node);
     let description = format!("pipe:[{}]", inode.number());
     VOLUME.described(inode, description.as_bytes())
 }

@@ -10,6 +10,7 @@
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::mem::{replace, take};
 
 use drivers::share::Request;
@@ -167,6 +168,43 @@ pub fn sweep() {
             }
             is_new || !file.live
         });
+    }
+}
+
+/// Replaces the descriptors of an earlier era. A file that can't be opened again is left with none, which gives `EIO`.
+pub fn renew_all() {
+    let mut table = TABLE.lock();
+    let all = table.files.iter_mut().map(|(&id, file)| {
+        (file.handle, file.appender) = (0, None);
+        let is_needed = match &file.holder {
+            Holder::Cache(cache) => {
+                cache.detach();
+                cache.is_host()
+            }
+            Holder::Pending(_) => false,
+        };
+        (id, file.users, is_needed.then_some(file.writable))
+    });
+    let all: Vec<_> = all.collect();
+    table.idle.clear();
+    table.files.retain(|_, file| {
+        file.is_queued = false;
+        file.users > 0
+    });
+    drop(table);
+    for (id, users, writable) in all {
+        let Some(writable) = writable.filter(|_| users > 0) else {
+            continue;
+        };
+        let open = |mode, writable| request_open(id, mode).ok().zip(Some(writable));
+        let new = writable.then(|| open(OpenFlags::RDWR, true)).flatten();
+        if let Some((new, writable)) = new.or_else(|| open(OpenFlags::empty(), false))
+            && let Some(file) = TABLE.lock().files.get_mut(&id)
+        {
+            // No echo is to come of the old one's closing.
+            file.writable = false;
+            file.replace(id, new, writable);
+        }
     }
 }
 

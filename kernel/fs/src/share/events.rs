@@ -95,6 +95,15 @@ pub fn follow(mirror: &Arc<Mirror>) {
     MIRRORS.lock().push(Arc::downgrade(mirror));
 }
 
+/// A copy's volumes may hold anything, and its monitor has yet to be asked for interrupts.
+pub fn restart() {
+    let mirrors: Vec<_> = MIRRORS.lock().iter().filter_map(Weak::upgrade).collect();
+    mirrors.iter().for_each(|mirror| overflow(mirror));
+    if IS_WATCHING.load(SeqCst) {
+        drain();
+    }
+}
+
 /// Has events fetched as they come. What has happened so far is no watch's business.
 pub fn start_watching() {
     let is_first = !IS_WATCHING.swap(true, SeqCst);

@@ -22,6 +22,12 @@ pub(crate) use self::events::catch_up_watches;
 use self::store::Share;
 use crate::{FileId, Mirror, Volume};
 
+/// In a new copy, before any task runs: attaches the open files again, and doubts all that is known of volumes.
+pub fn restart() {
+    attachments::renew_all();
+    events::restart();
+}
+
 /// A cache of the share with this index, and the share's root. It makes no request.
 pub(crate) fn mirror(index: u32, volume: &Arc<Volume>, layered: bool) -> (Arc<Mirror>, FileId) {
     let root = root_node(index);

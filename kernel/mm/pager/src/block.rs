@@ -3,8 +3,9 @@
 //! A frame's count of owners is spread over *planes*, one mask for each binary digit. So a whole
 //! block is shared by a fork, or released, in a few dozen word operations.
 //!
-//! A frame is in one of four states: free and unbound, and then it reads as zero; *spare*, which is
-//! free but still bound; owned and bound; or *open*, which is owned and bound only if it was touched.
+//! A frame is in one of five states: free and unbound, and then it reads as zero; *spare*, which is
+//! free but still bound; owned and bound; *open*, which is owned and bound only if it was touched; or
+//! [*frozen*](crate::snapshot), which is owned and unbound, with its bytes in the cell's snapshot.
 
 use core::ops::Range;
 use core::sync::atomic::AtomicU32;
@@ -14,6 +15,8 @@ use hypercall::layout::FRAME_SIZE;
 use platform::{Lock, LockGuard, gauges, memory};
 
 use crate::account::{self, Charge};
+use crate::page::Marks;
+use crate::snapshot::Frozen;
 use crate::{BLOCK_FRAMES, Mask, huge, spare, table};
 
 /// There are fewer address spaces than this many bits can count, and each owns a frame only once.
@@ -27,6 +30,8 @@ pub(crate) struct Block {
     pub spare_links: [AtomicU32; 2],
     /// The spare list's epoch when the block last went to its front.
     pub spare_epoch: AtomicU32,
+    /// The frames that are [`Page`](crate::Page)s.
+    pub pages: Marks,
     state: Lock<State>,
 }
 
@@ -42,8 +47,11 @@ pub(crate) struct State {
     huge: bool,
     /// None of its spare frames has had an owner since it was bound, so they hold zeros.
     pristine: bool,
+    /// All its frames in use are pages of memory or of files.
+    has_only_pages: bool,
     bound: Mask,
     open: Mask,
+    frozen: Frozen,
     planes: [Mask; PLANES],
 }
 
@@ -81,7 +89,8 @@ impl Drop for Held {
         } = *self.state;
         platform::fuzz::coverage::untraced(|| {
             let owned = self.owned();
-            assert!(owned - bound == open, "a frame's binding is unaccounted");
+            let unbound = open | self.frozen().frames;
+            assert!(owned - bound == unbound, "a frame's binding is unaccounted");
             assert!((open & self.shared()).is_empty(), "an open frame is shared");
             assert!(holders != 0 || owned.is_empty(), "an owner has no hold");
             assert!(
@@ -118,6 +127,43 @@ impl Held {
 
     pub fn open(&self) -> Mask {
         self.state.open
+    }
+
+    pub fn frozen(&self) -> &Frozen {
+        &self.state.frozen
+    }
+
+    /// The frames in use that are reached only through a set or a page, and so can be frozen.
+    pub fn freezable(&self) -> Mask {
+        match self.state.has_only_pages {
+            true => self.owned(),
+            false => self.block.pages.get(),
+        }
+    }
+
+    /// Says whether that goes for all that will be claimed.
+    pub fn dedicate(&mut self, to_pages: bool) {
+        self.state.has_only_pages = to_pages;
+    }
+
+    /// In a new copy: puts on the books that only its other frames in use are bound.
+    pub fn freeze(mut self, frozen: Frozen) {
+        let bound = self.owned() - frozen.frames;
+        account::note_unbound((self.state.bound - bound).count());
+        (self.state.bound, self.state.frozen, self.state.huge) = (bound, frozen, false);
+        self.finish();
+    }
+
+    /// Binds and fills those of `frames` that are frozen.
+    pub fn thaw(&mut self, frames: Mask) {
+        let frames = frames & self.state.frozen.frames;
+        for run in frames.runs() {
+            // SAFETY: nothing uses a frozen frame, and we hold the lock that says that it is.
+            unsafe { platform::snapshot::load(self.frozen().offset(run.start), self.span(run)) };
+        }
+        account::note_bound(frames.count());
+        self.state.bound |= frames;
+        self.state.frozen.frames -= frames;
     }
 
     /// Whether nobody holds the block, and most of `frames` are bound.
@@ -176,6 +222,10 @@ impl Held {
         }
         while state.height > 0 && state.planes[usize::from(state.height) - 1].is_empty() {
             state.height -= 1;
+        }
+        if platform::snapshot::era() != 0 {
+            let owned = self.owned();
+            self.state.frozen.frames &= owned;
         }
     }
 
@@ -397,6 +447,7 @@ impl Held {
     pub fn finish(mut self) {
         self.recount_spares();
         if self.state.holders == 0 && self.state.spares == 0 {
+            self.state.has_only_pages = false;
             table::give_back(self.block);
         }
     }

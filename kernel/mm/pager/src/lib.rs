@@ -6,7 +6,7 @@
 //!
 //! - A [`FrameSet`] has a block to itself, and takes from it the frames at the offsets that it
 //!   wants. Neighbouring pages are then neighbouring frames, and one host mapping covers them all.
-//! - [`Frame`]s, [`Run`]s and the [`Heap`] share blocks, through a buddy allocator.
+//! - [`Frame`]s, [`Page`]s, [`Run`]s and the [`Heap`] share blocks, through a buddy allocator.
 //!
 //! Lock order: the heap, a per-CPU list, the buddy allocator, the table's entries, one block, then the
 //! spare list or the table.
@@ -29,7 +29,9 @@ pub mod fuzz;
 mod heap;
 mod huge;
 mod mask;
+mod page;
 mod set;
+mod snapshot;
 mod spare;
 mod sparse;
 mod stock;
@@ -46,7 +48,9 @@ pub use frame::{Frame, Run};
 pub use heap::Heap;
 pub use huge::prefers_huge;
 pub use mask::Mask;
+pub use page::Page;
 pub use set::FrameSet;
+pub use snapshot::{Place, adopt_snapshot, list_pieces, warm_kernel};
 pub use sparse::{Backing, Sparse};
 pub use stock::restock;
 pub use table::{Blocks, blocks, trim as trim_table};

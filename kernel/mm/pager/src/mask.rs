@@ -43,6 +43,10 @@ impl Mask {
         mask
     }
 
+    pub(crate) fn of_words(words: [u64; WORDS]) -> Self {
+        Self(words)
+    }
+
     /// Whether it has `index`.
     #[inline]
     pub fn has(&self, index: usize) -> bool {

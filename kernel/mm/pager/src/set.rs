@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use hypercall::layout::FRAME_SIZE;
 
 use crate::block::{Block, Held};
-use crate::{Charge, Mask, spare, table};
+use crate::{Charge, Mask, Place, spare, table};
 
 /// Owns some frames of one block, perhaps together with other sets, and may take more.
 pub struct FrameSet {
@@ -19,8 +19,13 @@ impl FrameSet {
     /// An empty set with a block of its own.
     pub fn new() -> Option<Self> {
         let block = table::take_spare()?;
-        block.lock().hold();
-        Some(Self::empty(block))
+        Some(Self::empty(block, block.lock()))
+    }
+
+    /// Keeps a new set's block from ever being frozen, for a user of its physical addresses.
+    pub fn pinned(self) -> Self {
+        self.block.lock().dedicate(false);
+        self
     }
 
     /// As [`new`](Self::new), for frames that will be claimed bit by bit. The whole block is bound
@@ -62,12 +67,13 @@ impl FrameSet {
     }
 
     fn in_spare_block(suits: impl Fn(&Held) -> bool) -> Option<Self> {
-        let (block, mut held) = spare::find(suits)?;
-        held.hold();
-        Some(Self::empty(block))
+        let (block, held) = spare::find(suits)?;
+        Some(Self::empty(block, held))
     }
 
-    fn empty(block: &'static Block) -> Self {
+    fn empty(block: &'static Block, mut held: Held) -> Self {
+        held.hold();
+        held.dedicate(true);
         Self {
             block,
             start: block.start(),
@@ -90,6 +96,43 @@ impl FrameSet {
     /// Those of its frames that another set owns too. They must not be written.
     pub fn shared(&self) -> Mask {
         self.block.lock().shared() & self.frames
+    }
+
+    /// Those of its frames that are frozen. They must not be mapped by their physical addresses.
+    #[inline]
+    pub fn frozen(&self) -> Mask {
+        match platform::snapshot::era() {
+            0 => Mask::EMPTY,
+            _ => self.block.lock().frozen().frames & self.frames,
+        }
+    }
+
+    /// Those of its frames that are neither shared nor frozen.
+    pub fn writable(&self) -> Mask {
+        let held = self.block.lock();
+        self.frames - held.shared() - held.frozen().frames
+    }
+
+    /// Makes ordinary frames of those of `frames` that are frozen.
+    #[inline]
+    pub fn thaw(&self, frames: Mask) {
+        if platform::snapshot::era() != 0 {
+            self.block.lock().thaw(frames & self.frames);
+        }
+    }
+
+    /// Where the bytes of the frame at `index` are, and the run of `among` whose bytes lie with them.
+    pub fn place(&self, index: usize, among: Mask) -> (Range<usize>, Place) {
+        let frames = |run: Range<usize>| (run.clone(), Place::Frames(self.physical(run.start)));
+        if platform::snapshot::era() == 0 {
+            return frames(among.run_around(index));
+        }
+        let frozen = *self.block.lock().frozen();
+        if !frozen.frames.has(index) {
+            return frames((among - frozen.frames).run_around(index));
+        }
+        let run = (among & frozen.frames).run_around(index);
+        (run.clone(), Place::Snapshot(frozen.offset(run.start)))
     }
 
     /// Those of its frames that are open.
@@ -234,26 +277,35 @@ impl FrameSet {
         platform::direct(self.physical(index))
     }
 
-    /// The bytes of `run`, which it owns. If they are mapped, an application may be changing them,
-    /// so copy them and don't interpret them.
+    /// The bytes of `run`, which it owns, as far as its frames are all frozen or all not. If they are mapped,
+    /// an application may be changing them, so copy them and don't interpret them.
     #[inline]
     pub fn bytes(&self, run: Range<usize>) -> &[u8] {
         assert!(run.end <= self.frames.run_end(run.start));
-        // SAFETY: the frames are ours for as long as the borrow lasts.
-        unsafe { core::slice::from_raw_parts(self.pointer(run.start), run.len() * FRAME_SIZE) }
+        let (run, place) = match platform::snapshot::era() {
+            0 => (run.clone(), Place::Frames(self.physical(run.start))),
+            _ => self.place(run.start, Mask::span(run)),
+        };
+        // SAFETY: the frames are ours for as long as the borrow lasts, and a snapshot never changes.
+        unsafe { core::slice::from_raw_parts(place.pointer(), run.len() * FRAME_SIZE) }
     }
 
-    /// The bytes of `run`, which it owns and hasn't shared.
+    /// The bytes of `run`, which it owns and hasn't shared. It thaws them.
     #[inline]
     pub fn bytes_mut(&mut self, run: Range<usize>) -> &mut [u8] {
         assert!(run.end <= self.frames.run_end(run.start));
+        if platform::snapshot::era() != 0 {
+            self.thaw(Mask::span(run.clone()));
+        }
         // SAFETY: the frames are ours for as long as the borrow lasts.
         unsafe { core::slice::from_raw_parts_mut(self.pointer(run.start), run.len() * FRAME_SIZE) }
     }
 
     /// Readies the kernel's own mapping of `run`, ahead of a bulk copy.
     pub fn warm(&self, run: Range<usize>) {
-        platform::memory::warm(self.physical(run.start)..self.physical(run.end));
+        for run in (Mask::span(run) - self.frozen()).runs() {
+            platform::memory::warm(self.physical(run.start)..self.physical(run.end));
+        }
     }
 
     /// If the frame at `index` is neither owned nor bound, binds up to `count` from there as spare

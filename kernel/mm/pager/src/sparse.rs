@@ -34,7 +34,7 @@ impl Sparse {
         assert!(len.is_multiple_of(FRAME_SIZE) && frames <= BLOCK_FRAMES);
         let (block, next) = match &mut *current {
             Some(open) if open.1 + frames <= BLOCK_FRAMES => open,
-            spent => spent.insert((FrameSet::new()?, 0)),
+            spent => spent.insert((FrameSet::new()?.pinned(), 0)),
         };
         *next += frames;
         Some(Self {

@@ -189,7 +189,6 @@ pub fn blocks() -> Blocks {
 }
 
 /// The blocks that have ever been usable, and whether each is taken.
-#[cfg(feature = "fuzz")]
 pub(crate) fn all() -> impl Iterator<Item = (usize, bool)> {
     let reached = TAKEN.lock().reached;
     (0..reached).map(|number| {
@@ -198,6 +197,12 @@ pub(crate) fn all() -> impl Iterator<Item = (usize, bool)> {
             TAKEN.lock().bits[number / 64] >> (number % 64) & 1 != 0,
         )
     })
+}
+
+/// The frames that their entries are in.
+pub(crate) fn entries() -> core::ops::Range<usize> {
+    let len = TAKEN.lock().reached * size_of::<Block>();
+    BLOCK_TABLE.start..BLOCK_TABLE.start + len.next_multiple_of(FRAME_SIZE)
 }
 
 /// Lets the caller lock a block that it doesn't hold.

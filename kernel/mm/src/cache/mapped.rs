@@ -4,11 +4,11 @@ use alloc::sync::Arc;
 use core::ops::{Deref, Range};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use linux_abi::mm::PAGE_SIZE;
-use pager::Charge;
+use pager::{Charge, Place};
+use platform::snapshot::{can_show, era};
 use platform::{Extent, HostFile};
 
-use super::{Content, PAGE, PageCache};
+use super::{Content, MAX_LEN, PAGE, PageCache};
 use crate::fault::{Failure, Fault};
 use crate::text::Overlay;
 use crate::{chunk_of, registry};
@@ -65,14 +65,14 @@ pub(crate) enum Stale {
 
 /// What a run of a cache's pages is made of.
 pub(crate) enum Shown {
-    Frames(usize),
+    Frames(Place),
     File(Arc<HostFile>, u64),
 }
 
 impl Shown {
     pub fn extent(&self) -> Extent<'_> {
         match self {
-            Self::Frames(physical) => Extent::Frames(*physical),
+            Self::Frames(place) => place.extent(),
             Self::File(file, offset) => Extent::File(file, *offset),
         }
     }
@@ -138,7 +138,10 @@ impl PageCache {
             return Ok((bounds, shown));
         }
         if let Content::Frame(physical) = self.content {
-            return Ok((within(1).ok_or(Failure::Unbacked)?, Shown::Frames(physical)));
+            return Ok((
+                within(1).ok_or(Failure::Unbacked)?,
+                Shown::Frames(Place::Frames(physical)),
+            ));
         }
         let mut store = self.store().or(Err(Failure::Unbacked))?.write();
         let bounds = within(self.pages()).ok_or(Failure::Unbacked)?;
@@ -153,11 +156,15 @@ impl PageCache {
                 .fill(page..end, Charge::Within)
                 .or_else(|| store.fill(page..page + 1, fault.charge));
         }
-        let (run, physical) = store.extent(page).ok_or(Failure::OutOfMemory)?;
+        let may_share = self.changed_in.load(SeqCst) < era() && can_show(fault.prot);
+        if era() != 0 && !may_share {
+            store.thaw(page);
+        }
+        let (run, place) = store.extent(page).ok_or(Failure::OutOfMemory)?;
         let pages = run.start.max(bounds.start)..run.end.min(bounds.end);
         Ok((
             pages.clone(),
-            Shown::Frames(physical + (pages.start - run.start) * PAGE_SIZE),
+            Shown::Frames(place.after(pages.start - run.start)),
         ))
     }
 
@@ -180,6 +187,30 @@ impl PageCache {
         }
     }
 
+    /// Call it before its bytes change, holding `changing`. From then on no mapping shows the snapshot's.
+    #[inline]
+    pub(super) fn prepare_change(&self) {
+        if self.changed_in.load(Relaxed) < era() {
+            self.stop_sharing(era());
+        }
+    }
+
+    /// Its bytes may change unseen from now on, through a mapping.
+    pub(crate) fn expose(&self) {
+        self.retire_overlay(true);
+        if self.changed_in.load(Relaxed) != u32::MAX {
+            let _changing = self.changing.lock();
+            self.stop_sharing(u32::MAX);
+        }
+    }
+
+    #[cold]
+    fn stop_sharing(&self, until: u32) {
+        if self.changed_in.fetch_max(until, SeqCst) < era() && !self.is_host() {
+            self.invalidate(Stale::Punched(0..MAX_LEN.div_ceil(PAGE) as usize));
+        }
+    }
+
     /// The patches for text whose trampolines lie at `area_start`, relative to the file.
     pub(crate) fn overlay(&self, area_start: i64) -> Option<Arc<Overlay>> {
         let mut overlays = self.overlays.lock();
@@ -198,7 +229,7 @@ impl PageCache {
 
     /// Retires the patches; `for_good` if the bytes may change unseen from now on.
     #[cold]
-    pub(crate) fn retire_overlay(&self, for_good: bool) {
+    fn retire_overlay(&self, for_good: bool) {
         let mut overlays = self.overlays.lock();
         overlays.retire(for_good);
         let patched = self.patched.swap(false, SeqCst);

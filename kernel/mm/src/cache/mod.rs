@@ -10,7 +10,7 @@ mod store;
 use alloc::sync::Arc;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use hypercall::layout::CLOCK;
 use linux_abi::general::{SEEK_DATA, SEEK_HOLE};
@@ -43,6 +43,8 @@ pub struct PageCache {
     changing: Lock<Changing>,
     /// How many areas map it.
     areas: AtomicUsize,
+    /// The last era in which it has changed. Until it does in this one, mappings may show its frozen pages.
+    changed_in: AtomicU32,
     /// There may be an overlay, which a change of the bytes must retire.
     patched: AtomicBool,
     overlays: Lock<Overlays>,
@@ -63,6 +65,7 @@ impl PageCache {
             content,
             changing,
             areas,
+            changed_in: platform::snapshot::era().into(),
             patched,
             overlays,
         })
@@ -157,6 +160,7 @@ impl PageCache {
         }
         let (lock, total) = (self.store()?, source.len());
         let _changing = self.changing.lock();
+        self.prepare_change();
         let mut store = lock.write();
         let start = offset.unwrap_or(self.len());
         if start > MAX_LEN - total as u64 {
@@ -212,6 +216,7 @@ impl PageCache {
     /// Cuts the file to `len`, or extends it with a hole.
     pub fn set_len(&self, len: u64) -> Result<()> {
         let _changing = self.changing.lock();
+        self.prepare_change();
         let mut store = self.store()?.write();
         let old = self.len();
         self.len.store(
@@ -241,6 +246,8 @@ impl PageCache {
 
     /// Extends the file with a hole to `len`, unless it is that long already.
     pub fn extend(&self, len: u64) -> Result<()> {
+        let _changing = self.changing.lock();
+        self.prepare_change();
         let mut store = self.store()?.write();
         let old = self.len();
         if len > old {
@@ -275,6 +282,7 @@ impl PageCache {
         let first = start.next_multiple_of(PAGE).min(end);
         let last = (end - end % PAGE).max(first);
         let _changing = self.changing.lock();
+        self.prepare_change();
         let mut store = self.store()?.write();
         store.clear(start..first);
         store.clear(last..end);

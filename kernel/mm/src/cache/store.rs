@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use linux_abi::mm::PAGE_SIZE;
-use pager::{BLOCK_FRAMES, Charge, Frame, FrameSet, Mask};
+use pager::{BLOCK_FRAMES, Charge, FrameSet, Mask, Page, Place};
 
 use crate::census::FilePages;
 use crate::{chunk_of, window_of};
@@ -18,11 +18,13 @@ use crate::{chunk_of, window_of};
 const HEAD_PAGES: usize = 8;
 /// The most that is bound ahead of a file that grows.
 const MAX_AHEAD: usize = 64;
+/// How many frozen pages a write thaws at a time.
+const THAWED: usize = 8;
 
 /// Pages by their number in the file. None is both in the head and in a chunk.
 #[derive(Default)]
 pub struct Store {
-    head: Vec<Option<Frame>>,
+    head: Vec<Option<Page>>,
     chunks: BTreeMap<usize, FrameSet>,
     pages: FilePages,
     /// Frames that have left the file, and that some space may still map.
@@ -32,7 +34,7 @@ pub struct Store {
 /// Frames that can be dropped once nothing maps them.
 #[derive(Default)]
 pub struct Leaving {
-    head: Vec<Frame>,
+    head: Vec<Page>,
     chunks: BTreeMap<usize, FrameSet>,
 }
 
@@ -42,7 +44,7 @@ impl Store {
     }
 
     #[inline]
-    fn head(&self, page: usize) -> Option<&Frame> {
+    fn head(&self, page: usize) -> Option<&Page> {
         self.head.get(page)?.as_ref()
     }
 
@@ -50,7 +52,7 @@ impl Store {
     #[inline]
     pub fn bytes(&self, page: usize) -> Option<&[u8]> {
         if let Some(frame) = self.head(page) {
-            return Some(&frame[..]);
+            return Some(frame.bytes());
         }
         let (chunk, index) = chunk_of(page);
         let set = self
@@ -63,28 +65,44 @@ impl Store {
     #[inline]
     pub fn bytes_mut(&mut self, page: usize) -> Option<&mut [u8]> {
         if let Some(Some(frame)) = self.head.get_mut(page) {
-            return Some(&mut frame[..]);
+            return Some(frame.bytes_mut());
         }
         let (chunk, index) = chunk_of(page);
         let set = self
             .chunks
             .get_mut(&chunk)
             .filter(|set| set.frames().has(index))?;
-        Some(set.bytes_mut(index..set.frames().run_end(index)))
+        let mut end = set.frames().run_end(index);
+        if platform::snapshot::era() != 0 {
+            end = end.min(
+                set.frozen()
+                    .next(index)
+                    .map_or(end, |first| match first == index {
+                        true => index + THAWED,
+                        false => first,
+                    }),
+            );
+        }
+        Some(set.bytes_mut(index..end))
     }
 
-    /// The pages around `page` whose frames lie together, and the first one's address.
-    pub fn extent(&self, page: usize) -> Option<(Range<usize>, usize)> {
+    /// Thaws `page` and a few after it, if they are frozen.
+    pub fn thaw(&mut self, page: usize) {
+        self.bytes_mut(page);
+    }
+
+    /// The pages around `page` whose bytes lie together, and the first one's place.
+    pub fn extent(&self, page: usize) -> Option<(Range<usize>, Place)> {
         if let Some(frame) = self.head(page) {
-            return Some((page..page + 1, frame.physical()));
+            return Some((page..page + 1, frame.place()));
         }
         let (chunk, index) = chunk_of(page);
         let set = self
             .chunks
             .get(&chunk)
             .filter(|set| set.frames().has(index))?;
-        let (run, base) = (set.frames().run_around(index), page - index);
-        Some((base + run.start..base + run.end, set.physical(run.start)))
+        let ((run, place), base) = (set.place(index, *set.frames()), page - index);
+        Some((base + run.start..base + run.end, place))
     }
 
     /// The resident pages of a chunk.
@@ -126,7 +144,7 @@ impl Store {
         }
         let (chunk, index) = chunk_of(pages.start);
         if pages.end <= HEAD_PAGES && !self.chunks.contains_key(&0) {
-            let frame = Frame::zeroed()?;
+            let frame = Page::zeroed()?;
             self.head
                 .resize_with(self.head.len().max(index + 1), || None);
             self.head[index] = Some(frame);
@@ -176,7 +194,9 @@ impl Store {
     /// Clears the bytes of `range`, which lies within one page.
     pub fn clear(&mut self, range: Range<u64>) {
         let start = range.start as usize % PAGE_SIZE;
-        if let Some(bytes) = self.bytes_mut(range.start as usize / PAGE_SIZE) {
+        if !range.is_empty()
+            && let Some(bytes) = self.bytes_mut(range.start as usize / PAGE_SIZE)
+        {
             bytes[start..start + (range.end - range.start) as usize].fill(0);
         }
     }

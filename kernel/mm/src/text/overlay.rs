@@ -115,7 +115,7 @@ impl Edits {
         (pager::room_for_files() > 0).then_some(())?;
         let mut copy = Frame::new()?;
         if self.trampolines.is_none() {
-            self.trampolines = FrameSet::warm_at(0);
+            self.trampolines = FrameSet::warm_at(0).map(FrameSet::pinned);
         }
         let trampolines = self.trampolines.as_mut()?;
         let edit = self.patches.add(site).ok()?;

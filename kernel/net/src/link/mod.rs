@@ -107,6 +107,11 @@ impl Link {
         self.network.mtu.into()
     }
 
+    pub fn restart(&self) -> Result<()> {
+        *self.intake.lock() = Reassembly::default();
+        self.nic.restart(self.network).ok_or(Errno::ENOMEM)
+    }
+
     /// Room for a packet of up to `len` bytes to the next hop.
     pub fn open(&'static self, hop: IpAddr, len: usize) -> Option<Outlet> {
         let to = match self.network.is_relayed {

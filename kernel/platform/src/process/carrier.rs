@@ -5,7 +5,7 @@
 
 use core::arch::asm;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use gate::Area;
 use hypercall::process::{HostCall, KICK_SIGNAL};
@@ -13,6 +13,7 @@ use linux_abi::general::CLOCK_THREAD_CPUTIME_ID;
 use linux_abi::prctl::{PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON};
 use linux_abi::{Errno, Result};
 
+use super::checkpoint::Checkpoint;
 use super::window::Window;
 use super::{call, space, tables};
 use crate::backend::Main;
@@ -34,6 +35,9 @@ struct Asking;
 pub struct HostTask {
     pub(super) window: Window,
     pub(super) pidfd: AtomicU32,
+    pub(super) checkpoint: Checkpoint,
+    /// That of the host tasks that it had before a snapshot.
+    pub(super) earlier_cpu_time: AtomicU64,
     asking: Lock<Asking>,
     request: AtomicU32,
     operands: [AtomicUsize; 2],
@@ -97,6 +101,11 @@ pub fn exit(carrier: &'static Carrier) -> ! {
 }
 
 impl HostTask {
+    /// The CPU time of the calling carrier, whose this is.
+    pub fn own_cpu_time(&self) -> u64 {
+        self.earlier_cpu_time.load(Relaxed) + call::clock(CLOCK_THREAD_CPUTIME_ID)
+    }
+
     pub fn kick(&self) {
         let args = [self.pidfd.load(Relaxed) as usize, KICK_SIGNAL as usize];
         // SAFETY: it touches no memory.
@@ -124,7 +133,7 @@ impl HostTask {
         let [first, second] = &self.operands;
         match request {
             UNMAP => space::unmap_here(first.load(Relaxed)..second.load(Relaxed)),
-            CPU_TIME => first.store(call::clock(CLOCK_THREAD_CPUTIME_ID) as usize, Relaxed),
+            CPU_TIME => first.store(self.own_cpu_time() as usize, Relaxed),
             FENCE => fence_here(first.load(Relaxed) != 0),
             SHED_TABLES => tables::shed_tables(),
             _ => return,

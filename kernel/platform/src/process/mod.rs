@@ -3,6 +3,7 @@
 
 mod call;
 mod carrier;
+pub mod checkpoint;
 mod file;
 mod memory;
 mod space;
@@ -18,11 +19,11 @@ use hypercall::process::{
     BOOT_PIDFD, CLONE_CARRIER, CLONE_SPACE, HostCall, KICK_SIGNAL, TO_MONITOR,
 };
 use linux_abi::Result;
-use linux_abi::general::CLOCK_THREAD_CPUTIME_ID;
 use linux_abi::mm::Prot;
 
 pub(crate) use self::call::decode;
 pub use self::carrier::HostTask;
+pub use self::checkpoint::{FIRST_CHECKPOINT, resume};
 pub use self::memory::simulate_cell;
 use crate::backend::{Backend, Main, Mapping, Runs};
 use crate::carrier::Carrier;
@@ -31,6 +32,13 @@ use crate::{HostFile, bells, boot, clock};
 
 /// The back end.
 pub struct Process;
+
+/// A new space starts with copies of its parent's mappings.
+fn found_space() {
+    space::unmap_here(0..DIRECT_MAP);
+    space::unmap_here(window::WINDOWS);
+    tables::protect();
+}
 
 impl gate::interrupt::Host for Process {
     const KICK: u32 = KICK_SIGNAL;
@@ -103,12 +111,9 @@ impl Backend for Process {
         carrier::arm(carrier);
     }
 
-    /// A new space starts with copies of its parent's mappings.
     fn join(&self, _: &Crew, founds: bool) {
         if founds {
-            space::unmap_here(0..DIRECT_MAP);
-            space::unmap_here(window::WINDOWS);
-            tables::protect();
+            found_space();
         }
     }
 
@@ -122,7 +127,7 @@ impl Backend for Process {
 
     fn cpu_time(&self, carrier: &Carrier) -> u64 {
         match carrier.is_current() {
-            true => call::clock(CLOCK_THREAD_CPUTIME_ID),
+            true => carrier.process.own_cpu_time(),
             false => carrier.process.ask(carrier::CPU_TIME, [0; 2]) as u64,
         }
     }

@@ -7,7 +7,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use hypercall::layout::{DIRECT_MAP, FRAME_SIZE, MEMORY_SIZE};
+use hypercall::layout::{FRAME_SIZE, MAILBOX_MAP};
 use hypercall::process::HostCall;
 use linux_abi::general::{MAP_FIXED, MAP_SHARED, PROT_READ, SEEK_HOLE};
 
@@ -17,8 +17,7 @@ use crate::{HostFile, boot};
 
 const SIZE: usize = 1 << 30;
 /// A carrier whose slot is beyond these has none.
-pub(super) const WINDOWS: Range<usize> =
-    DIRECT_MAP + MEMORY_SIZE..DIRECT_MAP + MEMORY_SIZE + 1000 * SIZE;
+pub(super) const WINDOWS: Range<usize> = MAILBOX_MAP.end..MAILBOX_MAP.end + 490 * SIZE;
 /// A file earns a window with this many reads, and one more for each few of its pages.
 const READS: u64 = 256;
 const BYTES_FOR_A_READ: u64 = 4 * FRAME_SIZE as u64;
@@ -29,6 +28,13 @@ pub(super) struct Window {
     /// The file's serial number, or 0.
     file: AtomicU64,
     len: AtomicUsize,
+}
+
+impl Window {
+    /// Notes that nothing is mapped.
+    pub fn forget(&self) {
+        self.file.store(0, Relaxed);
+    }
 }
 
 impl Carrier {

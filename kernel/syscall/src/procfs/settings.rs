@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use fs::{Caller, notify};
 use linux_abi::{Capabilities, Errno, Result, general};
-use platform::{Once, random};
+use platform::{Lock, random, snapshot};
 
 use crate::ipc::{memory, messages, posix, semaphores};
 use crate::synthetic::{Entry, Subject, Text, current_namespaces, value};
@@ -185,8 +185,12 @@ fn random_bytes() -> [u8; 16] {
 }
 
 fn boot_id(_: &Subject, _: &dyn Caller, out: &mut Text) -> Result<()> {
-    static ID: Once<[u8; 16]> = Once::new();
-    uuid_line(*ID.get_or_init(random_bytes), out)
+    // Each copy of a snapshot has its own.
+    static ID: Lock<Option<(u32, [u8; 16])>> = Lock::new(None);
+    let (era, fresh) = (snapshot::era(), random_bytes());
+    let mut id = ID.lock();
+    id.take_if(|it| it.0 != era);
+    uuid_line(id.get_or_insert((era, fresh)).1, out)
 }
 
 /// Shows random bytes as a UUID of version 4.

@@ -46,7 +46,7 @@ fn add_up() -> Result<Sums, &'static str> {
         }
         sums.used += used.count();
         sums.open += held.open().count();
-        sums.bound += (used | held.spare()).count();
+        sums.bound += ((used - held.frozen().frames) | held.spare()).count();
     }
     Ok(sums)
 }

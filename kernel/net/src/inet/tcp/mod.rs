@@ -31,6 +31,7 @@ use platform::{Lock, WaitQueue};
 use self::listen::{Backlog, Embryo};
 pub use self::parting::deliver_unsent;
 use self::wire::Wire;
+pub(crate) use self::wire::reset_wires;
 pub(super) use self::wire::{arrive, take_trouble};
 use super::Family;
 use super::census;

@@ -92,6 +92,19 @@ fn find(ends: &Ends) -> Option<Arc<Tcp>> {
     CONNECTIONS.lock().as_ref()?.get(ends).cloned()
 }
 
+/// Ends every connection as if its peer had reset it.
+pub(crate) fn reset_wires() {
+    let connections = CONNECTIONS.lock().take();
+    for socket in connections.into_iter().flat_map(HashMap::into_values) {
+        socket.update(|state| {
+            state.wire()?.ends = None;
+            state.alarm.clear();
+            state.take_reset();
+            Some(())
+        });
+    }
+}
+
 /// Takes a segment from the link.
 pub(in crate::inet) fn arrive(
     link: &'static Link,
