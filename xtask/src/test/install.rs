@@ -69,7 +69,7 @@ const KERNEL_TOOLS: [(&str, &str); 6] = [
 ];
 const JDK: (&str, &str) = ("/usr/bin/javac", "default-jdk-headless");
 const PYTHON: &str = "/usr/bin/python3";
-const RUFF: &str = "ruff==0.17.8";
+const PYTHON_TOOLS: [&str; 3] = ["ruff==0.17.8", "mypy==2.5.0", "hatchling==1.33.0"];
 
 pub fn all(for_lab: bool) -> Result<()> {
     let packages = missing(if for_lab { &LAB_TOOLS } else { &[] });
@@ -77,10 +77,17 @@ pub fn all(for_lab: bool) -> Result<()> {
     let lab_is_new = for_lab && !shell::target_dir().join("lab/linux-default").exists();
     install(&packages, lab_is_new && is_root())?;
 
-    if !own_ruff().exists() {
+    if !["ruff", "mypy", "hatchling"]
+        .iter()
+        .all(|it| own_tool(it).exists())
+    {
         let tools = shell::target_dir().join("tools");
         shell::run(Command::new(PYTHON).args(["-m", "venv"]).arg(&tools))?;
-        shell::run(Command::new(tools.join("bin/pip")).args(["install", "--quiet", RUFF]))?;
+        shell::run(
+            Command::new(tools.join("bin/pip"))
+                .args(["install", "--quiet"])
+                .args(PYTHON_TOOLS),
+        )?;
     }
     for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
         let version = shell::cargo().args([subcommand, "--version"]).output();
@@ -111,13 +118,13 @@ pub fn for_slow_work() -> Result<()> {
 }
 
 /// The version that was installed for the tests, or else the user's.
-pub fn ruff() -> Command {
-    let own = Some(own_ruff()).filter(|path| path.exists());
-    Command::new(own.unwrap_or_else(|| "ruff".into()))
+pub fn tool(name: &str) -> Command {
+    let own = Some(own_tool(name)).filter(|path| path.exists());
+    Command::new(own.unwrap_or_else(|| name.into()))
 }
 
-fn own_ruff() -> PathBuf {
-    shell::target_dir().join("tools/bin/ruff")
+fn own_tool(name: &str) -> PathBuf {
+    shell::target_dir().join("tools/bin").join(name)
 }
 
 /// The packages to install, for the usual tools and for these.

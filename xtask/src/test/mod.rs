@@ -28,16 +28,18 @@ type Settings<'a> = &'a [(&'a str, &'a str)];
 
 const DEBUG: Settings = &[("PARACELL_KERNEL_PROFILE", "debug")];
 
-const LINTS: [Step; 5] = [
+const LINTS: [Step; 6] = [
     ("formatting", formatting),
     ("clippy", clippy),
-    ("the C programs for fuzzing", fuzzing_programs),
+    ("the C programs that no test builds", other_programs),
     ("shellcheck", shellcheck),
     ("ruff", ruff),
+    ("mypy", mypy),
 ];
-const TESTS: [Step; 2] = [
+const TESTS: [Step; 3] = [
     ("all tests, debug build", debug_tests),
     ("tests through the command, release kernel", release_tests),
+    ("the Python package", python_package),
 ];
 const LAB: Step = ("kvm and protection keys, in the lab", lab);
 
@@ -116,8 +118,15 @@ fn clippy() -> Result<()> {
     Ok(())
 }
 
-/// The tests compile the other C programs.
-fn fuzzing_programs() -> Result<()> {
+fn other_programs() -> Result<()> {
+    let mut gcc = Command::new("gcc");
+    gcc.args([
+        "-fsyntax-only",
+        "-Wall",
+        "-Werror",
+        "host/benches/snapshots/echo.c",
+    ]);
+    shell::run(gcc.current_dir(workspace()))?;
     crate::fuzz::build::programs(&shell::target_dir())
 }
 
@@ -128,8 +137,44 @@ fn shellcheck() -> Result<()> {
 }
 
 fn ruff() -> Result<()> {
-    let ruff = |args: &[&str]| shell::run(install::ruff().current_dir(workspace()).args(args));
+    let ruff =
+        |args: &[&str]| shell::run(install::tool("ruff").current_dir(workspace()).args(args));
     ruff(&["check"]).and(ruff(&["format", "--check"]))
+}
+
+fn mypy() -> Result<()> {
+    let mut mypy = install::tool("mypy");
+    mypy.arg("--cache-dir")
+        .arg(shell::target_dir().join("mypy"));
+    shell::run(mypy.current_dir(workspace().join("host/python")))
+}
+
+/// It is installed as a user would, but with the command that has been built already.
+fn python_package() -> Result<()> {
+    let (package, site) = (workspace().join("host/python"), tempfile::tempdir()?);
+    let mut pip = install::tool("python3");
+    pip.args([
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-build-isolation",
+        "--no-index",
+        "--target",
+    ]);
+    shell::run(
+        pip.args([site.path(), &package])
+            .env("PARACELL_PROGRAM", paracell()),
+    )?;
+    let mut tests = install::tool("python3");
+    tests
+        .args(["-B", "-m", "unittest"])
+        .current_dir(package.join("tests"));
+    shell::run(
+        tests
+            .env("PYTHONPATH", site.path())
+            .env_remove("PARACELL_PROGRAM"),
+    )
 }
 
 /// In this build the kernel has its assertions and overflow checks.
