@@ -9,7 +9,8 @@ use super::cpu::Cpu;
 use super::format::damaged;
 
 /// Each version of the hypercall contract that this monitor serves.
-const CONTRACTS: [u32; 1] = [hypercall::VERSION];
+const CONTRACTS: [u32; 1] = [1];
+const _: () = assert!(CONTRACTS[CONTRACTS.len() - 1] == hypercall::VERSION);
 /// More lists and strings than a program can have arguments and variables. Each takes far more memory than text.
 const MOST_VALUES: usize = 300_000;
 

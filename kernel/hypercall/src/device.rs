@@ -52,14 +52,16 @@ pub enum Stream {
 impl Stream {
     /// How many there are.
     pub const COUNT: usize = Self::News as usize + 1;
+    /// How many there is room for.
+    pub const MOST: usize = 32;
 }
 
 /// The device's registers. All zeros is the state at boot.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Registers {
-    /// Each [`Stream`]'s.
-    pub queues: [QueueRegisters; Stream::COUNT],
+    /// Each [`Stream`]'s. Some are spare, so that a new stream moves nothing under the kernel of a snapshot.
+    pub queues: [QueueRegisters; Stream::MOST],
     /// The file server's.
     pub files: ServerState,
     /// The network device's.
@@ -69,6 +71,9 @@ pub struct Registers {
     /// How far a snapshot has got.
     pub snapshot: Handshake,
 }
+
+const _: () =
+    assert!(Stream::COUNT <= Stream::MOST && size_of::<Registers>() <= crate::layout::FRAME_SIZE);
 
 /// One queue's registers.
 #[derive(Debug, Default)]

@@ -26,5 +26,5 @@ pub mod snapshot;
 /// The version of this contract. A kernel refuses to boot under a monitor with another.
 ///
 /// A [snapshot] carries its kernel, so later monitors must go on serving each released version. What
-/// an old kernel can ignore, such as a new register or a variant at the end of an enum, needs no new one.
+/// an old kernel can ignore, such as a new stream, or a register or a variant at the end, needs no new one.
 pub const VERSION: u32 = 1;

@@ -211,7 +211,7 @@ pub struct Bells {
     /// The monitor rings this when a device has something for the kernel.
     pub interrupt: Bell,
     /// The kernel rings one of these when it has put buffers on a queue.
-    pub doorbells: [Bell; 32],
+    pub doorbells: [Bell; crate::device::Stream::MOST],
     /// If a task is asleep on this, the monitor rings it for frames in place of `interrupt`.
     pub lookout: Bell,
     /// On `kvm`, whom those two wake.
