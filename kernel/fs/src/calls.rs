@@ -44,13 +44,11 @@ impl FileOps for Call {
             false => source.copy_to(room),
         })
     }
-}
 
-impl Call {
-    /// For `fsync`: the call returns. The cell is then about to end, so the task goes no further.
+    /// The call returns. The cell is then about to end, so the task goes no further.
     ///
     /// `close` can't mean that, since a runtime closes its files as it unwinds from a crash.
-    pub(crate) fn finish(&self) -> Result<()> {
+    fn sync(&self) -> Result<()> {
         await_request()?;
         calls::send_reply();
         while platform::park(None).is_ok() {}

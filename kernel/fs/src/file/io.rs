@@ -97,9 +97,7 @@ impl File {
     pub fn sync(&self, data_only: bool) -> Result<()> {
         match self.ops.addressing() {
             Addressing::Offsets => self.flush(data_only),
-            _ => self
-                .downcast()
-                .map_or(Err(Errno::EINVAL), crate::calls::Call::finish),
+            _ => self.ops.sync(),
         }
     }
 

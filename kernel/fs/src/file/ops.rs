@@ -102,6 +102,11 @@ pub trait FileOps: Any + Send + Sync {
         Addressing::Stream
     }
 
+    /// `fsync`, of a file that has no offsets.
+    fn sync(&self) -> Result<()> {
+        Err(Errno::EINVAL)
+    }
+
     /// Reads, and returns how much.
     fn read(&self, _io: &mut Io, _sink: &mut Sink) -> Result<usize> {
         Err(Errno::EINVAL)

@@ -10,7 +10,7 @@ use linux_abi::{Errno, Result};
 use platform::{HostFile, Once, RwLock};
 
 use super::store::Store;
-use super::{Content, MAX_LEN, PAGE, PageCache, Stale, progress};
+use super::{Content, MAX_FILE_SIZE, PAGE, PageCache, Stale, progress};
 use crate::{Sink, Source};
 
 pub(super) struct Hosted {
@@ -102,9 +102,9 @@ impl PageCache {
 
     /// Notes a host file's new length.
     pub fn note_host_len(&self, len: u64) {
-        let len = len.min(MAX_LEN);
+        let len = len.min(MAX_FILE_SIZE);
         if self.is_host() && self.len.swap(len, Release) > len {
-            let pages = len.div_ceil(PAGE) as usize..MAX_LEN.div_ceil(PAGE) as usize;
+            let pages = len.div_ceil(PAGE) as usize..MAX_FILE_SIZE.div_ceil(PAGE) as usize;
             self.invalidate(Stale::Truncated(pages));
             self.note_change();
         }
@@ -113,7 +113,7 @@ impl PageCache {
     /// Notes that a host file has been this long. Another write may have made it longer since.
     pub fn note_host_growth(&self, len: u64) {
         if self.is_host() {
-            self.len.fetch_max(len.min(MAX_LEN), Release);
+            self.len.fetch_max(len.min(MAX_FILE_SIZE), Release);
         }
     }
 
@@ -132,7 +132,7 @@ impl PageCache {
     #[inline(never)]
     pub(super) fn read_host(&self, host: &Hosted, at: &mut u64, sink: &mut Sink<'_>) -> Result<()> {
         let len = self.len();
-        if sink.is_empty() || *at >= if host.constant { len } else { MAX_LEN } {
+        if sink.is_empty() || *at >= if host.constant { len } else { MAX_FILE_SIZE } {
             return Ok(());
         }
         let attachment = host.attachment.read();
@@ -147,7 +147,7 @@ impl PageCache {
         drop(attachment);
         loop {
             let expected = len.saturating_sub(*at).min(sink.len() as u64) as usize;
-            let limit = if host.constant { len } else { MAX_LEN } - *at;
+            let limit = if host.constant { len } else { MAX_FILE_SIZE } - *at;
             let (read, filled) = sink.read_host(&file, *at, limit as usize, expected)?;
             *at += read as u64;
             if read == 0 || sink.is_empty() || *at == len && (host.constant || !filled) {
@@ -167,7 +167,7 @@ impl PageCache {
         let file = attachment.ok_or(Errno::EROFS)?.file;
         let _appending = offset.is_none().then(|| self.changing.lock());
         let start = offset.unwrap_or(self.len());
-        if start > MAX_LEN - source.len() as u64 {
+        if start > MAX_FILE_SIZE - source.len() as u64 {
             return Err(Errno::EFBIG);
         }
         let written = source.write_to_host(&file, start)?;
@@ -207,7 +207,7 @@ impl PageCache {
         self.invalidate(Stale::Punched(0..kept_pages));
         // The host's file may be mapped past its end, where the copy can grow.
         self.invalidate(Stale::Truncated(
-            kept_pages..MAX_LEN.div_ceil(PAGE) as usize,
+            kept_pages..MAX_FILE_SIZE.div_ceil(PAGE) as usize,
         ));
         self.note_change();
         Ok(())

@@ -8,7 +8,7 @@ use pager::{Charge, Place};
 use platform::snapshot::{can_show, era};
 use platform::{Extent, HostFile};
 
-use super::{Content, MAX_LEN, PAGE, PageCache};
+use super::{Content, MAX_FILE_SIZE, PAGE, PageCache};
 use crate::fault::{Failure, Fault};
 use crate::text::Overlay;
 use crate::{chunk_of, registry};
@@ -207,7 +207,7 @@ impl PageCache {
     #[cold]
     fn stop_sharing(&self, until: u32) {
         if self.changed_in.fetch_max(until, SeqCst) < era() && !self.is_host() {
-            self.invalidate(Stale::Punched(0..MAX_LEN.div_ceil(PAGE) as usize));
+            self.invalidate(Stale::Punched(0..MAX_FILE_SIZE.div_ceil(PAGE) as usize));
         }
     }
 

@@ -13,6 +13,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use hypercall::layout::CLOCK;
+use linux_abi::fs::MAX_FILE_SIZE;
 use linux_abi::general::{SEEK_DATA, SEEK_HOLE};
 use linux_abi::mm::PAGE_SIZE;
 use linux_abi::{Errno, Result};
@@ -28,8 +29,6 @@ use crate::user::Faults;
 use crate::{Sink, Source, reclaim};
 
 const PAGE: u64 = PAGE_SIZE as u64;
-/// The greatest length of a file.
-const MAX_LEN: u64 = i64::MAX as u64;
 
 #[derive(Default)]
 struct Changing;
@@ -163,7 +162,7 @@ impl PageCache {
         self.prepare_change();
         let mut store = lock.write();
         let start = offset.unwrap_or(self.len());
-        if start > MAX_LEN - total as u64 {
+        if start > MAX_FILE_SIZE - total as u64 {
             return Err(Errno::EFBIG);
         }
         let (mut at, mut reclaimed) = (start, false);
@@ -221,14 +220,14 @@ impl PageCache {
         let old = self.len();
         self.len.store(
             Some(len)
-                .filter(|&len| len <= MAX_LEN)
+                .filter(|&len| len <= MAX_FILE_SIZE)
                 .ok_or(Errno::EFBIG)?,
             Release,
         );
         let end = len.min(old);
         store.clear(end..end.next_multiple_of(PAGE));
         if len <= old {
-            let pages = len.div_ceil(PAGE) as usize..MAX_LEN.div_ceil(PAGE) as usize;
+            let pages = len.div_ceil(PAGE) as usize..MAX_FILE_SIZE.div_ceil(PAGE) as usize;
             store.start_removal(pages.clone());
             drop(store);
             self.finish_removal(Stale::Truncated(pages))?;
@@ -251,7 +250,7 @@ impl PageCache {
         let mut store = self.store()?.write();
         let old = self.len();
         if len > old {
-            self.len.store(len.min(MAX_LEN), Release);
+            self.len.store(len.min(MAX_FILE_SIZE), Release);
             store.clear(old..old.next_multiple_of(PAGE));
         }
         Ok(())
@@ -277,7 +276,7 @@ impl PageCache {
 
     /// Makes `range` a hole.
     pub fn punch(&self, range: Range<u64>) -> Result<()> {
-        let end = range.end.min(MAX_LEN + 1);
+        let end = range.end.min(MAX_FILE_SIZE + 1);
         let start = range.start.min(end);
         let first = start.next_multiple_of(PAGE).min(end);
         let last = (end - end % PAGE).max(first);

@@ -3,14 +3,12 @@
 
 use core::marker::PhantomData;
 
+use linux_abi::fs::MAX_RW_COUNT;
 use linux_abi::{Errno, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::{Faults, Transfer, UserPtr, check, fault_in};
 use crate::fault::Access;
-
-/// The most that one call moves, as in Linux.
-const MAX_LEN: usize = 0x7fff_f000;
 
 /// `struct iovec`.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -43,7 +41,7 @@ impl<'a> Cursor<'a> {
     #[inline]
     fn user(base: usize, len: usize) -> Result<Self> {
         check(base, len)?;
-        Ok(Self::single(base, len.min(MAX_LEN)))
+        Ok(Self::single(base, len.min(MAX_RW_COUNT)))
     }
 
     fn vectored(buffers: &'a [IoVec]) -> Result<Self> {
@@ -54,7 +52,7 @@ impl<'a> Cursor<'a> {
             return Err(Errno::EINVAL);
         }
         let len = buffers.iter().try_fold(0, |len, buffer| {
-            check(buffer.base, buffer.len).map(|()| MAX_LEN.min(len + buffer.len))
+            check(buffer.base, buffer.len).map(|()| MAX_RW_COUNT.min(len + buffer.len))
         })?;
         Ok(Self {
             current: IoVec::default(),
