@@ -20,6 +20,7 @@ mod areas;
 mod cache;
 mod census;
 mod chunk;
+mod cursor;
 mod fault;
 mod fork;
 mod housekeeping;

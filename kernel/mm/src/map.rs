@@ -9,8 +9,9 @@ use linux_abi::{Errno, Result};
 use crate::area::{Area, Backing, Flags, Mapping, Placement, Source};
 use crate::areas::Removed;
 use crate::cache::MappedCache;
+use crate::cursor::Cursor;
 use crate::fault::STACK_GAP;
-use crate::space::{Cursor, State};
+use crate::space::State;
 use crate::text::room_below;
 use crate::{AddressSpace, PageCache, page_floor, pages_of};
 
@@ -41,15 +42,16 @@ impl State {
             && self.images.is_clear(range)
     }
 
-    /// The highest vacant `len` bytes within `bounds` that start at `offset` modulo `align`, and
-    /// the longest hole above them.
+    /// The highest vacant `len` bytes within `bounds` that start at `offset` modulo `align`. It raises
+    /// `skipped` to the longest hole above them.
     fn search(
         &self,
         bounds: Range<usize>,
         len: usize,
         align: usize,
         offset: usize,
-    ) -> Option<(usize, usize)> {
+        skipped: &mut usize,
+    ) -> Option<usize> {
         let mut top = self
             .areas
             .from(bounds.end)
@@ -59,8 +61,8 @@ impl State {
             .areas
             .below(bounds.end)
             .map(|area| area.range.clone())
+            .take_while(|area| area.end > bounds.start)
             .chain(Some(0..0));
-        let mut skipped = 0;
         below.find_map(|next| {
             let (floor, mut end) = (
                 next.end.max(bounds.start),
@@ -74,10 +76,10 @@ impl State {
             {
                 match self.images.in_the_way(&(start..start + len)) {
                     Some(obstacle) => end = obstacle,
-                    None => return Some((start, skipped)),
+                    None => return Some(start),
                 }
             }
-            skipped = skipped.max(hole);
+            *skipped = hole.max(*skipped);
             None
         })
     }
@@ -90,18 +92,15 @@ impl State {
         // Start again from the top only for a hole that is sure to do.
         let cursor = Some(self.layout.cursors[kind])
             .filter(|cursor| cursor.skipped < len + align - PAGE_SIZE);
-        let cursor = cursor.unwrap_or(Cursor {
-            top: map_top,
-            skipped: 0,
-        });
-        let search = |top| self.search(USER.start..top, len, align, offset);
-        let (start, skipped) = search(cursor.top)
-            .or_else(|| search(map_top))
-            .ok_or(Errno::ENOMEM)?;
-        self.layout.cursors[kind] = Cursor {
-            top: start,
-            skipped: cursor.skipped.max(skipped),
-        };
+        let mut cursor = cursor.unwrap_or(Cursor::at(map_top));
+        let mut stretches = cursor
+            .stretches()
+            .into_iter()
+            .chain(Some(USER.start..map_top));
+        let search = |it| self.search(it, len, align, offset, &mut cursor.skipped);
+        let start = stretches.find_map(search).ok_or(Errno::ENOMEM)?;
+        cursor.descend(start);
+        self.layout.cursors[kind] = cursor;
         Ok(start)
     }
 
@@ -123,7 +122,9 @@ impl State {
                     None => Ok(self.find_room(room + len, offset)? + room),
                 }
             }
-            Placement::Low => Ok(self.search(LOW, len, PAGE_SIZE, 0).ok_or(Errno::ENOMEM)?.0),
+            Placement::Low => self
+                .search(LOW, len, PAGE_SIZE, 0, &mut 0)
+                .ok_or(Errno::ENOMEM),
             Placement::Fixed(address) | Placement::FixedIfFree(address) => {
                 let range = user_range(address, len).ok_or(Errno::ENOMEM)?;
                 match placement {
@@ -179,8 +180,9 @@ impl AddressSpace {
             .map_or(0, |area| area.range.end);
         // A hole of less than a chunk isn't worth an aligned search of all that lies below it.
         let kinds = if above - below > BLOCK_SIZE { 2 } else { 1 };
+        let [start, end] = [below, above].map(|it| it.min(state.layout.map_top));
         for cursor in &mut state.layout.cursors[..kinds] {
-            cursor.top = cursor.top.max(above.min(state.layout.map_top));
+            cursor.note_hole(start..end);
         }
         removed
     }

@@ -13,6 +13,7 @@ use platform::{Extent, Lock, Once, Space, random};
 
 use crate::area::Region;
 use crate::areas::Areas;
+use crate::cursor::Cursor;
 use crate::fault::{Failure, Outcome};
 use crate::pages::Pages;
 use crate::text::Images;
@@ -48,13 +49,6 @@ pub struct AddressSpace {
     /// It changes whenever patches are withdrawn.
     pub(crate) text_version: AtomicU64,
     pub(crate) state: Lock<State>,
-}
-
-/// A search for room starts below `top`, and has passed no hole longer than `skipped`.
-#[derive(Clone, Copy)]
-pub(crate) struct Cursor {
-    pub top: usize,
-    pub skipped: usize,
 }
 
 /// Where things go.
@@ -196,10 +190,7 @@ impl Layout {
         Self {
             stack_top,
             map_top,
-            cursors: [Cursor {
-                top: map_top,
-                skipped: 0,
-            }; 2],
+            cursors: [Cursor::at(map_top); 2],
             heap: 0..0,
             limits,
             lock_future: false,
