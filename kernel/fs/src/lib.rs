@@ -22,6 +22,7 @@ mod namespace;
 pub mod notify;
 mod pipe;
 mod ready;
+mod recent;
 mod root;
 pub mod share;
 mod stdio;
@@ -39,6 +40,7 @@ pub use locks::{FileLock, LEASE_BREAK_TIME, LockClass, Owner, Tenure};
 pub use namespace::{IdKind, Namespace, OVERFLOW_ID, Pids, Users};
 pub use pipe::{MAX_CAPACITY as MAX_PIPE_CAPACITY, PipeEnd, pipe};
 pub use ready::{Epoll, EventFd, Poller, TimerFd, TimerSetting, run_timers};
+pub use recent::RecentFiles;
 pub use root::{RootBuilder, copy_up_grafts};
 pub use stdio::stdio;
 pub use table::FdTable;
@@ -46,7 +48,7 @@ pub use tmpfs::{Options as TmpfsOptions, memfd, tmpfs};
 pub use vfs::{
     Attributes, Batch, Change, Confined, DirEntry, Entry, FOREVER, FileId, Follow, FsContext,
     Inode, Item, Link, Location, Lookup, Mirror, MountInfo, MountTree, NameIn, NewFile, NewTime,
-    Node, Path, Status, Store, Stored, Volume, bind, check_mount, check_own_volume, create, link,
-    mount, mounts, move_mount, open, open_executable, pivot_root, remount, remove_directory,
+    Node, Path, Sight, Status, Store, Stored, Volume, bind, check_mount, check_own_volume, create,
+    link, mount, mounts, move_mount, open, open_executable, pivot_root, remount, remove_directory,
     rename, resolve, shows_all_of, sync_all, unlink, unmount,
 };

@@ -6,6 +6,8 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use linux_abi::fs::{Fd, OpenFlags};
 use linux_abi::{Errno, Result};
@@ -82,10 +84,10 @@ impl Slots {
     }
 
     #[inline]
-    fn put(&mut self, index: usize, entry: Entry) -> Option<Entry> {
+    fn put(&mut self, index: usize, entry: Entry) {
         self.used[index / WORD] |= 1 << (index % WORD);
         self.floor += usize::from(index == self.floor);
-        self.entries[index].replace(entry)
+        self.entries[index] = Some(entry);
     }
 
     #[inline]
@@ -98,17 +100,40 @@ impl Slots {
 }
 
 /// A table of descriptors. It also owns the record locks that are taken through them.
-pub struct FdTable(Lock<Slots>);
+pub struct FdTable {
+    slots: Lock<Slots>,
+    generation: AtomicU64,
+}
 
 impl FdTable {
     /// An empty table.
     pub fn new() -> Arc<Self> {
-        Arc::new(Self(Lock::new(Slots::default())))
+        Self::with(Slots::default())
+    }
+
+    fn with(slots: Slots) -> Arc<Self> {
+        let (slots, generation) = (Lock::new(slots), AtomicU64::new(0));
+        Arc::new(Self { slots, generation })
+    }
+
+    /// A number that changes whenever a descriptor loses its file.
+    #[inline]
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
+    }
+
+    /// Takes a descriptor's entry out of the table's slots, which are locked.
+    #[inline]
+    fn take(&self, slots: &mut Slots, index: usize) -> Option<Entry> {
+        let entry = slots.take(index)?;
+        self.generation
+            .store(self.generation.load(Relaxed) + 1, Release);
+        Some(entry)
     }
 
     /// A copy.
     pub fn fork(&self) -> Result<Arc<Self>> {
-        let slots = self.0.lock();
+        let slots = self.slots.lock();
         let len = slots
             .entries
             .iter()
@@ -121,7 +146,7 @@ impl FdTable {
         copy.grow(len)?;
         copy.entries.clone_from_slice(&slots.entries[..len]);
         copy.used.copy_from_slice(&slots.used[..len.div_ceil(WORD)]);
-        Ok(Arc::new(Self(Lock::new(copy))))
+        Ok(Self::with(copy))
     }
 
     /// The file behind a descriptor, unless it was opened with `O_PATH`.
@@ -137,12 +162,12 @@ impl FdTable {
     /// The file behind a descriptor.
     #[inline]
     pub fn get_any(&self, fd: Fd) -> Result<Arc<File>> {
-        Ok(self.0.lock().entry(fd)?.file.clone())
+        Ok(self.slots.lock().entry(fd)?.file.clone())
     }
 
     /// Fails with `EMFILE` if no descriptor below `limit` is free.
     pub fn check_room(&self, limit: u64) -> Result<()> {
-        self.0.lock().lowest_free(0, limit).map(drop)
+        self.slots.lock().lowest_free(0, limit).map(drop)
     }
 
     /// Gives a file the lowest free descriptor, which must be below `limit`.
@@ -160,7 +185,7 @@ impl FdTable {
         close_on_exec: bool,
         limit: u64,
     ) -> Result<Fd> {
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         let index = slots.lowest_free(lowest, limit)?;
         slots.reach(index)?;
         if lowest <= slots.floor {
@@ -181,10 +206,11 @@ impl FdTable {
         if new.0 as u64 >= limit.min(MAX_DESCRIPTORS) {
             return Err(Errno::EBADF);
         }
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         let file = slots.entry(old)?.file.clone();
         slots.reach(new.0 as usize)?;
-        let replaced = slots.put(
+        let replaced = self.take(&mut slots, new.0 as usize);
+        slots.put(
             new.0 as usize,
             Entry {
                 file,
@@ -201,8 +227,8 @@ impl FdTable {
     /// `close`.
     #[inline]
     pub fn close(&self, fd: Fd) -> Result<Arc<File>> {
-        let entry = self.0.lock().take(fd.0 as usize).ok_or(Errno::EBADF)?;
-        Ok(self.finish(entry))
+        let entry = self.take(&mut self.slots.lock(), fd.0 as usize);
+        Ok(self.finish(entry.ok_or(Errno::EBADF)?))
     }
 
     /// Closing any descriptor of a file releases the table's record locks on it.
@@ -226,14 +252,14 @@ impl FdTable {
 
     fn close_where(&self, mut range: RangeInclusive<usize>, doomed: fn(&Entry) -> bool) {
         loop {
-            let mut slots = self.0.lock();
+            let mut slots = self.slots.lock();
             let mut rest = range
                 .by_ref()
                 .map_while(|index| Some((index, slots.entries.get(index)?)));
             let found = rest.find(|(_, entry)| entry.as_ref().is_some_and(doomed));
             let Some(entry) = found
                 .map(|(index, _)| index)
-                .and_then(|index| slots.take(index))
+                .and_then(|index| self.take(&mut slots, index))
             else {
                 return;
             };
@@ -244,18 +270,18 @@ impl FdTable {
 
     /// Whether `execve` closes a descriptor.
     pub fn is_close_on_exec(&self, fd: Fd) -> Result<bool> {
-        Ok(self.0.lock().entry(fd)?.close_on_exec)
+        Ok(self.slots.lock().entry(fd)?.close_on_exec)
     }
 
     /// Sets whether `execve` closes a descriptor.
     pub fn set_close_on_exec(&self, fd: Fd, close: bool) -> Result<()> {
-        self.0.lock().entry(fd)?.close_on_exec = close;
+        self.slots.lock().entry(fd)?.close_on_exec = close;
         Ok(())
     }
 
     /// Has `execve` close the descriptors in a range.
     pub fn set_range_close_on_exec(&self, range: RangeInclusive<usize>) {
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         let entries = slots.entries.iter_mut().take(range.end().saturating_add(1));
         entries
             .skip(*range.start())
@@ -265,13 +291,13 @@ impl FdTable {
 
     /// A bound on the descriptors that are open.
     pub fn extent(&self) -> usize {
-        self.0.lock().entries.len()
+        self.slots.lock().entries.len()
     }
 
     /// The descriptors that are open, in order; as many as there is memory to list.
     pub fn descriptors(&self) -> Vec<Fd> {
         let mut open = Vec::new();
-        for (entry, fd) in self.0.lock().entries.iter().zip(0..) {
+        for (entry, fd) in self.slots.lock().entries.iter().zip(0..) {
             if entry.is_some() && open.try_reserve(1).is_ok() {
                 open.push(Fd(fd));
             }
@@ -282,7 +308,7 @@ impl FdTable {
 
 impl Drop for FdTable {
     fn drop(&mut self) {
-        for entry in core::mem::take(&mut self.0.get_mut().entries)
+        for entry in core::mem::take(&mut self.slots.get_mut().entries)
             .into_iter()
             .flatten()
         {

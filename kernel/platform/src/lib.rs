@@ -28,6 +28,8 @@ mod parker;
 mod process;
 pub mod random;
 mod runtime;
+#[cfg(not(feature = "fuzz"))]
+mod sharded;
 mod slots;
 pub mod snapshot;
 mod space;
@@ -40,7 +42,7 @@ pub use boot::{boot_info, counters, cpus, die, gauges, status, take_config};
 pub use carrier::{count_gated_syscall, shard, yield_now};
 pub use file::HostFile;
 #[cfg(feature = "fuzz")]
-pub use fuzz::locks::{Lock, LockGuard, ReadGuard, RwLock, WriteGuard};
+pub use fuzz::locks::{Lock, LockGuard, ReadGuard, RwLock, RwLock as ShardedLock, WriteGuard};
 pub use gate::{Exit, FpuState, Registers, Trap, UserContext, lends_keys};
 pub use lock::Once;
 #[cfg(not(feature = "fuzz"))]
@@ -50,6 +52,8 @@ pub use memory::{direct, physical};
 pub use parker::{
     Parker, WaitError, Wakeups, expect_frames, interrupted, park, park_uninterruptible,
 };
+#[cfg(not(feature = "fuzz"))]
+pub use sharded::ShardedLock;
 pub use slots::{carriers, has_leavers, publish_counters, sweep_carriers};
 pub use space::{Extent, Job, Keepsake, Space, shed_tables};
 pub use spin::poll_briefly;

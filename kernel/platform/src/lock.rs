@@ -48,6 +48,18 @@ pub struct RawLock {
 
 impl RawLock {
     #[inline]
+    #[cfg(not(feature = "fuzz"))]
+    pub(crate) fn has_readers(&self) -> bool {
+        !matches!(self.state.load(SeqCst), 0 | EXCLUSIVE)
+    }
+
+    #[inline]
+    #[cfg(not(feature = "fuzz"))]
+    pub(crate) fn has_writer(&self) -> bool {
+        self.state.load(SeqCst) == EXCLUSIVE
+    }
+
+    #[inline]
     fn try_exclusive(&self) -> bool {
         self.state
             .compare_exchange(0, EXCLUSIVE, Acquire, Relaxed)

@@ -190,6 +190,7 @@ impl Task {
             vfork_parent: None,
             has_forked: false,
             is_stepping: false,
+            recent_files: Default::default(),
             oom_kills_seen: 0,
             departure: None,
         }))

@@ -46,6 +46,7 @@ pub struct Task {
     pub(crate) memory: Arc<Tenancy>,
     pub(crate) fs: Arc<FsContext>,
     pub(crate) files: Arc<FdTable>,
+    pub(crate) recent_files: fs::RecentFiles,
     pub(crate) credentials: Arc<Credentials>,
     pub(crate) namespaces: Arc<crate::Namespaces>,
     pub(crate) signals: signal::Private,
@@ -135,7 +136,7 @@ impl Task {
     /// Gives it a table of descriptors that no other task has.
     pub fn unshare_files(&mut self) -> Result<()> {
         if Arc::strong_count(&self.files) > 1 {
-            self.files = self.files.fork()?;
+            (self.files, self.recent_files) = (self.files.fork()?, Default::default());
             self.thread.attributes.lock().files = Arc::downgrade(&self.files);
         }
         Ok(())
@@ -154,7 +155,10 @@ impl Task {
     /// The file that a descriptor stands for.
     #[inline]
     pub fn file(&self, fd: Fd) -> Result<Arc<File>> {
-        self.files.get(fd)
+        match Arc::strong_count(&self.files) {
+            1 => self.files.get(fd),
+            _ => self.recent_files.get(&self.files, fd),
+        }
     }
 
     /// Gives `file` the lowest free descriptor.

@@ -86,7 +86,7 @@ pub trait Node: Send + Sync + 'static {
         Err(Errno::EBADF)
     }
 
-    /// The length that `stat` reports.
+    /// The length that `stat` reports. It may be asked under the tree's lock, as may the next two.
     fn size(&self) -> u64 {
         self.contents().map_or(0, |contents| contents.cache().len())
     }

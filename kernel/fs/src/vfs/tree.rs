@@ -14,7 +14,7 @@ use core::ops::{Deref, DerefMut};
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 use linux_abi::{Errno, Result};
-use platform::{Once, RwLock, random};
+use platform::{Once, ShardedLock, random};
 use qcell::{TCell, TCellOwner};
 use smallvec::SmallVec;
 
@@ -146,10 +146,10 @@ impl NameHasher {
 
 impl Tree {
     #[inline]
-    fn lock() -> &'static RwLock<Self> {
-        static TREE: Once<RwLock<Tree>> = Once::new();
+    fn lock() -> &'static ShardedLock<Self> {
+        static TREE: Once<ShardedLock<Tree>> = Once::new();
         TREE.get_or_init(|| {
-            RwLock::new(Self {
+            ShardedLock::new(Self {
                 key: TCellOwner::new(),
                 hasher: NameHasher(FixedState::with_seed(random::u64())),
                 clock: Clock::default(),

@@ -6,6 +6,7 @@
 //! remains of the path and of the links' targets is then joined into one text, so nothing recurses.
 
 use alloc::vec::Vec;
+use core::convert::identity;
 
 use linux_abi::fs::{Access, FileType, NAME_MAX};
 use linux_abi::{Errno, Result};
@@ -139,19 +140,31 @@ pub fn resolve(caller: &dyn Caller, path: Path, follow: Follow) -> Result<Locati
 /// As [`resolve`], but an empty path names its start.
 #[inline(never)]
 pub(super) fn walk(caller: &dyn Caller, path: Path, follow: Follow) -> Result<Location> {
-    let mut walk = Walk {
-        caller,
-        confined: caller.confinement(),
-        follow,
-        links: 0,
-        caught_up: false,
-        stopped: None,
-    };
-    let at = walk.stride(path.from, path.text, false)?;
+    let mut walk = Walk::new(caller, follow);
+    let at = walk.stride(path.from, path.text, false, |at| at.to_location(), identity)?;
     match walk.stopped {
         None => Ok(at),
         Some(_) => walk.finish(at),
     }
+}
+
+/// Answers a question about what a path names: by `glance`, under the tree's lock, if the first stride gets
+/// there and that can tell, and otherwise by `examine`.
+#[inline]
+pub(super) fn visit<R>(
+    caller: &dyn Caller,
+    path: Path,
+    follow: Follow,
+    glance: impl FnOnce(Place) -> Option<R>,
+    examine: impl FnOnce(&Location) -> Result<R>,
+) -> Result<R> {
+    if path.text.is_empty() {
+        return Err(Errno::ENOENT);
+    }
+    let mut walk = Walk::new(caller, follow);
+    let arrive = |at: Place| glance(at).ok_or_else(|| at.to_location());
+    let outcome = walk.stride(path.from, path.text, false, arrive, Err)?;
+    outcome.or_else(|at| examine(&walk.finish(at)?))
 }
 
 /// Repeats an operation on a path while the host replaces what the path has just led to.
@@ -166,7 +179,19 @@ pub(super) fn retrying<T>(mut operation: impl FnMut() -> Result<T>) -> Result<T>
     Err(Errno::ENOENT)
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    #[inline]
+    fn new(caller: &'a dyn Caller, follow: Follow) -> Self {
+        Self {
+            caller,
+            confined: caller.confinement(),
+            follow,
+            links: 0,
+            caught_up: false,
+            stopped: None,
+        }
+    }
+
     #[inline]
     fn confine(&self, check: impl FnOnce(&Confined) -> Result<()>) -> Result<()> {
         self.confined.map_or(Ok(()), check)
@@ -199,9 +224,17 @@ impl Walk<'_> {
     }
 
     /// Follows a text until something stops it. A stride that is `resumed` starts at `from` even
-    /// if the text starts with a slash, and takes it to be up to date.
+    /// if the text starts with a slash, and takes it to be up to date. Its result is what `arrive` makes
+    /// of the text's end, or `pause` of where it has stopped.
     #[inline(always)]
-    fn stride(&mut self, from: Option<&Location>, text: &[u8], resumed: bool) -> Result<Location> {
+    fn stride<R>(
+        &mut self,
+        from: Option<&Location>,
+        text: &[u8],
+        resumed: bool,
+        arrive: impl FnOnce(Place) -> R,
+        pause: impl FnOnce(Location) -> R,
+    ) -> Result<R> {
         let (who, context, confined) = (
             self.caller.credentials(),
             self.caller.context(),
@@ -231,10 +264,12 @@ impl Walk<'_> {
                 && !trusted
                 && (!self.caught_up || stored.has_expired())
             {
-                return self.stop(Stop::Stale, at, [b"", texts.rest], texts.outer());
+                return self
+                    .stop(Stop::Stale, at, [b"", texts.rest], texts.outer())
+                    .map(pause);
             }
             if texts.is_empty() {
-                return Ok(at.to_location());
+                return Ok(arrive(at));
             }
             if !inode.is_directory() {
                 return Err(Errno::ENOTDIR);
@@ -256,7 +291,9 @@ impl Walk<'_> {
                     _ if name.len() > NAME_MAX => return Err(Errno::ENAMETOOLONG),
                     Found::Missing => return Err(Errno::ENOENT),
                     Found::Unknown => {
-                        return self.stop(Stop::Unknown, at, [name, texts.rest], texts.outer());
+                        return self
+                            .stop(Stop::Unknown, at, [name, texts.rest], texts.outer())
+                            .map(pause);
                     }
                 },
             };
@@ -267,12 +304,14 @@ impl Walk<'_> {
             }
             let target = next.dentry.inode.node.target();
             let Some(target) = target.filter(|_| texts.depth < NESTING) else {
-                return self.stop(
-                    Stop::Link(next.to_location()),
-                    at,
-                    [b"", texts.rest],
-                    texts.outer(),
-                );
+                return self
+                    .stop(
+                        Stop::Link(next.to_location()),
+                        at,
+                        [b"", texts.rest],
+                        texts.outer(),
+                    )
+                    .map(pause);
             };
             self.count_link()?;
             texts.enter(target);
@@ -286,7 +325,7 @@ impl Walk<'_> {
     /// The one copy of [`stride`](Self::stride) for all but a walk's first.
     #[inline(never)]
     fn stride_on(&mut self, from: &Location, text: &[u8], resumed: bool) -> Result<Location> {
-        self.stride(Some(from), text, resumed)
+        self.stride(Some(from), text, resumed, |at| at.to_location(), identity)
     }
 
     /// Finishes a walk whose first stride didn't.

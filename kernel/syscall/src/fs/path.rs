@@ -54,13 +54,16 @@ pub(super) fn locate_as(
         if path.text.is_empty() && flags.contains(AtFlags::EMPTY_PATH) {
             return itself(task, directory);
         }
-        let follow = if flags.contains(AtFlags::SYMLINK_NOFOLLOW) {
-            Follow::No
-        } else {
-            Follow::Yes
-        };
-        fs::resolve(caller, path, follow)
+        fs::resolve(caller, path, following(flags))
     })
+}
+
+#[inline]
+pub(super) fn following(flags: AtFlags) -> Follow {
+    match flags.contains(AtFlags::SYMLINK_NOFOLLOW) {
+        true => Follow::No,
+        false => Follow::Yes,
+    }
 }
 
 /// What a descriptor, or `AT_FDCWD`, refers to.

@@ -1,6 +1,6 @@
 //! Calls that read and change a file's attributes.
 
-use fs::{Caller, IdKind, Impersonation, Location, NewTime};
+use fs::{Caller, IdKind, Impersonation, Location, NewTime, Sight};
 use linux_abi::fs::{Access, AtFlags, Fd, Stat, Statfs, Statx, device_parts};
 use linux_abi::general::{
     STATX__RESERVED, STATX_ATTR_MOUNT_ROOT, STATX_BASIC_STATS, STATX_BTIME, STATX_MNT_ID,
@@ -12,29 +12,33 @@ use mm::{UserPtr, UserStr};
 use task::Task;
 
 use super::only;
-use super::path::{LOCATING, itself, locate, locate_as, opened};
+use super::path::{LOCATING, following, itself, locate, locate_as, opened, with_path};
 
 const SYNC_TYPE: AtFlags = AtFlags::STATX_FORCE_SYNC.union(AtFlags::STATX_DONT_SYNC);
 
-/// As [`locate`], for the calls that take a null path for an empty one.
+/// What the arguments of an `*at` call name. These calls take a null path for an empty one.
 #[inline]
-fn locate_for_stat(task: &Task, directory: Fd, path: UserStr, flags: AtFlags) -> Result<Location> {
+fn sight(task: &Task, directory: Fd, path: UserStr, flags: AtFlags) -> Result<Sight> {
     let flags = only(flags, LOCATING | AtFlags::NO_AUTOMOUNT | SYNC_TYPE)?;
-    if path.is_null() && flags.contains(AtFlags::EMPTY_PATH) {
-        return itself(task, directory);
+    let may_be_empty = flags.contains(AtFlags::EMPTY_PATH);
+    if path.is_null() && may_be_empty {
+        return Sight::of(&itself(task, directory)?);
     }
-    locate(task, directory, path, flags)
+    with_path(task, directory, path, |path| match path.text {
+        [] if may_be_empty => Sight::of(&itself(task, directory)?),
+        _ => Sight::at(task, path, following(flags)),
+    })
 }
 
 /// A file's status, by the ids that the task knows.
 #[inline]
-fn status(task: &Task, location: &Location) -> Result<Stat> {
-    let (mut stat, users) = (location.stat()?, &task.credentials().users);
+fn shown(task: &Task, mut stat: Stat) -> Stat {
+    let users = &task.credentials().users;
     (stat.uid, stat.gid) = (
         users.show(IdKind::User, stat.uid),
         users.show(IdKind::Group, stat.gid),
     );
-    Ok(stat)
+    stat
 }
 
 pub(super) fn stat(task: &mut Task, path: UserStr, out: UserPtr<Stat>) -> Result<()> {
@@ -48,7 +52,7 @@ pub(super) fn lstat(task: &mut Task, path: UserStr, out: UserPtr<Stat>) -> Resul
 pub(super) fn fstat(task: &mut Task, fd: Fd, out: UserPtr<Stat>) -> Result<()> {
     let file = task.files().get_any(fd)?;
     file.location().revalidate()?;
-    out.write(&status(task, file.location())?)
+    out.write(&shown(task, file.location().stat()?))
 }
 
 pub(super) fn newfstatat(
@@ -58,10 +62,7 @@ pub(super) fn newfstatat(
     out: UserPtr<Stat>,
     flags: AtFlags,
 ) -> Result<()> {
-    out.write(&status(
-        task,
-        &locate_for_stat(task, directory, path, flags)?,
-    )?)
+    out.write(&shown(task, sight(task, directory, path, flags)?.stat))
 }
 
 pub(super) fn statx(
@@ -75,20 +76,15 @@ pub(super) fn statx(
     if mask & STATX__RESERVED != 0 || flags.contains(SYNC_TYPE) {
         return Err(Errno::EINVAL);
     }
-    let location = locate_for_stat(task, directory, path, flags)?;
-    let stat = status(task, &location)?;
-    let birth = location.inode().birth();
+    let sight = sight(task, directory, path, flags)?;
+    let (stat, birth) = (shown(task, sight.stat), sight.birth);
     let ((dev_major, dev_minor), (rdev_major, rdev_minor)) =
         (device_parts(stat.dev), device_parts(stat.rdev));
     let mount_root = u64::from(STATX_ATTR_MOUNT_ROOT);
     out.write(&Statx {
         mask: STATX_BASIC_STATS | STATX_MNT_ID | birth.map_or(0, |_| STATX_BTIME),
         blksize: stat.blksize as u32,
-        attributes: if location.is_mount_root() {
-            mount_root
-        } else {
-            0
-        },
+        attributes: if sight.is_mount_root { mount_root } else { 0 },
         attributes_mask: mount_root,
         nlink: stat.nlink as u32,
         uid: stat.uid,
@@ -105,7 +101,7 @@ pub(super) fn statx(
         rdev_minor,
         dev_major,
         dev_minor,
-        mnt_id: location.mount_id().into(),
+        mnt_id: sight.mount_id.into(),
         ..Statx::default()
     })
 }
