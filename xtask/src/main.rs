@@ -9,6 +9,7 @@ mod engines;
 mod fuzz;
 mod fuzz_targets;
 mod lab;
+mod scaling;
 mod shell;
 mod soak;
 mod stress;
@@ -43,6 +44,8 @@ enum Task {
     Kernel(lab::BuildArgs),
     /// Run a command in an emulated Linux host that has protection keys and KVM
     Lab(lab::Args),
+    /// Measure costs at ten times the usual size, and on two cores against one
+    Scaling(scaling::Args),
     /// Race forks, threads, signals and mappings in a cell, and look for hangs and leaks
     Soak(soak::Args),
     /// Run classes of stress-ng in one cell, and see that its memory comes back
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
         Task::FuzzTargets(args) => fuzz_targets::run(args),
         Task::Kernel(args) => lab::build_kernels(args),
         Task::Lab(args) => return lab::run(args).unwrap_or_else(fail),
+        Task::Scaling(args) => scaling::run(args),
         Task::Soak(args) => soak::run(args),
         Task::Stress(args) => stress::run(args),
         Task::Test(args) => test::run(args),

@@ -127,6 +127,7 @@ fn other_programs() -> Result<()> {
         "host/benches/snapshots/echo.c",
     ]);
     shell::run(gcc.current_dir(workspace()))?;
+    crate::scaling::build()?;
     crate::fuzz::build::programs(&shell::target_dir())
 }
 
