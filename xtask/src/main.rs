@@ -9,6 +9,7 @@ mod engines;
 mod fuzz;
 mod fuzz_targets;
 mod lab;
+mod median;
 mod scaling;
 mod shell;
 mod soak;

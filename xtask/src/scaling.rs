@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::median::median;
 use crate::shell;
 
 #[derive(clap::Args)]
@@ -101,12 +102,6 @@ fn sample(command: &mut Command) -> Result<Vec<Row>> {
     let output = shell::output(command)?;
     let rows: Option<_> = output.lines().map(parse).collect();
     rows.with_context(|| format!("cannot read these results: {output}"))
-}
-
-fn median(times: impl Iterator<Item = f64>) -> f64 {
-    let mut times = Vec::from_iter(times);
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2]
 }
 
 fn show(nanoseconds: f64) -> String {

@@ -138,6 +138,13 @@ fn time_copy(snapshot: &Snapshot) -> Result<[Duration; 2]> {
         .ok_or("Python has failed".into())
 }
 
+fn await_byte(pipe: &mut Option<impl Read>) -> Result<()> {
+    Ok(pipe
+        .as_mut()
+        .ok_or("it has no pipe")?
+        .read_exact(&mut [0])?)
+}
+
 fn restore(file: &Path) -> process::Command {
     let mut command = process::Command::new(env!("CARGO_BIN_EXE_paracell"));
     command.args(["restore", "--quiet"]).arg(file);
@@ -150,11 +157,7 @@ fn python(file: &Path) -> Result<bool> {
         .stdin(Io::Piped)
         .stderr(Io::Piped)
         .spawn()?;
-    original
-        .stderr
-        .as_mut()
-        .ok_or("it has no pipe")?
-        .read_exact(&mut [0])?;
+    await_byte(&mut original.stderr)?;
     original.snapshot()?.save(file)?;
     drop(original);
     let (snapshot, mut times) = (Snapshot::open(file)?, Vec::new());
@@ -215,11 +218,7 @@ fn copies(program: &Path, file: &Path) -> Result<bool> {
         .stdin(Io::Piped)
         .stdout(Io::Piped)
         .spawn()?;
-    original
-        .stdout
-        .as_mut()
-        .ok_or("it has no pipe")?
-        .read_exact(&mut [0])?;
+    await_byte(&mut original.stdout)?;
     original.remote()?.snapshot_to(file)?;
     drop(original);
     let (before, mut all) = (host_memory()?, Vec::new());
@@ -232,10 +231,7 @@ fn copies(program: &Path, file: &Path) -> Result<bool> {
             .as_mut()
             .ok_or("it has no pipe")?
             .write_all(b"\n")?;
-        copy.stdout
-            .as_mut()
-            .ok_or("it has no pipe")?
-            .read_exact(&mut [0])?;
+        await_byte(&mut copy.stdout)?;
         all.push(copy);
     }
     let each = (host_memory()? - before) / f64::from(COPIES);

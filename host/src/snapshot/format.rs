@@ -119,6 +119,22 @@ pub fn read_head(stream: &mut impl Read) -> io::Result<[u8; HEAD_LEN]> {
     Err(io::Error::other(why))
 }
 
+/// Gives `take` a range of a file, a buffer at a time, each with its offset in that range.
+pub fn read_in_parts(
+    file: &File,
+    range: Range<u64>,
+    buffer: &mut [u8],
+    mut take: impl FnMut(u64, &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let step = buffer.len();
+    for start in range.clone().step_by(step) {
+        let part = &mut buffer[..step.min((range.end - start) as usize)];
+        file.read_exact_at(part, start)?;
+        take(start - range.start, part)?;
+    }
+    Ok(())
+}
+
 impl Layout {
     /// Reads and checks the two ends of a file.
     pub fn read(file: &File) -> io::Result<Self> {
@@ -153,12 +169,11 @@ impl Layout {
     pub fn verify(&self, file: &File) -> io::Result<()> {
         let mut buffer = vec![0; BUFFER];
         for section in Section::ALL {
-            let (range, mut hasher) = (self.range(section), Hasher::new());
-            for start in range.clone().step_by(BUFFER) {
-                let part = &mut buffer[..BUFFER.min((range.end - start) as usize)];
-                file.read_exact_at(part, start)?;
+            let mut hasher = Hasher::new();
+            read_in_parts(file, self.range(section), &mut buffer, |_, part| {
                 hasher.update(part);
-            }
+                Ok(())
+            })?;
             self.compare(section, hasher.finalize())?;
         }
         Ok(())

@@ -10,7 +10,7 @@ use zerocopy::FromBytes;
 
 use super::Snapshot;
 use super::cpu::Cpu;
-use super::format::{BUFFER, Run, Section, damaged};
+use super::format::{BUFFER, Run, Section, damaged, read_in_parts};
 use crate::config::{Config, Gate, Platform, Terminal};
 use crate::error::{Context, Result, describe};
 use crate::image::Image;
@@ -134,12 +134,11 @@ impl Snapshot {
                         .any(|own| own.start as u64 <= it.start && it.end <= own.end as u64)
                 })
                 .ok_or_else(|| damaged("it has frames where a cell has none"))?;
-            for start in run.clone().step_by(BUFFER) {
-                let part = &mut buffer[..BUFFER.min((run.end - start) as usize)];
-                file.read_exact_at(part, source.start)?;
-                memory.write_all_at(part, start)?;
-                source.start += part.len() as u64;
-            }
+            let stored = source.start..source.start + (run.end - run.start);
+            source.start = stored.end;
+            read_in_parts(file, stored, &mut buffer, |at, part| {
+                memory.write_all_at(part, run.start + at)
+            })?;
         }
         Ok(())
     }

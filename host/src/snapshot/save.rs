@@ -14,7 +14,7 @@ use rustix::thread::futex;
 use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
 
 use super::cpu::Cpu;
-use super::format::{BUFFER, Run, Section, Writer};
+use super::format::{BUFFER, Run, Section, Writer, read_in_parts};
 use super::{Description, Origin};
 use crate::boot::Booted;
 use crate::config::{Config, Gate, Platform, Terminal};
@@ -216,11 +216,10 @@ impl Offer<'_> {
                 Some(snapshot) => (&snapshot.0.file, snapshot.shared().start),
                 None => (self.saver.memory.file(), 0),
             };
-            for start in range.clone().step_by(BUFFER) {
-                let part = &mut buffer[..BUFFER.min((range.end - start) as usize)];
-                file.read_exact_at(part, base + start)?;
-                take(start, part)?;
-            }
+            let stored = base + range.start..base + range.end;
+            read_in_parts(file, stored, &mut buffer, |at, part| {
+                take(range.start + at, part)
+            })?;
         }
         Ok(())
     }

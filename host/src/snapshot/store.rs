@@ -3,14 +3,13 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat};
 use tempfile::{Builder, TempPath};
 
 use super::Snapshot;
-use super::format::BUFFER;
+use super::format::{BUFFER, read_in_parts};
 use crate::error::{Context, Result, printable};
 use crate::registry::{Remote, Wish};
 
@@ -84,11 +83,9 @@ impl Snapshot {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let save = || {
             let (mut draft, mut buffer) = (Draft::new(path.as_ref())?, vec![0; BUFFER]);
-            for start in (0..self.size()).step_by(BUFFER) {
-                let part = &mut buffer[..BUFFER.min((self.size() - start) as usize)];
-                self.0.file.read_exact_at(part, start)?;
-                draft.file.write_all(part)?;
-            }
+            read_in_parts(&self.0.file, 0..self.size(), &mut buffer, |_, part| {
+                draft.file.write_all(part)
+            })?;
             draft.commit()
         };
         save().context(format_args!("write {}", printable(path.as_ref())))

@@ -42,11 +42,7 @@ impl Cursor {
     /// Makes sure that the next search comes by a hole.
     pub fn note_hole(&mut self, hole: Range<usize>) {
         let len = |(start, end): (usize, usize)| end.saturating_sub(start);
-        if hole.end <= self.top {
-            if hole.end > self.passed.0 {
-                self.passed.1 = self.passed.1.min(hole.start);
-            }
-        } else if hole.start < self.top {
+        if hole.start < self.top && hole.end > self.passed.0 {
             self.passed.1 = self.passed.1.min(hole.start);
         } else if len((self.top, hole.start)) > len(self.passed) {
             self.passed = (self.top, hole.start);

@@ -168,11 +168,7 @@ impl RowFigures {
 
 /// The median of each time, taken separately, of at least one sample.
 fn median(samples: &[Sample]) -> Sample {
-    let middle = |time: fn(&Sample) -> f64| {
-        let mut times: Vec<_> = samples.iter().map(time).collect();
-        times.sort_by(f64::total_cmp);
-        times[(times.len() - 1) / 2].midpoint(times[times.len() / 2])
-    };
+    let middle = |time: fn(&Sample) -> f64| crate::median::median(samples.iter().map(time));
     Sample {
         wall_ns: middle(|sample| sample.wall_ns),
         cpu_ns: middle(|sample| sample.cpu_ns),

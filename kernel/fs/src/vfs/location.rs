@@ -49,6 +49,11 @@ impl<'a> Place<'a> {
         }
     }
 
+    #[inline]
+    pub fn is_mount_root(self) -> bool {
+        Arc::ptr_eq(self.dentry, &self.mount.root)
+    }
+
     /// What is seen here: the root of the topmost mount, if there is one.
     #[inline]
     pub fn topmost(mut self, tree: &'a Tree) -> Self {
@@ -62,7 +67,7 @@ impl<'a> Place<'a> {
     /// nor at the top of the tree.
     fn naming(mut self, tree: &'a Tree, root: Place) -> Option<(&'a Dentry, Self)> {
         while self != root {
-            if !Arc::ptr_eq(self.dentry, &self.mount.root) {
+            if !self.is_mount_root() {
                 let dentry = tree.parent(self.dentry)?;
                 return Some((self.dentry, Self { dentry, ..self }));
             }
@@ -94,7 +99,7 @@ impl<'a> Place<'a> {
     fn is_at(mut self, tree: &'a Tree, root: Place) -> bool {
         while self != root {
             match tree.point(self.mount) {
-                Some(point) if Arc::ptr_eq(self.dentry, &self.mount.root) => self = point.place(),
+                Some(point) if self.is_mount_root() => self = point.place(),
                 _ => return false,
             }
         }
@@ -188,7 +193,7 @@ impl Location {
 
     /// Whether it is the root of its mount.
     pub fn is_mount_root(&self) -> bool {
-        Arc::ptr_eq(&self.dentry, &self.mount.root)
+        self.place().is_mount_root()
     }
 
     /// The last component of its path.

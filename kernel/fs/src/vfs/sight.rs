@@ -1,7 +1,5 @@
 //! What the `stat` calls report of a place.
 
-use alloc::sync::Arc;
-
 use linux_abi::Result;
 use linux_abi::fs::Stat;
 use linux_abi::time::Timespec;
@@ -29,7 +27,7 @@ impl Sight {
             stat,
             birth: at.dentry.inode.birth(),
             mount_id: at.mount.id,
-            is_mount_root: Arc::ptr_eq(at.dentry, &at.mount.root),
+            is_mount_root: at.is_mount_root(),
         }
     }
 
