@@ -325,6 +325,8 @@ impl Tree {
         drop(slot);
         self.tracees.remove(&(tracee.tracer.pid, thread.tid()));
         thread.parker.interrupt();
+        // That wakes nobody if it has slept through an earlier interrupt.
+        thread.parker.unpark();
         let process = &thread.process;
         if process.is_zombie() && thread.tid() == process.pid {
             self.show_zombie(process);
