@@ -7,6 +7,9 @@ use core::arch::global_asm;
 
 /// The body of a routine that copies rdx bytes from rsi to rdi, and leaves rax alone. It uses no
 /// vector register but xmm0-3. The two ranges may overlap only if there are at most 64 bytes.
+///
+/// On AMD's CPUs, `rep movsb` is over ten times slower if the target is 1 to 31 bytes further into its page than
+/// the source, as a large `malloc` is beside a file's page. So such a copy takes the loop.
 #[macro_export]
 macro_rules! copy_routine {
     () => {
@@ -35,7 +38,8 @@ macro_rules! copy_routine {
         movups xmm2, [rsi + rdx - 32]; movups xmm3, [rsi + rdx - 16]
         movups [rdi], xmm0; movups [rdi + 16], xmm1
         movups [rdi + rdx - 32], xmm2; movups [rdi + rdx - 16], xmm3; ret
-        28: mov rcx, rdx; rep movsb; ret"
+        28: lea ecx, [rdi - 1]; sub ecx, esi; and ecx, 4095; cmp ecx, 31; jb 26b
+        mov rcx, rdx; rep movsb; ret"
     };
 }
 

@@ -60,6 +60,24 @@ TEST(a_fault_cuts_a_transfer_short) {
     CHECK_EQ(pread(fd, page, 2 * PAGE, 0), PAGE);
 }
 
+TEST(a_buffer_may_start_anywhere_in_its_page) {
+    static char bytes[3 * PAGE];
+    char *pages =
+        (char *)OK(mmap(NULL, 4 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0));
+    uint64_t seed = 1;
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = next_random(&seed);
+    int fd = memory_file();
+    CHECK_EQ(write(fd, bytes, sizeof bytes), sizeof bytes);
+    for (int start = 0; start < 40; start++) {
+        size_t len = 2 * PAGE + 3 * start;
+        OK(madvise(pages, 4 * PAGE, MADV_DONTNEED));
+        CHECK_EQ(pread(fd, pages + start, len, 0), len);
+        CHECK_MEM(pages + start, bytes, len);
+        CHECK(pages[start + len] == 0 && (start == 0 || pages[start - 1] == 0));
+    }
+}
+
 TEST(concurrent_writes_do_not_overwrite_each_other) {
     int shared = file_with("shared", "");
     write_file("appended", "");
