@@ -136,6 +136,8 @@ pub struct Process {
     pub(crate) session: AtomicU32,
     pub(crate) tie: Lock<Tie>,
     pub(crate) state: Lock<State>,
+    /// A signal may be queued for any of its threads, or it may be stopping. Written under its lock.
+    pub(crate) is_stirred: AtomicBool,
     pub(crate) limits: Limits,
     pub(crate) timers: Lock<Timers>,
     /// Notified when a child has something to report.
@@ -188,6 +190,7 @@ impl Process {
             session: AtomicU32::new(pid),
             tie: Lock::default(),
             state: Lock::new(state),
+            is_stirred: AtomicBool::new(false),
             limits,
             timers: Lock::new(Timers::default()),
             child_changed: WaitQueue::new(),

@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
 use linux_abi::task::{Pid, SigSet};
@@ -90,8 +90,10 @@ pub struct Thread {
     pub(crate) tracee: Lock<Option<Box<Tracee>>>,
     /// The stop that it was in when its tracer let go, until it has woken.
     pub(crate) last_stop: Lock<Option<Box<Stop>>>,
-    /// Written under the process's lock: by the task itself, or by its tracer while it is stopped.
+    /// Written by the task itself, or by its tracer while it is stopped.
     blocked: AtomicU64,
+    /// A signal may be queued for it alone. Written under the process's lock.
+    pub(crate) is_stirred: AtomicBool,
     killed: AtomicBool,
     started: u64,
 }
@@ -118,6 +120,7 @@ impl Thread {
             attributes: Lock::new(attributes),
             futex: Lock::new(None),
             blocked: AtomicU64::new(blocked.0),
+            is_stirred: AtomicBool::new(false),
             killed: AtomicBool::new(false),
             started: clock::monotonic(),
         }
@@ -248,12 +251,12 @@ impl Thread {
     /// Its signal mask.
     #[inline]
     pub fn blocked(&self) -> SigSet {
-        SigSet(self.blocked.load(Relaxed))
+        SigSet(self.blocked.load(SeqCst))
     }
 
     #[inline]
     pub(crate) fn store_blocked(&self, blocked: SigSet) {
-        self.blocked.store(blocked.0, Relaxed);
+        self.blocked.store(blocked.0, SeqCst);
     }
 
     /// Whether it must exit rather than run the application again.

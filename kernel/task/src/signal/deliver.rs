@@ -49,7 +49,8 @@ impl Task {
         let mut approved = None;
         loop {
             let blocked = self.thread.blocked();
-            let Some(duty) = self.next_duty(approved.take()) else {
+            let raised = self.take_raised().map(|it| Duty::Handle(it.0, it.1));
+            let Some(duty) = raised.or_else(|| self.next_duty(approved.take())) else {
                 break;
             };
             match duty {
@@ -196,8 +197,12 @@ impl Task {
         let mut actions = state.actions.lock();
         let action = actions.get(signal);
         let effect = effect(signal, &action);
-        if effect.is_none() && action.has(ActionFlags::RESETHAND) {
-            actions.0[signal.index()].handler = SigAction::DEFAULT;
+        match effect {
+            None if action.has(ActionFlags::RESETHAND) => {
+                actions.change(signal).handler = SigAction::DEFAULT;
+            }
+            None => self.signals.shortcut.learn(signal, &mut actions),
+            Some(_) => {}
         }
         drop(actions);
         match effect {
@@ -211,14 +216,20 @@ impl Task {
                 Duty::Exit(WaitStatus::Killed(signal))
             }
             None => {
-                let itself = if action.has(ActionFlags::NODEFER) {
-                    SigSet::EMPTY
-                } else {
-                    SigSet::of(signal)
-                };
-                self.set_blocked_in(state, self.thread.blocked() | action.mask | itself);
+                let old = self.thread.blocked();
+                self.thread
+                    .store_blocked(self.mask_in_handler(signal, &action));
+                self.answer_mask(state, old);
                 Duty::Handle(queued, action)
             }
+        }
+    }
+
+    pub(super) fn mask_in_handler(&self, signal: Signal, action: &SigAction) -> SigSet {
+        let mask = self.thread.blocked() | action.mask;
+        match action.has(ActionFlags::NODEFER) {
+            true => mask,
+            false => mask.with(signal),
         }
     }
 
@@ -229,6 +240,7 @@ impl Task {
         let mut state = self.process().state.lock();
         if state.continues == continues && state.stop.is_none() && state.exit.is_none() {
             (state.stop, state.report) = (Some(signal), None);
+            self.process().stir(&state, None);
             state.interrupt_all();
         } else if state.stop.is_some() {
             self.thread.demand_trap();
@@ -284,7 +296,7 @@ impl Task {
         let (state, blocked) = (self.process().state.lock(), self.thread.blocked());
         let mut actions = state.actions.lock();
         if blocked.contains(signal) || actions.get(signal).handler == SigAction::IGNORE {
-            actions.0[signal.index()].handler = SigAction::DEFAULT;
+            actions.change(signal).handler = SigAction::DEFAULT;
             self.thread.store_blocked(blocked.without(signal));
         }
         drop(actions);

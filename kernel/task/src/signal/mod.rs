@@ -2,18 +2,21 @@
 //!
 //! A sender queues a signal under the process's lock, and interrupts one thread that would take it.
 //! So whoever stops being such a thread, by blocking the signal or by exiting, passes that
-//! interruption on.
+//! interruption on. While no signal is queued, a thread needs no lock to change its mask or to
+//! handle a signal of its own: see [`quiet`].
 
 mod deliver;
 mod file;
 mod frame;
 mod io;
 mod pending;
+mod quiet;
 mod send;
 mod stack;
 mod wait;
 
 use alloc::boxed::Box;
+use alloc::sync::{Arc, Weak};
 
 use linux_abi::task::{ActionFlags, DefaultAction, SigAction, SigSet, Signal};
 use linux_abi::{Errno, Result};
@@ -41,6 +44,7 @@ pub(crate) struct Private {
     /// Made when the first handler runs.
     fpu: Option<FpuState>,
     last_exception: Trap,
+    shortcut: quiet::Shortcut,
 }
 
 /// What a signal frame says of the thread's last exception.
@@ -66,23 +70,49 @@ impl Private {
 }
 
 /// What a process does with each signal.
-#[derive(Clone)]
-pub(crate) struct Actions([SigAction; Signal::COUNT]);
+pub(crate) struct Actions {
+    all: [SigAction; Signal::COUNT],
+    /// It is dropped when one of them changes.
+    warrant: Option<Arc<()>>,
+}
 
 impl Default for Actions {
     fn default() -> Self {
-        Self([SigAction::default(); Signal::COUNT])
+        Self {
+            all: [SigAction::default(); Signal::COUNT],
+            warrant: None,
+        }
+    }
+}
+
+impl Clone for Actions {
+    fn clone(&self) -> Self {
+        Self {
+            all: self.all,
+            warrant: None,
+        }
     }
 }
 
 impl Actions {
     pub fn get(&self, signal: Signal) -> SigAction {
-        self.0[signal.index()]
+        self.all[signal.index()]
+    }
+
+    fn change(&mut self, signal: Signal) -> &mut SigAction {
+        self.warrant = None;
+        &mut self.all[signal.index()]
+    }
+
+    /// Something that lives for as long as the actions stay as they are.
+    fn warrant(&mut self) -> Weak<()> {
+        Arc::downgrade(self.warrant.get_or_insert_default())
     }
 
     /// Forgets the handlers. Ignored signals stay ignored.
     pub fn reset_handlers(&mut self) {
-        for action in &mut self.0 {
+        self.warrant = None;
+        for action in &mut self.all {
             let handler = if action.handler == SigAction::IGNORE {
                 SigAction::IGNORE
             } else {
@@ -124,7 +154,7 @@ impl Task {
             }
             new.flags &= ActionFlags::all().bits();
             new.mask = new.mask & !SigSet::UNBLOCKABLE;
-            state.actions.lock().0[signal.index()] = new;
+            *state.actions.lock().change(signal) = new;
             if effect(signal, &new) == Some(DefaultAction::Ignore) {
                 state.discard(SigSet::of(signal));
             }
@@ -135,18 +165,23 @@ impl Task {
     /// Changes the signal mask.
     #[inline]
     pub fn set_blocked(&self, blocked: SigSet) {
-        if blocked != self.thread.blocked() {
-            self.set_blocked_in(&self.process().state.lock(), blocked);
+        let old = self.thread.blocked();
+        if blocked != old {
+            self.thread.store_blocked(blocked & !SigSet::UNBLOCKABLE);
+            if !self.thread.is_quiet() {
+                self.answer_mask(&self.process().state.lock(), old);
+            }
         }
     }
 
-    fn set_blocked_in(&self, state: &State, blocked: SigSet) {
-        let (old, new) = (self.thread.blocked(), blocked & !SigSet::UNBLOCKABLE);
-        self.thread.store_blocked(new);
+    /// Sees to the queued signals, now that the mask is no longer `old`.
+    fn answer_mask(&self, state: &State, old: SigSet) {
+        let new = self.thread.blocked();
         state.retarget(new & !old);
         if !(state.pending_for(self.tid()) & !new).is_empty() {
             self.thread.parker.interrupt();
         }
+        self.thread.calm(state);
     }
 
     /// Runs `wait` under a signal mask from the application, unless that is null. If a signal cuts

@@ -79,6 +79,14 @@ impl Task {
         match recipient {
             Recipient::Process(pid) if pid == self.pid() => send(&self.thread, None),
             Recipient::Process(pid) => send(&*find_thread(pid).ok_or(Errno::ESRCH)?, None),
+            Recipient::Thread { tid, process }
+                if tid == self.tid() && process.is_none_or(|pid| pid == self.pid()) =>
+            {
+                match self.try_raise(info) {
+                    true => Ok(()),
+                    false => send(&self.thread, Some(tid)),
+                }
+            }
             Recipient::Thread { tid, process } => {
                 let target = find_thread(tid)
                     .filter(|target| process.is_none_or(|pid| pid == target.process.pid));
@@ -193,6 +201,7 @@ impl Process {
         if is_spared && SigSet::UNBLOCKABLE.contains(signal) {
             return Ok(None);
         }
+        self.stir(&state, tid);
         state.apply_job_control(signal);
         let effect = effect(signal, &state.actions.lock().get(signal));
         let effect = effect.map(|it| if is_spared { DefaultAction::Ignore } else { it });
@@ -241,6 +250,17 @@ pub(super) fn spares_init(Queued { signal, info, .. }: &Queued, is_from_inside: 
     }
 }
 
+/// Gives a sender's ids as `who` knows them, and returns whether it can see the sender.
+#[inline]
+pub(super) fn show_sender(info: &mut SigInfo, who: &fs::Credentials) -> bool {
+    let Some((pid, uid)) = info.sender() else {
+        return info.code < 0;
+    };
+    let pid = who.pids.show(pid);
+    info.set_sender(pid, who.users.show(fs::IdKind::User, uid));
+    pid != 0
+}
+
 impl Member {
     fn wanted(&self) -> SigSet {
         !self.thread.blocked() | self.awaited
@@ -248,16 +268,12 @@ impl Member {
 }
 
 impl State {
-    /// Gives a sender's ids as this process knows them, and returns whether it can see the sender.
     #[inline]
     fn show_sender(&self, info: &mut SigInfo) -> bool {
-        let Some(((pid, uid), member)) = info.sender().zip(self.members.values().next()) else {
-            return info.code < 0;
-        };
-        let who = &member.thread.attributes.lock().credentials;
-        let pid = who.pids.show(pid);
-        info.set_sender(pid, who.users.show(fs::IdKind::User, uid));
-        pid != 0
+        match self.members.values().next() {
+            Some(member) => show_sender(info, &member.thread.attributes.lock().credentials),
+            None => info.code < 0,
+        }
     }
 
     /// The queue of the thread `tid`, or the shared one.

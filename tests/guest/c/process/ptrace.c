@@ -1,5 +1,5 @@
 // libc: glibc
-#include "check.h"
+#include "tasks.h"
 
 #include <elf.h>
 #include <sys/personality.h>
@@ -325,4 +325,36 @@ CELL_TEST(no_tracer_slips_into_a_set_user_id_program, "") {
         status = next_status(child);
         CHECK(WIFEXITED(status) && WEXITSTATUS(status) <= !is_traced);
     }
+}
+
+TEST(a_tracee_that_was_signalled_in_its_stop_goes_on_when_let_go) {
+    handle(SIGUSR1, note, 0);
+    pid_t child = TRACEE(0, _exit(notes));
+    OK(kill(child, SIGUSR1));
+    sleep_ms(50);
+    GO(DETACH, child, 0);
+    EXITS(child, 1);
+}
+
+TEST(a_signal_to_itself_is_pending_at_the_end_of_its_call) {
+    handle(SIGUSR1, note, 0);
+    pid_t child = CHILD({
+        OK(raise(SIGUSR1));
+        OK(ptrace(PTRACE_TRACEME, 0, 0, 0));
+        OK(raise(SIGSTOP));
+        OK(syscall(SYS_tgkill, getpid(), thread_id(), SIGUSR1));
+        _exit(notes + 10 * is_pending(SIGUSR1));
+    });
+    STOPS(child, SIGSTOP);
+    GO(SETOPTIONS, child, PTRACE_O_TRACESYSGOOD);
+    run_to(child, SYS_tgkill);
+    GO(SYSCALL, child, 0);
+    STOPS(child, SYSCALL_STOP);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/status", child);
+    CHECK(strstr(read_file(path), "SigPnd:\t0000000000000200"));
+    sigset_t blocked = only(SIGUSR1);
+    OK(ptrace(PTRACE_SETSIGMASK, child, 8, &blocked));
+    GO(DETACH, child, 0);
+    EXITS(child, 11);
 }
