@@ -51,6 +51,8 @@ impl Monitor<'_> {
     pub fn supervise(&mut self) -> Result<End> {
         // When to take clients again, after one had to wait.
         let mut reopening = None;
+        // The end of the respite since carriers were last reaped, and whether any has retired since.
+        let (mut reaping, mut has_retirees) = (Instant::now(), false);
         loop {
             let cell = &mut self.cell;
             let left = time_left(self.deadline);
@@ -66,6 +68,7 @@ impl Monitor<'_> {
                 self.terminal.resume(),
                 self.warden.timeout(),
                 time_left(reopening),
+                time_left(has_retirees.then_some(reaping)),
                 cell.timekeeper.timeout(),
             ];
             let fds = [
@@ -125,9 +128,15 @@ impl Monitor<'_> {
                     }
                 } else if signal == ACTIVITY {
                     self.warden.wake();
-                } else if let Some(death) = cell.carriers.reap(false) {
+                } else {
+                    has_retirees = true;
+                }
+            }
+            if has_retirees && reaping <= Instant::now() {
+                if let Some(death) = cell.carriers.reap(false) {
                     return explain(death, self.control.report(), cell, self.boot_config);
                 }
+                (reaping, has_retirees) = (Instant::now() + cell.carriers.census.respite(), false);
             }
             if !finished.is_empty() {
                 self.streams.collect()?;

@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::Pid;
@@ -41,6 +42,17 @@ impl Census {
 
     pub fn count(&self) -> usize {
         lock(&self.tally).count
+    }
+
+    /// How long to leave those that retire unreaped, after reaping some. The host passes every carrier
+    /// to find them, so in a crowd it pays to gather them, unless their places may be needed.
+    pub fn respite(&self) -> Duration {
+        const CROWD: usize = 256;
+        const FOR_EACH: Duration = Duration::from_micros(2);
+        match self.count() {
+            count @ CROWD.. if count + count / 8 < self.limit => FOR_EACH * count as u32,
+            _ => Duration::ZERO,
+        }
     }
 
     /// Lets one `clone` go on, or fails it with `EAGAIN`.
