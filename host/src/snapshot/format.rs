@@ -3,8 +3,10 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::iter::zip;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::thread;
 
 use crc32fast::Hasher;
 use hypercall::layout::FRAME_SIZE;
@@ -16,8 +18,23 @@ const VERSION: u32 = 1;
 const MAGIC: &[u8; 16] = b"PARACELLSNAPSHOT";
 const END: &[u8; 12] = b"PARACELL END";
 const HEAD_LEN: usize = MAGIC.len() + size_of::<u32>();
+/// A file is verified by one more thread for each so many bytes, up to so many.
+const THREADS_SHARE: u64 = 8 << 20;
+const MOST_THREADS: usize = 4;
 /// How much is read or written at a time.
 pub const BUFFER: usize = 128 << 10;
+
+/// Room for so much. Some CPUs copy a file's pages seven times slower to 16 bytes past a page's start,
+/// which is where `malloc` would put it.
+#[derive(FromZeros)]
+#[repr(align(4096))]
+pub struct Buffer([u8; BUFFER]);
+
+impl Buffer {
+    pub fn new() -> Box<Self> {
+        Self::new_box_zeroed().expect("there is no memory for a buffer")
+    }
+}
 
 /// A part of the file. Those up to `Copied` are whole frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,7 +140,7 @@ pub fn read_head(stream: &mut impl Read) -> io::Result<[u8; HEAD_LEN]> {
 pub fn read_in_parts(
     file: &File,
     range: Range<u64>,
-    buffer: &mut [u8],
+    Buffer(buffer): &mut Buffer,
     mut take: impl FnMut(u64, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let step = buffer.len();
@@ -167,16 +184,43 @@ impl Layout {
 
     /// Reads all of the file, and compares the checksums.
     pub fn verify(&self, file: &File) -> io::Result<()> {
-        let mut buffer = vec![0; BUFFER];
-        for section in Section::ALL {
-            let mut hasher = Hasher::new();
-            read_in_parts(file, self.range(section), &mut buffer, |_, part| {
+        let threads = thread::available_parallelism().map_or(1, |it| it.get().min(MOST_THREADS));
+        let threads = threads.min(1 + (self.file_len() / THREADS_SHARE) as usize);
+        let whole = thread::scope(|scope| {
+            let hash = |share| move || self.hash_share(file, share, threads);
+            let spawn = |share| {
+                (
+                    share,
+                    thread::Builder::new().spawn_scoped(scope, hash(share)),
+                )
+            };
+            let others: Vec<_> = (1..threads).map(spawn).collect();
+            let mut whole = hash(0)()?;
+            for (share, thread) in others {
+                let parts = match thread {
+                    Ok(thread) => thread.join().expect("it doesn't panic")?,
+                    Err(_) => hash(share)()?,
+                };
+                zip(&mut whole, &parts).for_each(|(whole, part)| whole.combine(part));
+            }
+            io::Result::Ok(whole)
+        })?;
+        zip(Section::ALL, whole).try_for_each(|(section, it)| self.compare(section, it.finalize()))
+    }
+
+    /// Hashes one of so many equal shares of each section.
+    fn hash_share(&self, file: &File, share: usize, of: usize) -> io::Result<[Hasher; SECTIONS]> {
+        let (mut hashers, mut buffer) = (<[Hasher; SECTIONS]>::default(), Buffer::new());
+        for (section, hasher) in zip(Section::ALL, &mut hashers) {
+            let Range { start, end } = self.range(section);
+            let step = ((end - start).div_ceil(of as u64)).next_multiple_of(FRAME_SIZE as u64);
+            let [first, last] = [share, share + 1].map(|it| end.min(start + it as u64 * step));
+            read_in_parts(file, first..last, &mut buffer, |_, part| {
                 hasher.update(part);
                 Ok(())
             })?;
-            self.compare(section, hasher.finalize())?;
         }
-        Ok(())
+        Ok(hashers)
     }
 
     fn compare(&self, section: Section, checksum: u32) -> io::Result<()> {
@@ -263,6 +307,25 @@ mod tests {
         let layout = Layout::read(&file)?;
         layout.verify(&file)?;
         layout.load(&file, Section::Nodes)
+    }
+
+    #[test]
+    fn every_threads_share_of_a_large_file_is_verified() {
+        let frames = (0..3 * THREADS_SHARE + FRAME_SIZE as u64).map(|at| (at % 251) as u8);
+        let (frames, mut bytes): (Vec<_>, _) = (frames.collect(), Vec::new());
+        let mut writer = Writer::new(&mut bytes).unwrap();
+        for &section in &Section::ALL[1..] {
+            let is_large = section == Section::Shared;
+            let contents = if is_large { &frames[..] } else { &[] };
+            writer.section(section, contents).unwrap();
+        }
+        writer.finish().unwrap();
+        open(&bytes).unwrap();
+        for at in [FRAME_SIZE, FRAME_SIZE + frames.len() - 1] {
+            bytes[at] ^= 1;
+            assert!(open(&bytes).unwrap_err().to_string().contains("Shared"));
+            bytes[at] ^= 1;
+        }
     }
 
     proptest! {

@@ -10,7 +10,7 @@ use zerocopy::FromBytes;
 
 use super::Snapshot;
 use super::cpu::Cpu;
-use super::format::{BUFFER, Run, Section, damaged, read_in_parts};
+use super::format::{Buffer, Run, Section, damaged, read_in_parts};
 use crate::config::{Config, Gate, Platform, Terminal};
 use crate::error::{Context, Result, describe};
 use crate::image::Image;
@@ -120,7 +120,7 @@ impl Snapshot {
             BLOCK_TABLE,
             STACKS.start..FRAMES.end,
         ];
-        let mut buffer = vec![0; BUFFER];
+        let mut buffer = Buffer::new();
         for run in runs {
             let bounds = run
                 .ok()

@@ -14,7 +14,7 @@ use rustix::thread::futex;
 use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
 
 use super::cpu::Cpu;
-use super::format::{BUFFER, Run, Section, Writer, read_in_parts};
+use super::format::{Buffer, Run, Section, Writer, read_in_parts};
 use super::{Description, Origin};
 use crate::boot::Booted;
 use crate::config::{Config, Gate, Platform, Terminal};
@@ -204,7 +204,7 @@ impl Offer<'_> {
         is_wanted: fn(Kind) -> bool,
         mut take: impl FnMut(u64, &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut buffer = vec![0; BUFFER];
+        let mut buffer = Buffer::new();
         for (kind, range) in self.pieces.iter().filter(|it| is_wanted(it.0)) {
             // Unlike a mapping, reading the memory file fills no hole.
             let (file, base) = match self

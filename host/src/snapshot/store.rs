@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat};
 use tempfile::{Builder, TempPath};
 
 use super::Snapshot;
-use super::format::{BUFFER, read_in_parts};
+use super::format::{BUFFER, Buffer, read_in_parts};
 use crate::error::{Context, Result, printable};
 use crate::registry::{Remote, Wish};
 
@@ -82,7 +82,7 @@ impl Snapshot {
     /// Writes it to a file that only its owner can read. Whatever was there stays until the new one is whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let save = || {
-            let (mut draft, mut buffer) = (Draft::new(path.as_ref())?, vec![0; BUFFER]);
+            let (mut draft, mut buffer) = (Draft::new(path.as_ref())?, Buffer::new());
             read_in_parts(&self.0.file, 0..self.size(), &mut buffer, |_, part| {
                 draft.file.write_all(part)
             })?;

@@ -56,12 +56,11 @@ pub fn pointer(offset: usize) -> *const u8 {
     (SNAPSHOT_MAP.start + offset) as *const u8
 }
 
-/// Binds `frames`, and fills them from there.
+/// Fills `frames`, which are bound, from there.
 ///
 /// # Safety
 /// Nothing else uses them.
 pub unsafe fn load(offset: usize, frames: Range<usize>) {
-    memory::bind([frames.clone()]).expect("the host refused to bind a frame");
     let (start, mut done) = (boot_info().shared_offset + offset as u64, 0);
     while done < frames.len() {
         let address = memory::direct(frames.start + done) as usize;

@@ -160,6 +160,11 @@ impl Held {
     /// Binds and fills those of `frames` that are frozen.
     pub fn thaw(&mut self, frames: Mask) {
         let frames = frames & self.state.frozen.frames;
+        let is_bound = match frames == Mask::FULL {
+            true => self.bind_huge(),
+            false => self.bind(frames),
+        };
+        assert!(is_bound, "the host refused to bind a frame");
         for run in frames.runs() {
             // SAFETY: nothing uses a frozen frame, and we hold the lock that says that it is.
             unsafe { platform::snapshot::load(self.frozen().offset(run.start), self.span(run)) };
