@@ -4,7 +4,7 @@
 //! it gives a [`File`], and an [`FdTable`] gives that a descriptor. A new filesystem implements
 //! [`Node`], and a new kind of descriptor implements [`FileOps`].
 //!
-//! Locks are taken in this order: a file's or a volume's turn; an epoll's scan; the tree, a table,
+//! Locks are taken in this order: a file's turn, or a volume's and then its directories'; an epoll's scan; the tree, a table,
 //! a pipe or a file's seals; a wait queue; an epoll's ready list.
 
 #![cfg_attr(not(test), no_std)]
@@ -26,6 +26,7 @@ mod recent;
 mod root;
 pub mod share;
 mod stdio;
+mod striped;
 mod table;
 mod tmpfs;
 mod turn;

@@ -6,12 +6,13 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use linux_abi::fs::{Fd, OpenFlags};
 use linux_abi::{Errno, Result};
 use platform::Lock;
+use smallvec::SmallVec;
 
 use crate::File;
 use crate::locks::Owner;
@@ -30,7 +31,7 @@ struct Entry {
 struct Slots {
     entries: Vec<Option<Entry>>,
     /// A bit for each entry that is in use.
-    used: Vec<u64>,
+    used: SmallVec<[u64; 2]>,
     /// Every entry below this is in use.
     floor: usize,
 }
@@ -74,15 +75,6 @@ impl Slots {
         Ok(())
     }
 
-    /// Makes room for an entry at `index`.
-    #[inline]
-    fn reach(&mut self, index: usize) -> Result<()> {
-        if index >= self.entries.len() {
-            self.grow((index + 1).next_multiple_of(16))?;
-        }
-        Ok(())
-    }
-
     #[inline]
     fn put(&mut self, index: usize, entry: Entry) {
         self.used[index / WORD] |= 1 << (index % WORD);
@@ -95,14 +87,18 @@ impl Slots {
         let entry = self.entries.get_mut(index)?.take()?;
         self.used[index / WORD] &= !(1 << (index % WORD));
         self.floor = self.floor.min(index);
+        entry.file.closes.fetch_add(1, Release);
         Some(entry)
     }
 }
 
 /// A table of descriptors. It also owns the record locks that are taken through them.
+#[repr(C, align(64))]
 pub struct FdTable {
+    /// To open or close, a thread writes to this cache line and to its entry's.
     slots: Lock<Slots>,
-    generation: AtomicU64,
+    /// No descriptor from this on is open.
+    extent: AtomicUsize,
 }
 
 impl FdTable {
@@ -112,23 +108,18 @@ impl FdTable {
     }
 
     fn with(slots: Slots) -> Arc<Self> {
-        let (slots, generation) = (Lock::new(slots), AtomicU64::new(0));
-        Arc::new(Self { slots, generation })
+        let (extent, slots) = (slots.entries.len().into(), Lock::new(slots));
+        Arc::new(Self { slots, extent })
     }
 
-    /// A number that changes whenever a descriptor loses its file.
+    /// Makes room for an entry at `index`.
     #[inline]
-    pub(crate) fn generation(&self) -> u64 {
-        self.generation.load(Acquire)
-    }
-
-    /// Takes a descriptor's entry out of the table's slots, which are locked.
-    #[inline]
-    fn take(&self, slots: &mut Slots, index: usize) -> Option<Entry> {
-        let entry = slots.take(index)?;
-        self.generation
-            .store(self.generation.load(Relaxed) + 1, Release);
-        Some(entry)
+    fn reach(&self, slots: &mut Slots, index: usize) -> Result<()> {
+        if index >= slots.entries.len() {
+            slots.grow((index + 1).next_multiple_of(16))?;
+            self.extent.store(slots.entries.len(), Relaxed);
+        }
+        Ok(())
     }
 
     /// A copy.
@@ -149,24 +140,24 @@ impl FdTable {
         Ok(Self::with(copy))
     }
 
-    /// The file behind a descriptor, unless it was opened with `O_PATH`.
-    #[inline]
-    pub fn get(&self, fd: Fd) -> Result<Arc<File>> {
-        let file = self.get_any(fd)?;
-        match file.flags().contains(OpenFlags::PATH) {
-            true => Err(Errno::EBADF),
-            false => Ok(file),
-        }
-    }
-
     /// The file behind a descriptor.
     #[inline]
-    pub fn get_any(&self, fd: Fd) -> Result<Arc<File>> {
+    pub fn get(&self, fd: Fd) -> Result<Arc<File>> {
         Ok(self.slots.lock().entry(fd)?.file.clone())
+    }
+
+    /// The same, with how often the file has lost a descriptor so far.
+    pub(crate) fn get_counted(&self, fd: Fd) -> Result<(Arc<File>, u64)> {
+        let mut slots = self.slots.lock();
+        let file = &slots.entry(fd)?.file;
+        Ok((file.clone(), file.closes.load(Acquire)))
     }
 
     /// Fails with `EMFILE` if no descriptor below `limit` is free.
     pub fn check_room(&self, limit: u64) -> Result<()> {
+        if (self.extent() as u64) < limit.min(MAX_DESCRIPTORS) {
+            return Ok(());
+        }
         self.slots.lock().lowest_free(0, limit).map(drop)
     }
 
@@ -187,7 +178,7 @@ impl FdTable {
     ) -> Result<Fd> {
         let mut slots = self.slots.lock();
         let index = slots.lowest_free(lowest, limit)?;
-        slots.reach(index)?;
+        self.reach(&mut slots, index)?;
         if lowest <= slots.floor {
             slots.floor = index;
         }
@@ -208,8 +199,8 @@ impl FdTable {
         }
         let mut slots = self.slots.lock();
         let file = slots.entry(old)?.file.clone();
-        slots.reach(new.0 as usize)?;
-        let replaced = self.take(&mut slots, new.0 as usize);
+        self.reach(&mut slots, new.0 as usize)?;
+        let replaced = slots.take(new.0 as usize);
         slots.put(
             new.0 as usize,
             Entry {
@@ -227,7 +218,7 @@ impl FdTable {
     /// `close`.
     #[inline]
     pub fn close(&self, fd: Fd) -> Result<Arc<File>> {
-        let entry = self.take(&mut self.slots.lock(), fd.0 as usize);
+        let entry = self.slots.lock().take(fd.0 as usize);
         Ok(self.finish(entry.ok_or(Errno::EBADF)?))
     }
 
@@ -259,7 +250,7 @@ impl FdTable {
             let found = rest.find(|(_, entry)| entry.as_ref().is_some_and(doomed));
             let Some(entry) = found
                 .map(|(index, _)| index)
-                .and_then(|index| self.take(&mut slots, index))
+                .and_then(|index| slots.take(index))
             else {
                 return;
             };
@@ -291,7 +282,7 @@ impl FdTable {
 
     /// A bound on the descriptors that are open.
     pub fn extent(&self) -> usize {
-        self.slots.lock().entries.len()
+        self.extent.load(Relaxed)
     }
 
     /// The descriptors that are open, in order; as many as there is memory to list.

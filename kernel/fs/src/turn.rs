@@ -7,7 +7,7 @@ use linux_abi::{Errno, Result};
 use platform::{Listener, Parker, WaitQueue};
 
 /// The right to do something that tasks must do one at a time.
-pub(crate) struct Turn {
+pub struct Turn {
     taken: AtomicBool,
     queue: WaitQueue,
 }
@@ -16,7 +16,7 @@ pub(crate) struct Turn {
 pub(crate) struct TurnGuard<'a>(&'a Turn);
 
 impl Turn {
-    pub const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self {
             taken: AtomicBool::new(false),
             queue: WaitQueue::new(),
@@ -25,7 +25,7 @@ impl Turn {
 
     /// Waits for the turn. A signal restarts the whole syscall, so take it before any effect.
     #[inline]
-    pub fn take(&self) -> Result<TurnGuard<'_>> {
+    pub(crate) fn take(&self) -> Result<TurnGuard<'_>> {
         let attempt = || (!self.taken.swap(true, SeqCst)).then(|| TurnGuard(self));
         match attempt() {
             Some(guard) => Ok(guard),
@@ -37,7 +37,7 @@ impl Turn {
     }
 
     /// Waits for the turn, whatever signals come. Its holders must only wait for the host.
-    pub fn take_uninterruptibly(&self) -> TurnGuard<'_> {
+    pub(crate) fn take_uninterruptibly(&self) -> TurnGuard<'_> {
         if self.taken.swap(true, SeqCst) {
             let parker: Arc<dyn Listener> = Parker::current();
             self.queue.subscribe(parker.clone());

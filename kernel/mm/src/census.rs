@@ -8,7 +8,7 @@ use platform::gauges;
 
 use crate::{AddressSpace, pages_of};
 
-/// How many pages one file has in memory. They count towards [`file_bytes`] until this is dropped.
+/// How many pages one file has in its chunks. They count towards [`file_bytes`] until this is dropped.
 #[derive(Default)]
 pub(crate) struct FilePages(usize);
 
@@ -31,13 +31,16 @@ impl FilePages {
 
 impl Drop for FilePages {
     fn drop(&mut self) {
-        self.remove(self.0);
+        if self.0 != 0 {
+            self.remove(self.0);
+        }
     }
 }
 
 /// The memory that the cell's files take, shared anonymous memory among them.
 pub fn file_bytes() -> u64 {
-    (gauges().files.load(Relaxed) * PAGE_SIZE) as u64
+    let counted = gauges().files.load(Relaxed);
+    (counted.saturating_sub(pager::kept_pages()) * PAGE_SIZE) as u64
 }
 
 /// The private pages in a range of an address space, in bytes.

@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod backend;
 mod bells;
+mod biased;
 mod boot;
 mod carrier;
 pub mod clock;
@@ -38,6 +39,7 @@ mod tunable;
 mod wait;
 
 pub use bells::{raise_interrupt, ring_doorbell, wait_interrupt, yield_to_monitor};
+pub use biased::Biased;
 pub use boot::{boot_info, counters, cpus, die, gauges, status, take_config};
 pub use carrier::{count_gated_syscall, shard, yield_now};
 pub use file::HostFile;
@@ -56,7 +58,7 @@ pub use parker::{
 pub use sharded::ShardedLock;
 pub use slots::{carriers, has_leavers, publish_counters, sweep_carriers};
 pub use space::{Extent, Job, Keepsake, Space, shed_tables};
-pub use spin::poll_briefly;
+pub use spin::{cpu_is_free, poll_briefly};
 pub use tunable::Tunable;
 pub use wait::{Listener, WaitQueue};
 

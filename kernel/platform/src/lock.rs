@@ -49,8 +49,8 @@ pub struct RawLock {
 impl RawLock {
     #[inline]
     #[cfg(not(feature = "fuzz"))]
-    pub(crate) fn has_readers(&self) -> bool {
-        !matches!(self.state.load(SeqCst), 0 | EXCLUSIVE)
+    pub(crate) fn is_held(&self) -> bool {
+        self.state.load(SeqCst) != 0
     }
 
     #[inline]

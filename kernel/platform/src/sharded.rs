@@ -1,12 +1,13 @@
 //! A reader-writer lock whose readers on different CPUs write to no cache line in common.
 
+use core::ops::Deref;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::fence;
 
 use lock_api::RawRwLock;
 
 use crate::lock::RawLock;
-use crate::{shard, spin};
+use crate::spin;
 
 /// A lock that is read far more than it is written. As with [`RwLock`](crate::RwLock), a waiting writer
 /// doesn't keep readers out for long, so a reader may take it again.
@@ -23,20 +24,70 @@ struct Padded(RawLock);
 pub struct RawSharded {
     /// The writer has it. A reader that finds it so waits for it in turn.
     gate: Padded,
-    /// Each reader holds its own shard's. A writer takes one only to wait for its readers.
+    /// Each reader holds its own shard's, and [one](exclude_own_shard) may have it to itself. A writer takes
+    /// one only to wait for its readers.
     readers: [Padded; SHARDS],
+}
+
+#[cfg(not(test))]
+#[inline(always)]
+pub(crate) fn own_shard() -> usize {
+    crate::shard() % SHARDS
+}
+
+#[cfg(test)]
+thread_local!(static SHARD: core::cell::Cell<usize> = const { core::cell::Cell::new(0) });
+
+#[cfg(test)]
+pub(crate) fn own_shard() -> usize {
+    SHARD.get()
+}
+
+#[cfg(test)]
+pub(crate) fn enter_shard(shard: usize) {
+    SHARD.set(shard);
+}
+
+/// A reader that has its shard to itself.
+pub(crate) struct Alone<'a, T>(&'a ShardedLock<T>, &'a RawLock);
+
+/// Takes a lock for reading, with no other reader in the caller's shard, unless that would have to wait.
+#[inline]
+pub(crate) fn exclude_own_shard<T>(lock: &ShardedLock<T>) -> Option<Alone<'_, T>> {
+    // SAFETY: only the shard that is taken here is ever released.
+    let raw = unsafe { lock.raw() };
+    let alone = (raw.own().try_lock_exclusive()).then(|| Alone(lock, raw.own()));
+    alone.filter(|_| !raw.gate.0.has_writer())
+}
+
+impl<T> Deref for Alone<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: as for any reader, it holds its shard, and then found no writer at the gate.
+        unsafe { &*self.0.data_ptr() }
+    }
+}
+
+impl<T> Drop for Alone<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: it has taken it.
+        unsafe { self.1.unlock_exclusive() };
+    }
 }
 
 impl RawSharded {
     #[inline]
     fn own(&self) -> &RawLock {
-        &self.readers[shard() % SHARDS].0
+        &self.readers[own_shard()].0
     }
 
     #[inline]
     fn busy_shard(&self) -> Option<&RawLock> {
         let mut all = self.readers.iter().map(|it| &it.0);
-        all.find(|it| it.has_readers())
+        all.find(|it| it.is_held())
     }
 
     /// Goes on from having the gate to having no readers, or else gives the gate up.
@@ -128,8 +179,10 @@ mod tests {
     fn a_writer_excludes_all_but_lets_a_reader_nest() {
         let pair = ShardedLock::new((0u64, 0u64));
         std::thread::scope(|scope| {
-            for _ in 0..4 {
-                scope.spawn(|| {
+            for worker in 0..4 {
+                let pair = &pair;
+                scope.spawn(move || {
+                    enter_shard(worker % 3);
                     for _ in 0..20_000 {
                         let outer = pair.read();
                         assert_eq!(outer.0, pair.read().1);

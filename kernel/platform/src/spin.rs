@@ -22,7 +22,8 @@ const TURNS: usize = 2;
 /// How many carriers aren't asleep.
 pub(crate) static AWAKE: AtomicUsize = AtomicUsize::new(1);
 
-fn cpu_is_free() -> bool {
+/// Whether no carrier is waiting for the caller's CPU, as far as the cell knows.
+pub fn cpu_is_free() -> bool {
     cpus() > 1 && AWAKE.load(Relaxed) <= cpus()
 }
 

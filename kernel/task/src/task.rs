@@ -4,9 +4,9 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 
 use fs::{FdTable, File, FsContext};
-use linux_abi::fs::Fd;
+use linux_abi::fs::{Fd, OpenFlags};
 use linux_abi::task::{Pid, Resource, SigInfo, Signal, WaitStatus};
-use linux_abi::{Capabilities, Result, general};
+use linux_abi::{Capabilities, Errno, Result, general};
 use mm::{AddressSpace, Event, UserPtr};
 use platform::{Lock, UserContext};
 
@@ -152,9 +152,19 @@ impl Task {
         self.thread.attributes.lock().fs = Arc::downgrade(&self.fs);
     }
 
-    /// The file that a descriptor stands for.
+    /// The file that a descriptor stands for, unless it was opened with `O_PATH`.
     #[inline]
     pub fn file(&self, fd: Fd) -> Result<Arc<File>> {
+        let file = self.any_file(fd)?;
+        match file.flags().contains(OpenFlags::PATH) {
+            true => Err(Errno::EBADF),
+            false => Ok(file),
+        }
+    }
+
+    /// The file that a descriptor stands for.
+    #[inline]
+    pub fn any_file(&self, fd: Fd) -> Result<Arc<File>> {
         match Arc::strong_count(&self.files) {
             1 => self.files.get(fd),
             _ => self.recent_files.get(&self.files, fd),
@@ -164,8 +174,12 @@ impl Task {
     /// Gives `file` the lowest free descriptor.
     #[inline]
     pub fn install(&self, file: Arc<File>, close_on_exec: bool) -> Result<Fd> {
-        self.files
-            .insert(file, close_on_exec, self.limit(Resource::OpenFiles))
+        let limit = self.limit(Resource::OpenFiles);
+        let insert = |file| self.files.insert(file, close_on_exec, limit);
+        match Arc::strong_count(&self.files) {
+            1 => insert(file),
+            _ => self.recent_files.add(file, insert),
+        }
     }
 
     /// Who it acts as.

@@ -22,7 +22,7 @@ struct worker {
     char folder[8], file[16], other[16];
     int fd, pipe[2], sockets[2];
     void (*operate)(struct worker *);
-    /* How many have yet to start. */
+    /* How many have yet to start, and how many have yet to warm up. */
     atomic_int *awaited;
     double time;
 };
@@ -127,14 +127,20 @@ static double repeat_for(struct worker *own, long nanoseconds)
     return (double)(now() - start) / turns;
 }
 
+static void meet(atomic_int *awaited)
+{
+    for (--*awaited; *awaited;) {
+    }
+}
+
 static void *work(void *worker)
 {
     struct worker *own = worker;
     CHECK(mkdir(own->folder, 0700) == 0 && (own->fd = open(own->file, O_RDWR | O_CREAT, 0600)) >= 0);
     CHECK(pipe(own->pipe) == 0 && socketpair(AF_UNIX, SOCK_STREAM, 0, own->sockets) == 0);
-    for (--*own->awaited; *own->awaited;) {
-    }
+    meet(&own->awaited[0]);
     repeat_for(own, WARM_UP);
+    meet(&own->awaited[1]);
     own->time = repeat_for(own, SAMPLE);
     CHECK(unlink(own->file) == 0 && rmdir(own->folder) == 0);
     return NULL;
@@ -145,13 +151,13 @@ static double time_workers(const struct row *row, int count, bool as_threads)
 {
     struct {
         struct worker workers[2];
-        atomic_int awaited;
+        atomic_int awaited[2];
     } *all = mmap(NULL, sizeof *all, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(all != MAP_FAILED);
-    all->awaited = count;
+    all->awaited[0] = all->awaited[1] = count;
     for (int index = 0; index < count; index++) {
         struct worker *own = &all->workers[index];
-        *own = (struct worker){.operate = row->operate, .awaited = &all->awaited};
+        *own = (struct worker){.operate = row->operate, .awaited = all->awaited};
         sprintf(own->folder, "%c", 'a' + index);
         sprintf(own->file, "%c/file", 'a' + index);
         sprintf(own->other, "%c/other", 'a' + index);

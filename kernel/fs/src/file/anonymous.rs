@@ -85,7 +85,7 @@ impl Hidden {
     /// A location that shows as `description`.
     pub fn described(&self, inode: Arc<Inode>, description: &[u8]) -> Location {
         Location {
-            mount: self.mount().clone(),
+            mount: self.mount().hold(),
             dentry: Dentry::new(inode, None, description, Standing::Loose),
         }
     }
@@ -94,7 +94,7 @@ impl Hidden {
     pub fn deleted(&self, inode: Arc<Inode>, name: &[u8]) -> Location {
         let mount = self.mount();
         Location {
-            mount: mount.clone(),
+            mount: mount.hold(),
             dentry: Dentry::new(inode, Some(&mount.root), name, Standing::Removed),
         }
     }

@@ -34,6 +34,7 @@ pub use signals::{SignalOwner, SignalSetup, take_due_signals};
 
 use crate::locks::Owner;
 use crate::ready::Watchers;
+use crate::striped::Stripe;
 use crate::turn::Turn;
 use crate::{Credentials, Inode, Location, notify};
 
@@ -79,10 +80,14 @@ pub struct File {
     ops: Box<dyn FileOps>,
     flags: AtomicU32,
     claim: Claim,
+    /// Where it is counted among its mount's writers.
+    stripe: Stripe,
     /// It was opened by a path, so inotify hears of it.
     is_announced: bool,
     _attachment: Attachment,
     position: AtomicU64,
+    /// How often it has lost a descriptor. Each is counted under its table's lock.
+    pub(crate) closes: AtomicU64,
     /// Held for an operation that moves the position.
     positioning: Turn,
     pub(crate) watchers: Watchers,
@@ -106,9 +111,6 @@ impl File {
         claim.acquire(location.inode())?;
         let attachment = Attachment::new(&location, claim == Claim::Write)
             .inspect_err(|_| claim.release(location.inode()))?;
-        if claim == Claim::Write {
-            location.mount.writers.fetch_add(1, Relaxed);
-        }
         location.inode().openers.fetch_add(1, SeqCst);
         notify::happened(&location, Events::OPEN);
         let file = Self::assemble(location, flags, ops, claim, Some(attachment));
@@ -130,14 +132,20 @@ impl File {
         claim: Claim,
         attachment: Option<Attachment>,
     ) -> Arc<Self> {
+        let stripe = Stripe::own();
+        if claim == Claim::Write {
+            location.mount.writers[stripe].fetch_add(1, Relaxed);
+        }
         Arc::new(Self {
             location,
             ops,
             flags: AtomicU32::new((flags - OpenFlags::CLOEXEC).bits()),
             claim,
+            stripe,
             is_announced: attachment.is_some(),
             _attachment: attachment.unwrap_or_default(),
             position: AtomicU64::new(0),
+            closes: AtomicU64::new(0),
             positioning: Turn::new(),
             watchers: Watchers::new(),
             signaller: Once::new(),
@@ -225,7 +233,7 @@ impl Drop for File {
         self.cache().inspect(|cache| cache.note_close());
         self.claim.release(self.inode());
         if self.claim == Claim::Write {
-            self.location.mount.writers.fetch_sub(1, Relaxed);
+            self.location.mount.writers[self.stripe].fetch_sub(1, Relaxed);
         }
         if self.is_announced {
             self.inode().openers.fetch_sub(1, Relaxed);

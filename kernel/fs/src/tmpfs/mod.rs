@@ -20,6 +20,7 @@ pub(crate) use self::quota::{Allotment, Quota};
 use crate::devices::CharDevice;
 use crate::file::{Hidden, Regular};
 use crate::pipe::Fifo;
+use crate::turn::Turn;
 use crate::vfs::Origin;
 use crate::{Attributes, Caller, Contents, Credentials, File, Inode, Link, NewFile, Node, Volume};
 
@@ -35,7 +36,11 @@ pub fn tmpfs(mode: u32) -> Arc<Inode> {
 /// An empty directory that belongs to root, for the top of a volume in memory.
 pub(crate) fn top(volume: &Arc<Volume>, mode: u32) -> Arc<Inode> {
     let (number, kind) = (volume.new_number(), FileType::Directory);
-    Inode::new(volume, Attributes::of_root(number, kind, mode), Directory)
+    Inode::new(
+        volume,
+        Attributes::of_root(number, kind, mode),
+        Directory(Turn::new()),
+    )
 }
 
 /// `memfd_create`: a file with no name in any directory.
@@ -70,16 +75,16 @@ pub(crate) fn make(
     new: NewFile,
 ) -> Result<Arc<Inode>> {
     check_room()?;
-    volume.quota.check_files(volume)?;
-    Ok(match new {
+    let inode = match new {
         NewFile::Regular => Inode::new(volume, attributes, Contents::within(volume)),
-        NewFile::Directory => Inode::new(volume, attributes, Directory),
+        NewFile::Directory => Inode::new(volume, attributes, Directory(Turn::new())),
         NewFile::Symlink(target) => Inode::new(volume, attributes, Symlink(target.to_vec())),
         NewFile::Fifo => Inode::new(volume, attributes, Fifo::named()),
         NewFile::CharDevice(number) => Inode::new(volume, attributes, CharDevice(number)),
         NewFile::BlockDevice(number) => Inode::new(volume, attributes, Unopenable(number)),
         NewFile::Socket => Inode::new(volume, attributes, Unopenable(0)),
-    })
+    };
+    volume.quota.check_files(volume).and(Ok(inode))
 }
 
 /// What the cell opens for a store's pipe, socket or device.
@@ -91,9 +96,13 @@ pub(crate) fn special(kind: FileType, device: u64) -> Box<dyn Node> {
     }
 }
 
-struct Directory;
+struct Directory(Turn);
 
 impl Node for Directory {
+    fn turn(&self) -> Option<&Turn> {
+        Some(&self.0)
+    }
+
     fn size(&self) -> u64 {
         // What Linux's tmpfs reports for `.` and `..`.
         40

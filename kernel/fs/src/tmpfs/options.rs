@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use linux_abi::{Errno, Result};
 
-use super::quota::{PAGE, count_files};
+use super::quota::PAGE;
 use crate::{Change, Inode, Location};
 
 /// What `mount` was given.
@@ -97,7 +97,7 @@ impl Options {
         let quota = &volume.quota;
         let is_counted = quota.max_pages.load(Relaxed) != 0;
         let holds = |pages| pages == 0 || is_counted && pages >= quota.used_pages.load(Relaxed);
-        let lists = |files| files == 0 || files >= count_files(volume);
+        let lists = |files| files == 0 || files >= volume.count_files();
         if !self.pages.is_none_or(holds) || !self.files.is_none_or(lists) {
             return Err(Errno::EINVAL);
         }

@@ -24,11 +24,6 @@ pub(crate) struct Quota {
     pub(super) used_pages: AtomicU64,
 }
 
-/// How many inodes a volume has. Each refers to it, and little else does.
-pub(super) fn count_files(volume: &Arc<Volume>) -> u64 {
-    Arc::strong_count(volume) as u64
-}
-
 /// The pages of the cell's memory, and how many of them files may yet take.
 fn memory() -> (u64, u64) {
     (pager::usage().limit / PAGE, pager::room_for_files() as u64)
@@ -50,13 +45,14 @@ impl Quota {
     }
 
     /// The same for files.
-    pub fn files(&self, volume: &Arc<Volume>) -> (u64, u64) {
-        space(&self.max_files, count_files(volume))
+    pub fn files(&self, volume: &Volume) -> (u64, u64) {
+        space(&self.max_files, volume.count_files())
     }
 
-    pub(super) fn check_files(&self, volume: &Arc<Volume>) -> Result<()> {
+    /// Fails if the file that has just been made is one too many. So those who race can't all take the last.
+    pub(super) fn check_files(&self, volume: &Volume) -> Result<()> {
         match self.max_files.load(Relaxed) {
-            limit @ 1.. if count_files(volume) >= limit => Err(Errno::ENOSPC),
+            limit @ 1.. if volume.count_files() > limit => Err(Errno::ENOSPC),
             _ => Ok(()),
         }
     }

@@ -2,10 +2,11 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_abi::{Errno, Result};
 
-use super::mount::Mount;
+use super::mount::{HOLDS, Mount};
 use super::tree::{Dentry, Tree};
 use super::volume::Volume;
 
@@ -47,6 +48,10 @@ impl Tree {
         }
         let family = self.family(&top);
         drop(top);
+        for mount in &family {
+            mount.is_detached.store(true, Relaxed);
+        }
+        HOLDS.release();
         // It is in `family`, and in the mount that it is on and those that are on it.
         let is_used = |mount: &Arc<Mount>| {
             let links = usize::from(self.point(mount).is_some()) + self.submounts(mount).len();

@@ -16,6 +16,7 @@ use platform::{Lock, Once, clock};
 
 use super::names::LINKABLE;
 use crate::locks::Locks;
+use crate::striped::{Hold, Stripe};
 use crate::{Attributes, Contents, Credentials, Node, Stored, Volume};
 
 const SECOND: i64 = NANOS_PER_SEC as i64;
@@ -72,7 +73,9 @@ pub(super) struct Updating;
 
 /// A file.
 pub struct Inode<N: ?Sized = dyn Node> {
-    volume: Arc<Volume>,
+    volume: Hold<Volume>,
+    /// Where the volume counts it.
+    stripe: Stripe,
     number: u64,
     kind: FileType,
     origin: Origin,
@@ -96,6 +99,12 @@ pub struct Inode<N: ?Sized = dyn Node> {
     pub(crate) node: N,
 }
 
+impl<N: ?Sized> Drop for Inode<N> {
+    fn drop(&mut self) {
+        self.volume.leave(self.stripe);
+    }
+}
+
 impl Inode {
     /// The process whose directory in `/proc` it is.
     pub fn process(&self) -> Result<u32> {
@@ -115,8 +124,10 @@ impl Inode {
         node: impl Node,
     ) -> Arc<Self> {
         let stamp = || Timestamp(AtomicI64::new(now));
+        let stripe = Stripe::own();
         Arc::new(Inode {
-            volume: volume.clone(),
+            volume: volume.join(stripe),
+            stripe,
             number: attributes.number,
             kind: attributes.kind,
             origin,

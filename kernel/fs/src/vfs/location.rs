@@ -12,12 +12,13 @@ use super::inode::Origin;
 use super::mount::Mount;
 use super::tree::{Dentry, Tree};
 use super::volume::Protection;
+use crate::striped::Hold;
 use crate::{Caller, Credentials, Inode, Link};
 
 /// What a path resolves to: a file, by one of its names, on a mount.
 #[derive(Clone)]
 pub struct Location {
-    pub(crate) mount: Arc<Mount>,
+    pub(crate) mount: Hold<Mount>,
     pub(crate) dentry: Arc<Dentry>,
 }
 
@@ -44,7 +45,7 @@ impl<'a> Place<'a> {
     #[inline]
     pub fn to_location(self) -> Location {
         Location {
-            mount: self.mount.clone(),
+            mount: self.mount.hold(),
             dentry: self.dentry.clone(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod cache;
+mod children;
 mod confine;
 mod context;
 mod detaching;
@@ -27,6 +28,7 @@ pub use cache::{
     Batch, Change, Entry, FOREVER, FileId, Item, Lookup, Mirror, NameIn, Status, Store, Stored,
 };
 pub(crate) use cache::{Listing, gone_if_stale};
+pub(crate) use children::FIRST_POSITION;
 pub use confine::Confined;
 pub use context::FsContext;
 pub use inode::Inode;
@@ -44,7 +46,7 @@ pub use node::{Attributes, DirEntry, Link, NewFile, Node};
 pub use open::{open, open_executable};
 pub use rename::rename;
 pub use sight::Sight;
-pub(crate) use tree::{Dentry, FIRST_POSITION, Standing, Tree};
+pub(crate) use tree::{Dentry, Standing, Tree};
 pub(crate) use volume::Protection;
 pub use volume::Volume;
 pub use walk::{Follow, Path, resolve};

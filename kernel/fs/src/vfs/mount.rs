@@ -6,7 +6,7 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use linux_abi::fs::MountFlags;
 use platform::Lock;
@@ -14,11 +14,15 @@ use platform::Lock;
 use super::inode::Origin;
 use super::location::Place;
 use super::tree::{Dentry, Standing, Tree, TreeCell};
+use crate::striped::{Hold, Holds, Striped};
 use crate::{Inode, Location};
 
 /// Dentries whose children have to be let go. Parents and children refer to each other, and the
 /// last user of a volume may be dropped where the tree can't be locked.
 static ABANDONED: Lock<Vec<Arc<Dentry>>> = Lock::new(Vec::new());
+
+/// None is on a mount that has been detached. They are released before a mount's uses are counted.
+pub(super) static HOLDS: Holds<Mount> = Holds::new();
 
 /// A volume's place in the tree.
 pub(crate) struct Mount {
@@ -29,7 +33,9 @@ pub(crate) struct Mount {
     /// [`Mount::FIXED`].
     pub(super) locks: AtomicU32,
     /// How many files are open for writing through it.
-    pub writers: AtomicU32,
+    pub writers: Striped<AtomicU32>,
+    /// It has left its tree, so it must go with its last user.
+    pub(super) is_detached: AtomicBool,
     pub(super) top: Arc<Top>,
     links: TreeCell<Links>,
 }
@@ -89,7 +95,8 @@ impl Mount {
             root,
             flags: AtomicU32::new(flags),
             locks: AtomicU32::new(0),
-            writers: AtomicU32::new(0),
+            writers: Striped::default(),
+            is_detached: AtomicBool::new(false),
             top,
             links: TreeCell::new(Links::default()),
         })
@@ -108,6 +115,19 @@ impl Mount {
             mount: self,
             dentry: &self.root,
         }
+    }
+
+    /// If it can be detached, the caller holds the tree's lock.
+    #[inline]
+    pub fn hold(self: &Arc<Self>) -> Hold<Self> {
+        match self.is_detached.load(Relaxed) {
+            true => Hold::apart(self.clone()),
+            false => HOLDS.take(self),
+        }
+    }
+
+    pub(super) fn has_writers(&self) -> bool {
+        self.writers.iter().any(|count| count.load(Relaxed) != 0)
     }
 
     /// Whether it shows only a part of its volume.
@@ -140,7 +160,7 @@ impl Tree {
         &'a self,
         mount: &'a Arc<Mount>,
     ) -> impl Iterator<Item = &'a Arc<Mount>> {
-        core::iter::successors(Some(mount), |mount| Some(&self.point(mount)?.mount))
+        core::iter::successors(Some(mount), |mount| Some(&*self.point(mount)?.mount))
     }
 
     pub(super) fn first_mount<'a>(&'a self, mount: &'a Arc<Mount>) -> &'a Arc<Mount> {
@@ -158,7 +178,9 @@ impl Tree {
     }
 
     /// Puts a mount that is nowhere on a place that is bare.
-    pub(super) fn cover(&mut self, point: Location, mount: Arc<Mount>) {
+    pub(super) fn cover(&mut self, mut point: Location, mount: Arc<Mount>) {
+        // Each of the mounts on one counts as one use of it.
+        point.mount = Hold::apart(Arc::clone(&point.mount));
         self.key.rw(&point.dentry.links).covers += 1;
         self.mount_points
             .insert(addresses(&point, &mount), Arc::downgrade(&mount));
@@ -216,8 +238,11 @@ impl Tree {
         self.part_unused();
         let mut pending = core::mem::take(&mut *ABANDONED.lock());
         while let Some(directory) = pending.pop() {
-            let children = self.key.rw(&directory.links).children.take();
-            for (_, child) in children.into_iter().flat_map(|it| it.by_name) {
+            let directory = self.key.rw(&directory.links).directory.take();
+            for (_, child) in directory
+                .into_iter()
+                .flat_map(|it| it.into_children().by_name)
+            {
                 if !self.is_childless(&child) && pending.try_reserve(1).is_ok() {
                     pending.push(child);
                 }

@@ -54,7 +54,7 @@ impl MountTree {
             for cell in [&context.root, &context.cwd] {
                 let place = tree.key.rw(cell);
                 if Arc::ptr_eq(&place.mount, original) {
-                    place.mount = copy.clone();
+                    place.mount = copy.hold();
                 }
             }
         }

@@ -9,9 +9,10 @@ use linux_abi::fs::MountFlags;
 use linux_abi::{Errno, Result};
 
 use super::location::Place;
-use super::mount::Mount;
+use super::mount::{HOLDS, Mount};
 use super::tree::{Dentry, Tree};
 use super::volume::Protection;
+use crate::striped::Hold;
 use crate::{FsContext, Inode, Location, notify};
 
 /// The most mounts in the tree. A list of them all is an allocation that can't fail.
@@ -100,13 +101,16 @@ pub(super) type Copy = (Arc<Mount>, Arc<Mount>);
 impl Tree {
     /// Copies of the mounts from `source` down, which are nowhere yet; and where all but the first belong.
     pub(super) fn copy(&self, source: &Location, recursive: bool) -> (Vec<Copy>, Vec<Location>) {
-        let mut copies = alloc::vec![(source.mount.bound(&source.dentry), source.mount.clone())];
+        let mut copies = alloc::vec![(
+            source.mount.bound(&source.dentry),
+            Arc::clone(&source.mount)
+        )];
         let (mut points, mut done) = (Vec::new(), 0);
         while let Some((parent, original)) = copies.get(done).filter(|_| recursive).cloned() {
             for (dentry, mount) in self.submounts(&original) {
                 if self.is_within(dentry, &parent.root) {
                     points.push(Location {
-                        mount: parent.clone(),
+                        mount: Hold::apart(parent.clone()),
                         dentry: dentry.clone(),
                     });
                     copies.push((mount.bound(&mount.root), mount.clone()));
@@ -138,7 +142,7 @@ pub fn move_mount(root: &Location, source: &Location, at: &Location) -> Result<(
         return Err(Errno::ELOOP);
     }
     let old = tree.uncover(&source.mount);
-    tree.cover(site, source.mount.clone());
+    tree.cover(site, Arc::clone(&source.mount));
     old.into_iter().for_each(|old| tree.unpin(old.dentry));
     Ok(())
 }
@@ -185,7 +189,7 @@ pub fn remount(root: &Location, at: &Location, flags: MountFlags, volume_too: bo
     };
     let all = tree.family(tree.first_mount(&at.mount));
     let mut affected = all.iter().filter(is_affected);
-    if read_only && affected.any(|mount| mount.writers.load(Relaxed) != 0) {
+    if read_only && affected.any(|mount| mount.has_writers()) {
         return Err(Errno::EBUSY);
     }
     at.mount.flags.store(flags.bits(), Relaxed);
@@ -208,15 +212,16 @@ pub fn unmount(root: &Location, at: Location, lazily: bool) -> Result<()> {
     if top.mount.has_lock(Mount::FIXED) {
         return Err(Errno::EINVAL);
     }
+    let mount = Arc::clone(&top.mount);
+    drop(top);
+    HOLDS.release();
     // The mount that it is on refers to it too, and so does each that is on it.
-    if !lazily && Arc::strong_count(&top.mount) > 2 {
+    if !lazily && Arc::strong_count(&mount) > 2 {
         return Err(Errno::EBUSY);
     }
-    if tree.point(&top.mount).is_none() {
+    if tree.point(&mount).is_none() {
         return Err(Errno::EINVAL);
     }
-    let mount = top.mount.clone();
-    drop(top);
     let gone = tree.detach_family(mount);
     tree.sweep();
     drop(tree);
@@ -249,9 +254,9 @@ pub fn pivot_root(root: &Location, new: &Location, put_old: &Location) -> Result
     new.mount.locks.fetch_or(was_fixed, Relaxed);
     tree.uncover(&new.mount);
     if let Some(point) = tree.uncover(&root.mount) {
-        tree.cover(point, new.mount.clone());
+        tree.cover(point, Arc::clone(&new.mount));
     }
-    tree.cover(site, root.mount.clone());
+    tree.cover(site, Arc::clone(&root.mount));
     Ok(())
 }
 
@@ -276,7 +281,8 @@ pub fn sync_all(root: &Location) {
     mounts.sort_by_key(|mount| mount.root.inode.volume().device());
     mounts.dedup_by_key(|mount| mount.root.inode.volume().device());
     for mount in mounts {
-        let _ = mount.place().to_location().sync_volume();
+        let (dentry, mount) = (mount.root.clone(), Hold::apart(mount));
+        let _ = Location { mount, dentry }.sync_volume();
     }
 }
 

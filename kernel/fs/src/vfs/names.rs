@@ -1,8 +1,9 @@
 //! Making and removing names.
 //!
-//! Each change takes its volume's turn, checks everything in the order that Linux does, and only
-//! then takes the tree's write lock, to move the pointers. In a live store's directory the store
-//! makes the change, and has the last word on whether a name is free or a directory empty.
+//! Each change takes its directory's turn, checks everything in the order that Linux does, and only
+//! then locks the tree, to move the pointers. One that needs several directories' turns takes its
+//! volume's first. In a live store's directory the store makes the change, and has the last word on
+//! whether a name is free or a directory empty.
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
@@ -15,15 +16,30 @@ use super::cache::Found;
 use super::inode::{Origin, may_set_group_id};
 use super::slot::Slot;
 use super::tree::{Dentry, Tree};
-use crate::turn::TurnGuard;
+use crate::turn::{Turn, TurnGuard};
 use crate::{Attributes, Caller, Credentials, Inode, Location, NewFile, Path, notify, tmpfs};
 
 /// The link count of a file without a name that may still be given one. It is reported as zero.
 pub(super) const LINKABLE: u32 = 1 << 31;
 
+impl Location {
+    /// Takes its turn if it has one, for a caller that has its volume's.
+    pub(super) fn take_own_turn(&self) -> Result<Option<TurnGuard<'_>>> {
+        self.inode().node.turn().map(Turn::take).transpose()
+    }
+}
+
 impl Slot<'_> {
     pub(super) fn take_turn(&self) -> Result<TurnGuard<'_>> {
-        self.directory.inode().volume().changing.take()
+        let directory = self.directory.inode();
+        let own = directory.node.turn();
+        own.unwrap_or(&directory.volume().changing).take()
+    }
+
+    /// The turn for a change that involves other directories too, whose turns can then be had in any order.
+    pub(super) fn take_wide_turn(&self) -> Result<(Option<TurnGuard<'_>>, TurnGuard<'_>)> {
+        let volume = self.directory.inode().volume().changing.take()?;
+        Ok((self.directory.take_own_turn()?, volume))
     }
 
     /// Checks that `who` may add a name to the directory.
@@ -106,11 +122,8 @@ impl Slot<'_> {
     }
 
     fn add(&self, inode: Arc<Inode>) -> Result<Arc<Dentry>> {
-        let (directory, dentry) = (&self.directory.dentry, Dentry::root(inode));
-        let mut tree = Tree::write();
-        let standing = tree.reserve(directory)?;
-        tree.attach(directory, self.name, standing, &dentry);
-        drop(tree);
+        let directory = &self.directory.dentry;
+        let dentry = Tree::add(directory, self.name, inode)?;
         note_arrival(&directory.inode, &dentry.inode);
         Ok(dentry)
     }
@@ -198,15 +211,10 @@ pub fn link(caller: &dyn Caller, old: &Location, new: Path) -> Result<()> {
     if let Some(live) = slot.live() {
         live.link(old)?;
     } else {
-        let links = match inode.links.load(Relaxed) {
-            0 => return Err(Errno::ENOENT),
-            LINKABLE => 1,
-            full if full == LINKABLE - 1 => return Err(Errno::EMLINK),
-            links => links + 1,
-        };
-        tmpfs::check_room()?;
-        slot.add(inode.clone())?;
-        inode.links.store(links, Relaxed);
+        // Its other names may be going meanwhile, so the new one is counted first.
+        let undo = inode.gain_link()?;
+        let added = tmpfs::check_room().and_then(|()| slot.add(inode.clone()));
+        added.inspect_err(|_| undo())?;
         inode.keep();
         inode.note_change();
     }
@@ -236,7 +244,10 @@ pub fn remove_directory(caller: &dyn Caller, path: Path) -> Result<()> {
 
 fn remove(caller: &dyn Caller, slot: &Slot, directory: bool) -> Result<()> {
     slot.directory.check_writable()?;
-    let turn = slot.take_turn()?;
+    let turn = match directory {
+        true => slot.take_wide_turn()?,
+        false => (None, slot.take_turn()?),
+    };
     let victim = slot.occupant(caller)?.ok_or(Errno::ENOENT)?;
     if slot.slash && !directory {
         return Err(if victim.inode().is_directory() {
@@ -254,14 +265,16 @@ fn remove(caller: &dyn Caller, slot: &Slot, directory: bool) -> Result<()> {
             Tree::write().evict_mounts(dentry);
         }
     } else {
+        let _victims_turn = victim.take_own_turn()?;
         check_empty(dentry)?;
-        let mut tree = Tree::write();
-        tree.check_bare(&victim.mount, dentry)?;
-        tree.take_over(parent, slot.name)?;
-        tree.detach(dentry);
-        tree.evict_mounts(dentry);
-        tree.tidy(parent);
-        drop(tree);
+        if !Tree::try_remove(parent, dentry) {
+            let mut tree = Tree::write();
+            tree.check_bare(&victim.mount, dentry)?;
+            tree.take_over(parent, slot.name)?;
+            tree.detach(dentry);
+            tree.evict_mounts(dentry);
+            tree.tidy(parent);
+        }
         note_removal(&parent.inode, &dentry.inode);
     }
     // Freeing a large file takes long, and needn't hold up others.
@@ -314,13 +327,34 @@ pub(super) fn note_removal(directory: &Arc<Inode>, victim: &Arc<Inode>) {
 }
 
 impl Inode {
+    /// Counts one more name, and gives the way to take that back.
+    fn gain_link(self: &Arc<Self>) -> Result<impl FnOnce()> {
+        let more = |links| match links {
+            LINKABLE => Some(1),
+            _ => Some(links + 1).filter(|&more| links != 0 && more != LINKABLE),
+        };
+        let before = self.links.fetch_update(Relaxed, Relaxed, more);
+        let before = before.map_err(|links| match links {
+            0 => Errno::ENOENT,
+            _ => Errno::EMLINK,
+        })?;
+        Ok(move || {
+            let fewer = |links: u32| match (before, links) {
+                (LINKABLE, 1) => Some(LINKABLE),
+                _ => links.checked_sub(1),
+            };
+            _ = self.links.fetch_update(Relaxed, Relaxed, fewer);
+            self.keep();
+        })
+    }
+
     /// Counts the loss of one of its names.
     pub(super) fn lose_link(self: &Arc<Self>) {
-        let links = match self.is_directory() {
-            true => 0,
-            false => self.links.load(Relaxed).saturating_sub(1),
+        let fewer = |links: u32| match self.is_directory() {
+            true => Some(0),
+            false => links.checked_sub(1),
         };
-        self.links.store(links, Relaxed);
+        _ = self.links.fetch_update(Relaxed, Relaxed, fewer);
         self.keep();
         self.note_change();
     }

@@ -10,6 +10,7 @@ use alloc::vec::Vec;
 use linux_abi::fs::{FileType, OpenFlags};
 use linux_abi::{Errno, Result};
 
+use crate::turn::Turn;
 use crate::{Caller, Contents, FileOps, Inode, Location, Stored};
 
 /// What an inode starts with.
@@ -142,6 +143,11 @@ pub trait Node: Send + Sync + 'static {
     /// Lists a directory, without `.` and `..`.
     fn list(&self, _caller: &dyn Caller) -> Result<Vec<DirEntry>> {
         Ok(Vec::new())
+    }
+
+    /// What is held to change a directory's names, if that isn't its volume's turn.
+    fn turn(&self) -> Option<&Turn> {
+        None
     }
 
     /// Itself, if it is a file in a store.

@@ -43,7 +43,10 @@ pub fn rename(caller: &dyn Caller, old: Path, new: Path, flags: RenameFlags) -> 
     }
     from.directory.check_writable()?;
 
-    let turn = from.take_turn()?;
+    let is_elsewhere = !Arc::ptr_eq(from.directory.inode(), to.directory.inode());
+    let first = from.take_wide_turn()?;
+    let second = is_elsewhere.then(|| to.directory.take_own_turn());
+    let turns = (second.transpose()?, first);
     let source = from.occupant(caller)?.ok_or(Errno::ENOENT)?;
     let target = to.occupant(caller)?;
     match target {
@@ -70,7 +73,7 @@ pub fn rename(caller: &dyn Caller, old: Path, new: Path, flags: RenameFlags) -> 
     step.apply(flags)?;
     step.announce();
     // Freeing a large target takes long, and needn't hold up others.
-    drop(turn);
+    drop(turns);
     Ok(())
 }
 
@@ -159,6 +162,8 @@ impl Move<'_> {
             }
             return Ok(());
         }
+        let doomed = self.target.as_ref().filter(|_| !self.exchange);
+        let _targets_turn = doomed.map(Location::take_own_turn).transpose()?;
         replaced.map(check_empty).transpose()?;
 
         let mut tree = Tree::write();

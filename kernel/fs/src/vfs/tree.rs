@@ -4,27 +4,27 @@
 //! every name, parent and child, and each task's root and working directory. They are kept in
 //! cells that only the lock's [`Tree`] opens, so a reader borrows its way down a path with no
 //! further lock and no reference count. Writers hold it only to move pointers.
+//!
+//! A directory's table of children is [`Biased`]. So a task that has a directory to itself adds and
+//! removes files there while others go on reading, or do the same elsewhere.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, LinkedList};
 use alloc::sync::{Arc, Weak};
 use core::hash::{BuildHasher, Hasher};
 use core::ops::{Deref, DerefMut};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use foldhash::fast::FixedState;
-use hashbrown::HashTable;
-use linux_abi::{Errno, Result};
-use platform::{Once, ShardedLock, random};
+use linux_abi::Result;
+use platform::{Biased, Once, ShardedLock, random};
 use qcell::{TCell, TCellOwner};
 use smallvec::SmallVec;
 
 use super::cache::{Clock, DENTRY_WEIGHT, Known, Weight};
+use super::children::Children;
 use super::mount::Mount;
 use crate::{Inode, notify};
-
-/// The position of a directory's first child. Later ones count down, so that a listing gives the
-/// newest first, and ends however many names are added meanwhile.
-pub(crate) const FIRST_POSITION: u64 = 1 << 62;
 
 /// A value that is guarded by the tree's lock.
 pub(super) type TreeCell<T> = TCell<Tree, T>;
@@ -57,12 +57,22 @@ pub(super) struct Links {
     parent: Option<Arc<Dentry>>,
     name: Name,
     standing: Standing,
+    /// It is [`Standing::Removed`], by someone who didn't have the whole lock to say so.
+    is_unlinked: AtomicBool,
     /// How many mounts cover it. Bind mounts show one dentry in many places.
     pub covers: u32,
-    pub children: Option<Box<Children>>,
+    pub directory: Option<Box<Directory>>,
 }
 
 impl Links {
+    #[inline]
+    fn standing(&self) -> Standing {
+        match self.standing {
+            Standing::Own(_) if self.is_unlinked.load(Relaxed) => Standing::Removed,
+            standing => standing,
+        }
+    }
+
     pub fn set_standing(&mut self, standing: Standing) -> Standing {
         if let Standing::Cached(_) = standing {
             Weight::add(DENTRY_WEIGHT);
@@ -70,17 +80,22 @@ impl Links {
         if let Standing::Cached(_) = self.standing {
             Weight::remove(DENTRY_WEIGHT);
         }
-        core::mem::replace(&mut self.standing, standing)
+        let old = self.standing();
+        (self.standing, *self.is_unlinked.get_mut()) = (standing, false);
+        old
     }
 }
 
-#[derive(Default)]
-pub(super) struct Children {
-    pub by_name: HashTable<(u64, Arc<Dentry>)>,
-    by_position: BTreeMap<u64, Arc<Dentry>>,
-    ever_added: u64,
+pub(super) struct Directory {
+    children: Biased<Tree, Children>,
     /// What else is known of a store's directory.
     pub known: Option<Box<Known>>,
+}
+
+impl Directory {
+    pub fn into_children(mut self) -> Children {
+        core::mem::take(self.children.get_mut())
+    }
 }
 
 impl Dentry {
@@ -100,8 +115,9 @@ impl Dentry {
             parent: parent.cloned(),
             name: Name::from_slice(name),
             standing,
+            is_unlinked: AtomicBool::new(false),
             covers: 0,
-            children: None,
+            directory: None,
         });
         Arc::new(Self { inode, links })
     }
@@ -177,9 +193,24 @@ impl Tree {
         self.key.ro(&dentry.links)
     }
 
+    pub(super) fn directory_mut<'a>(&'a mut self, dentry: &'a Dentry) -> &'a mut Directory {
+        let links = self.key.rw(&dentry.links);
+        links.directory.get_or_insert_with(|| {
+            let children = Biased::new(Self::lock(), Children::default());
+            Box::new(Directory {
+                children,
+                known: None,
+            })
+        })
+    }
+
     pub(super) fn children_mut<'a>(&'a mut self, directory: &'a Dentry) -> &'a mut Children {
-        let links = self.key.rw(&directory.links);
-        links.children.get_or_insert_default()
+        self.directory_mut(directory).children.get_mut()
+    }
+
+    #[inline(always)]
+    fn table<'a>(&'a self, directory: &'a Dentry) -> Option<&'a Children> {
+        Some(self.links(directory).directory.as_ref()?.children.get(self))
     }
 
     pub fn name<'a>(&'a self, dentry: &'a Dentry) -> &'a [u8] {
@@ -192,7 +223,7 @@ impl Tree {
 
     #[inline]
     pub fn standing(&self, dentry: &Dentry) -> Standing {
-        self.links(dentry).standing
+        self.links(dentry).standing()
     }
 
     pub fn is_removed(&self, dentry: &Dentry) -> bool {
@@ -207,14 +238,14 @@ impl Tree {
 
     #[inline(always)]
     pub fn child<'a>(&'a self, directory: &'a Dentry, name: &[u8]) -> Option<&'a Arc<Dentry>> {
-        let children = self.links(directory).children.as_ref()?;
+        let children = self.table(directory)?;
         let is_it = |(_, child): &(u64, Arc<Dentry>)| self.name(child) == name;
         Some(&children.by_name.find(self.hasher.hash(name), is_it)?.1)
     }
 
     /// The children that a directory holds, in no order.
     pub fn children<'a>(&'a self, directory: &'a Dentry) -> impl Iterator<Item = &'a Arc<Dentry>> {
-        let children = self.links(directory).children.iter();
+        let children = self.table(directory).into_iter();
         children.flat_map(|children| children.by_name.iter().map(|child| &child.1))
     }
 
@@ -224,12 +255,12 @@ impl Tree {
         directory: &'a Dentry,
         from: u64,
     ) -> impl Iterator<Item = (&'a u64, &'a Arc<Dentry>)> {
-        let children = self.links(directory).children.iter();
+        let children = self.table(directory).into_iter();
         children.flat_map(move |children| children.by_position.range(from..))
     }
 
     pub fn is_childless(&self, directory: &Dentry) -> bool {
-        let children = self.links(directory).children.as_ref();
+        let children = self.table(directory);
         children.is_none_or(|children| children.by_name.is_empty())
     }
 
@@ -242,13 +273,7 @@ impl Tree {
     /// Makes room for one more child, so that [`attach`](Self::attach) can't fail, and chooses its
     /// position in case it needs one.
     pub fn reserve(&mut self, directory: &Dentry) -> Result<Standing> {
-        let children = self.children_mut(directory);
-        children
-            .by_name
-            .try_reserve(1, |child| child.0)
-            .or(Err(Errno::ENOSPC))?;
-        children.ever_added += 1;
-        Ok(Standing::Own(FIRST_POSITION - children.ever_added))
+        self.children_mut(directory).reserve().map(Standing::Own)
     }
 
     /// Puts a dentry that no directory holds under a name that is free.
@@ -264,13 +289,7 @@ impl Tree {
         links.parent = Some(directory.clone());
         links.name = Name::from_slice(name);
         links.set_standing(standing);
-        let children = self.children_mut(directory);
-        children
-            .by_name
-            .insert_unique(hash, (hash, child.clone()), |child| child.0);
-        if let Standing::Own(position) = standing {
-            children.by_position.insert(position, child.clone());
-        }
+        self.children_mut(directory).insert(hash, standing, child);
     }
 
     /// Takes a dentry out of its directory, if it is in one, and returns how it stood there.
@@ -281,26 +300,53 @@ impl Tree {
         let Some(directory) = links.parent.clone() else {
             return standing;
         };
-        let children = self.children_mut(&directory);
-        if let Ok(entry) = children
-            .by_name
-            .find_entry(hash, |it| Arc::ptr_eq(&it.1, child))
-        {
-            entry.remove();
-        }
-        if let Standing::Own(position) = standing {
-            children.by_position.remove(&position);
-        }
+        self.children_mut(&directory).remove(hash, standing, child);
         standing
     }
 
     /// Shrinks the table of a directory that has lost most of its names.
     pub fn tidy(&mut self, directory: &Dentry) {
-        /// A table for more couldn't be allocated without fail.
-        const MOST: usize = 2048;
-        let table = &mut self.children_mut(directory).by_name;
-        if table.len() <= MOST && table.capacity() > 8 * table.len() {
-            table.shrink_to(2 * table.len(), |child| child.0);
-        }
+        self.children_mut(directory).tidy();
+    }
+
+    /// Changes a directory's children without the whole lock, if nobody else reads them.
+    fn try_change<R>(
+        directory: &Dentry,
+        change: impl FnOnce(&Self, &mut Children) -> Option<R>,
+    ) -> Option<R> {
+        Biased::try_change(
+            Self::lock(),
+            directory,
+            |tree, it| Some(&tree.links(it).directory.as_ref()?.children),
+            change,
+        )?
+    }
+
+    /// Gives a file a name that is free, in a directory whose turn the caller has.
+    pub fn add(directory: &Arc<Dentry>, name: &[u8], inode: Arc<Inode>) -> Result<Arc<Dentry>> {
+        let add = |hash, children: &mut Children| {
+            let standing = Standing::Own(children.reserve()?);
+            let child = Dentry::new(inode.clone(), Some(directory), name, standing);
+            children.insert(hash, standing, &child);
+            Ok(child)
+        };
+        Self::try_change(directory, |tree, it| Some(add(tree.hasher.hash(name), it)))
+            .unwrap_or_else(|| {
+                let mut tree = Self::write();
+                add(tree.hasher.hash(name), tree.children_mut(directory))
+            })
+    }
+
+    /// Takes a dentry out of its `directory`, unless that takes the whole lock. Returns whether it has.
+    pub fn try_remove(directory: &Dentry, child: &Arc<Dentry>) -> bool {
+        let remove = |tree: &Self, children: &mut Children| {
+            let links = tree.links(child);
+            (matches!(links.standing, Standing::Own(_)) && links.covers == 0).then(|| {
+                children.remove(tree.hasher.hash(&links.name), links.standing, child);
+                children.tidy();
+                links.is_unlinked.store(true, Relaxed);
+            })
+        };
+        Self::try_change(directory, remove).is_some()
     }
 }

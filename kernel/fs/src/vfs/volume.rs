@@ -8,6 +8,7 @@ use linux_abi::fs::{MountFlags, NAME_MAX, Statfs, device_number};
 
 use super::inode::Origin;
 use crate::Location;
+use crate::striped::{Hold, Holds, Stripe, Striped};
 use crate::tmpfs::Quota;
 use crate::turn::Turn;
 
@@ -17,6 +18,15 @@ const ST_VALID: u64 = 0x20;
 const ST_RELATIME: u64 = 0x1000;
 /// A minor device number has 20 bits.
 const MINORS: u32 = (1 << 20) - 1;
+/// A stripe takes so many inode numbers at a time.
+const NUMBERS: u64 = 256;
+
+/// One stripe's part of a volume's inodes.
+#[derive(Default)]
+struct Inodes {
+    count: AtomicU64,
+    last_number: AtomicU64,
+}
 
 /// Whether a volume can change, whatever its mounts say.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,12 +43,15 @@ pub struct Volume {
     name: &'static str,
     magic: u32,
     device: u64,
-    next_number: AtomicU64,
+    /// How many inode numbers the stripes have taken.
+    numbers_taken: AtomicU64,
+    inodes: Striped<Inodes>,
     /// That of the inodes that aren't a store's.
     pub(crate) origin: Origin,
     protection: AtomicU32,
     pub(crate) quota: Quota,
-    /// Held while one of its names changes. Lookups don't wait for it.
+    /// Held to move a name or remove a directory, and to change a directory that has no turn of its own.
+    /// Lookups don't wait for it.
     pub(crate) changing: Turn,
 }
 
@@ -54,7 +67,8 @@ impl Volume {
             name,
             magic,
             device: device_number(0, 1 + MADE.fetch_add(1, Relaxed) % MINORS),
-            next_number: AtomicU64::new(1),
+            numbers_taken: AtomicU64::new(0),
+            inodes: Striped::default(),
             origin,
             protection: AtomicU32::new(Protection::None as u32),
             quota: Quota::default(),
@@ -74,7 +88,30 @@ impl Volume {
 
     /// An inode number that it hasn't given out before.
     pub fn new_number(&self) -> u64 {
-        self.next_number.fetch_add(1, Relaxed)
+        let last = &self.inodes[Stripe::own()].last_number;
+        let next = |last| (last % NUMBERS != 0).then_some(last + 1);
+        if let Ok(last) = last.fetch_update(Relaxed, Relaxed, next) {
+            return last + 1;
+        }
+        let first = self.numbers_taken.fetch_add(NUMBERS, Relaxed) + 1;
+        last.store(first, Relaxed);
+        first
+    }
+
+    /// Counts an inode, until it [leaves](Self::leave).
+    pub(super) fn join(self: &Arc<Self>, stripe: Stripe) -> Hold<Self> {
+        static HOLDS: Holds<Volume> = Holds::new();
+        self.inodes[stripe].count.fetch_add(1, Relaxed);
+        HOLDS.take(self)
+    }
+
+    pub(super) fn leave(&self, stripe: Stripe) {
+        self.inodes[stripe].count.fetch_sub(1, Relaxed);
+    }
+
+    /// How many inodes it has.
+    pub(crate) fn count_files(&self) -> u64 {
+        self.inodes.iter().map(|it| it.count.load(Relaxed)).sum()
     }
 
     #[inline]

@@ -48,7 +48,7 @@ pub use frame::{Frame, Run};
 pub use heap::Heap;
 pub use huge::prefers_huge;
 pub use mask::Mask;
-pub use page::Page;
+pub use page::{Page, kept_pages};
 pub use set::{FrameSet, Width};
 pub use snapshot::{Place, adopt_snapshot, list_pieces, warm_kernel};
 pub use sparse::{Backing, Sparse};
@@ -84,6 +84,7 @@ pub fn holds_spare() -> bool {
 
 /// Unbinds all the frames that are bound but free. It is for when the cell is idle or short of memory.
 pub fn drain() {
+    page::drain_kept();
     frame::drain_lists();
     spare::drain();
 }

@@ -1,12 +1,17 @@
 //! Single frames that hold a small file's bytes. Unlike the kernel's own, they can be frozen.
+//!
+//! Each is marked in its block and counted among the cell's files. All CPUs write to both, so each CPU keeps
+//! a few of those that it has freed as they are.
 
 use core::mem::ManuallyDrop;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hypercall::layout::{BLOCK_SIZE, FRAME_SIZE};
+use platform::{Lock, gauges};
 
 use crate::block::Block;
+use crate::frame::{SHARDS, shard};
 use crate::{BLOCK_FRAMES, Frame, Mask, Place, buddy};
 
 /// A [`Mask`] that changes without its block's lock.
@@ -23,15 +28,51 @@ impl Marks {
     }
 }
 
+#[repr(align(64))]
+struct Kept([Option<Page>; 2]);
+
+static KEPT: [Lock<Kept>; SHARDS] = [const { Lock::new(Kept([None, None])) }; SHARDS];
+
+/// How many pages count among the cell's files, though none has them.
+pub fn kept_pages() -> usize {
+    let count = |kept: &Lock<Kept>| kept.lock().0.iter().flatten().count();
+    KEPT.iter().map(count).sum()
+}
+
+pub(crate) fn drain_kept() {
+    for kept in &KEPT {
+        let pages = core::mem::take(&mut kept.lock().0);
+        pages.into_iter().flatten().for_each(Page::free);
+    }
+}
+
 /// One page of a file.
 pub struct Page(ManuallyDrop<Frame>);
 
 impl Page {
     /// A page of zeros, or `None` if memory is short.
     pub fn zeroed() -> Option<Self> {
+        let kept = KEPT[shard()].lock().0.iter_mut().find_map(Option::take);
+        if let Some(mut page) = kept {
+            page.bytes_mut().fill(0);
+            return Some(page);
+        }
         let page = Self(ManuallyDrop::new(Frame::zeroed()?));
         page.block().pages.flip(page.index());
+        gauges().files.fetch_add(1, Relaxed);
         Some(page)
+    }
+
+    fn free(self) {
+        let mut this = ManuallyDrop::new(self);
+        this.block().pages.flip(this.index());
+        gauges().files.fetch_sub(1, Relaxed);
+        match this.place() {
+            // The per-CPU lists take only bound frames.
+            Place::Snapshot(_) => buddy::free(this.0.physical(), 1),
+            // SAFETY: it isn't used again.
+            Place::Frames(_) => unsafe { ManuallyDrop::drop(&mut this.0) },
+        }
     }
 
     fn block(&self) -> &'static Block {
@@ -77,12 +118,17 @@ impl Page {
 
 impl Drop for Page {
     fn drop(&mut self) {
-        self.block().pages.flip(self.index());
-        match self.place() {
-            // The per-CPU lists take only bound frames.
-            Place::Snapshot(_) => buddy::free(self.0.physical(), 1),
-            // SAFETY: it isn't used again.
-            Place::Frames(_) => unsafe { ManuallyDrop::drop(&mut self.0) },
+        // SAFETY: it isn't used again.
+        let page = Self(ManuallyDrop::new(unsafe {
+            ManuallyDrop::take(&mut self.0)
+        }));
+        let mut kept = KEPT[shard()].lock();
+        match kept.0.iter_mut().find(|it| it.is_none()) {
+            Some(room) if crate::batches() => *room = Some(page),
+            _ => {
+                drop(kept);
+                page.free();
+            }
         }
     }
 }

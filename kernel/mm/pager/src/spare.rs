@@ -6,13 +6,14 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
+use hypercall::layout::FRAME_SIZE;
 use platform::Lock;
 
 use crate::batch::Sweep;
 use crate::block::{Block, Held};
 use crate::{Mask, table};
 
-/// The most spare frames, and the most blocks that may have some.
+/// The most spare frames, and the most blocks that may have some. A crowd gets several such budgets.
 const BUDGET: usize = 3072;
 const MAX_BLOCKS: usize = 96;
 /// This many tasks are a crowd.
@@ -133,16 +134,20 @@ fn unbind_while(is_due: impl Fn(&Block) -> bool) {
 
 /// Unbinds the oldest spare frames while there are too many. The caller holds no block.
 pub(crate) fn enforce_budget() {
-    let is_over =
-        |parts| parts * FRAMES.load(Relaxed) > BUDGET || parts * BLOCKS.load(Relaxed) > MAX_BLOCKS;
-    if is_over(1) {
-        // The host visits every space for each request, so with many it pays to unbind many at once.
-        let parts = if platform::gauges().tasks.load(Relaxed) > CROWD {
-            8
-        } else {
-            1
-        };
-        unbind_while(|_| is_over(parts));
+    let is_over = |parts: usize, budgets: usize| {
+        parts * FRAMES.load(Relaxed) > budgets * BUDGET
+            || parts * BLOCKS.load(Relaxed) > budgets * MAX_BLOCKS
+    };
+    if !is_over(1, 1) {
+        return;
+    }
+    // The host visits every space for each request, so with many it pays to unbind as many more at once.
+    let tasks = platform::gauges().tasks.load(Relaxed);
+    let affordable = crate::usage().limit as usize / 16 / (BUDGET * FRAME_SIZE);
+    let budgets = 1 + (tasks / (2 * CROWD)).min(affordable);
+    if is_over(1, budgets) {
+        let parts = if tasks > CROWD { 8 } else { 1 };
+        unbind_while(|_| is_over(parts, budgets));
     }
 }
 

@@ -37,6 +37,7 @@ pub(crate) fn note_request() {
 /// For the service task: binds one more block if one is wanted, and returns whether it did.
 pub fn restock() -> bool {
     REQUESTS.load(Relaxed) >= STREAK
+        && platform::cpu_is_free()
         && clock::monotonic().saturating_sub(LAST_REQUEST.load(Relaxed)) <= PAUSE
         && spare::stocked() < BLOCKS
         && !crate::is_tight((BLOCKS + 1) * BLOCK_FRAMES)

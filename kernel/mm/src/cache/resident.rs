@@ -26,6 +26,7 @@ const THAWED: usize = 8;
 pub struct Resident {
     head: Vec<Option<Page>>,
     chunks: BTreeMap<usize, FrameSet>,
+    /// Those of the chunks.
     pages: FilePages,
     /// Frames that have left the file, and that some space may still map.
     leaving: Leaving,
@@ -40,7 +41,7 @@ pub struct Leaving {
 
 impl Resident {
     pub fn pages(&self) -> usize {
-        self.pages.get()
+        self.head.iter().flatten().count() + self.pages.get()
     }
 
     #[inline]
@@ -148,7 +149,6 @@ impl Resident {
             self.head
                 .resize_with(self.head.len().max(index + 1), || None);
             self.head[index] = Some(frame);
-            self.pages.add(1);
             return Some(());
         }
         if let Some(set) = self.chunks.get(&chunk)
@@ -157,7 +157,7 @@ impl Resident {
             && pager::batches()
             && !pager::is_tight(MAX_AHEAD)
         {
-            set.bind_ahead(index, self.pages.get().min(MAX_AHEAD));
+            set.bind_ahead(index, self.pages().min(MAX_AHEAD));
         }
         self.fill(pages.clone(), Charge::Within)
             .or_else(|| self.fill(pages.start..pages.start + 1, Charge::Within))
@@ -206,7 +206,6 @@ impl Resident {
     pub fn start_removal(&mut self, pages: Range<usize>) {
         let head = self.head.iter_mut().take(pages.end).skip(pages.start);
         self.leaving.head.extend(head.filter_map(Option::take));
-        self.pages.remove(self.leaving.head.len());
         let chunks = pages.start / BLOCK_FRAMES..pages.end.div_ceil(BLOCK_FRAMES);
         let emptied = self.chunks.extract_if(chunks, |&chunk, set| {
             let part = set.split_off(window_of(chunk, &pages));

@@ -19,7 +19,7 @@ const NO_END: u64 = MAX_FILE_SIZE + 1;
 
 pub(super) fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: usize) -> Result<usize> {
     let (files, number) = (task.files(), argument as u32);
-    let file = files.get_any(fd)?;
+    let file = task.any_file(fd)?;
     let pipe = || file.downcast::<PipeEnd>().ok_or(Errno::EBADF);
     let contents = || file.contents().ok_or(Errno::EINVAL);
     let nothing = |()| 0;

@@ -149,12 +149,12 @@ pub(super) fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) ->
 }
 
 pub(super) fn dup(task: &mut Task, fd: Fd) -> Result<Fd> {
-    task.install(task.files().get_any(fd)?, false)
+    task.install(task.any_file(fd)?, false)
 }
 
 pub(super) fn dup2(task: &mut Task, old: Fd, new: Fd) -> Result<Fd> {
     if old == new {
-        return task.files().get_any(old).and(Ok(new));
+        return task.any_file(old).and(Ok(new));
     }
     dup3(task, old, new, OpenFlags::empty())
 }

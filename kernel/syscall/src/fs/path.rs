@@ -21,7 +21,7 @@ pub(super) fn with_path<R>(
         let start = match text {
             [] | [b'/', ..] => None,
             _ if directory == Fd::CWD => None,
-            _ => Some(task.files().get_any(directory)?),
+            _ => Some(task.any_file(directory)?),
         };
         action(Path {
             from: start.as_deref().map(File::location),
@@ -70,7 +70,7 @@ pub(super) fn following(flags: AtFlags) -> Follow {
 pub(super) fn itself(task: &Task, fd: Fd) -> Result<Location> {
     let location = match fd {
         Fd::CWD => task.context().cwd(),
-        _ => task.files().get_any(fd)?.location().clone(),
+        _ => task.any_file(fd)?.location().clone(),
     };
     location.revalidate().map(|()| location)
 }
@@ -85,7 +85,7 @@ pub(super) fn chdir(task: &mut Task, path: UserStr) -> Result<()> {
 }
 
 pub(super) fn fchdir(task: &mut Task, fd: Fd) -> Result<()> {
-    enter(task, task.files().get_any(fd)?.location().clone())
+    enter(task, task.any_file(fd)?.location().clone())
 }
 
 fn enter(task: &Task, directory: Location) -> Result<()> {

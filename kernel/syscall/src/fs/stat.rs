@@ -50,7 +50,7 @@ pub(super) fn lstat(task: &mut Task, path: UserStr, out: UserPtr<Stat>) -> Resul
 }
 
 pub(super) fn fstat(task: &mut Task, fd: Fd, out: UserPtr<Stat>) -> Result<()> {
-    let file = task.files().get_any(fd)?;
+    let file = task.any_file(fd)?;
     file.location().revalidate()?;
     out.write(&shown(task, file.location().stat()?))
 }
@@ -111,7 +111,7 @@ pub(super) fn statfs(task: &mut Task, path: UserStr, out: UserPtr<Statfs>) -> Re
 }
 
 pub(super) fn fstatfs(task: &mut Task, fd: Fd, out: UserPtr<Statfs>) -> Result<()> {
-    out.write(&task.files().get_any(fd)?.location().statfs()?)
+    out.write(&task.any_file(fd)?.location().statfs()?)
 }
 
 /// `struct ustat` has the free blocks and inodes, and two empty names.

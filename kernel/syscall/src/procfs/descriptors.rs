@@ -17,11 +17,11 @@ const fn each(entry: &'static Entry) -> Numbered {
         entry,
         next: |subject, from| {
             let files = subject.thread().ok()?.files()?;
-            (from..files.extent() as u32).find(|&fd| files.get_any(Fd(fd as i32)).is_ok())
+            (from..files.extent() as u32).find(|&fd| files.get(Fd(fd as i32)).is_ok())
         },
         find: |subject, fd| {
             let files = subject.thread().ok()?.files()?;
-            let flags = files.get_any(Fd(fd as i32)).ok()?.flags();
+            let flags = files.get(Fd(fd as i32)).ok()?.flags();
             let (reads, writes) = (u32::from(flags.reads()), u32::from(flags.writes()));
             Some(Subject {
                 denied: !((reads * 0o500) | (writes * 0o300)),
@@ -34,7 +34,7 @@ const fn each(entry: &'static Entry) -> Numbered {
 fn open_file(subject: &Subject, caller: &dyn Caller) -> Result<(Arc<FdTable>, Fd, Arc<File>)> {
     let files = subject.inspect(caller)?.files().ok_or(Errno::ENOENT)?;
     let fd = Fd(subject.number as i32);
-    let file = files.get_any(fd).or(Err(Errno::ENOENT))?;
+    let file = files.get(fd).or(Err(Errno::ENOENT))?;
     Ok((files, fd, file))
 }
 

@@ -39,7 +39,7 @@ pub(super) fn read(task: &Task, message: &MessageHeader, envelope: &mut Envelope
                 }
                 for &number in numbers {
                     let fd = Fd(i32::from_ne_bytes(number));
-                    envelope.files.push(task.files().get_any(fd)?);
+                    envelope.files.push(task.any_file(fd)?);
                 }
             }
             (SOL_SOCKET, SCM_CREDENTIALS) => {

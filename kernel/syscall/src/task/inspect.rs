@@ -26,7 +26,7 @@ pub fn pidfd_getfd(task: &mut Task, process: Fd, fd: Fd, flags: u32) -> Result<F
     }
     let thread = pidfd::process(&*task.file(process)?)?.next_thread(0);
     let thread = attach(task, thread)?;
-    let file = thread.files().ok_or(Errno::ESRCH)?.get_any(fd)?;
+    let file = thread.files().ok_or(Errno::ESRCH)?.get(fd)?;
     // It may have run a set-user-ID program meanwhile.
     attach(task, Some(thread))?;
     task.install(file, true)
@@ -140,7 +140,7 @@ pub fn kcmp(
         let process = thread.process();
         let file = |fd: usize| {
             let (files, fd) = thread.files().zip(fd.try_into().ok()).ok_or(Errno::EBADF)?;
-            files.get_any(Fd(fd))
+            files.get(Fd(fd))
         };
         let address = match kind {
             FILE => address(Some(file(fd)?)),

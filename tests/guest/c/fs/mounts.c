@@ -118,6 +118,44 @@ TEST(a_mount_in_use_is_only_unmounted_lazily) {
     OK(rmdir("a"));
 }
 
+TEST(a_mount_that_is_used_after_it_is_detached_goes_with_its_last_user) {
+    start("a");
+    tmpfs_on("a", "size=16k");
+    write_file("a/file", "a page");
+    write_file("point", "");
+    OK(BIND("a/file", "point", 0));
+    int fd = OK(open("point", O_RDONLY));
+    OK(umount2("point", MNT_DETACH));
+    OK(close(OK(open(fd_path(fd), O_RDONLY))));
+    OK(close(fd));
+    OK(unlink("a/file"));
+    CHECK_EQ(VFS("a").f_bfree, 4);
+}
+
+static void *open_a_file(void *flags) {
+    return (void *)OK(open("a/file", (long)flags | O_CREAT, 0600));
+}
+
+static int open_on_a_thread(long flags) {
+    pthread_t thread;
+    void *fd;
+    CHECK(pthread_create(&thread, NULL, open_a_file, (void *)flags) == 0 && pthread_join(thread, &fd) == 0);
+    return (long)fd;
+}
+
+TEST(a_mount_is_in_use_until_any_thread_closes_its_last_file) {
+    start("a");
+    tmpfs_on("a", NULL);
+    int writer = open_on_a_thread(O_WRONLY), reader = open_on_a_thread(O_RDONLY);
+    FAILS(REMOUNT("a", MS_RDONLY, NULL), EBUSY);
+    OK(close(writer));
+    OK(REMOUNT("a", MS_RDONLY, NULL));
+    FAILS(umount("a"), EBUSY);
+    OK(close(reader));
+    OK(close(open_on_a_thread(O_RDONLY)));
+    OK(umount("a"));
+}
+
 TEST(a_bind_mount_shows_the_same_files) {
     start("ab");
     OK(mkdir("a/inner", 0755));

@@ -61,6 +61,19 @@ TEST(one_that_another_has_replaced_is_the_new_file) {
     expect_the_end(spare);
 }
 
+static void *reopens(void *unused) {
+    OK(close(ends[1]));
+    CHECK_EQ(dup(other[1]), ends[1]);
+    return NULL;
+}
+
+TEST(so_is_one_whose_number_another_has_used_again) {
+    int spare = use_and_then(reopens);
+    char byte;
+    CHECK(write(ends[1], "c", 1) == 1 && read(other[0], &byte, 1) == 1 && byte == 'c');
+    expect_the_end(spare);
+}
+
 TEST(a_table_of_its_own_owes_nothing_to_the_old_one) {
     pthread_t idle;
     char byte;

@@ -109,7 +109,7 @@ impl Tree {
 
     /// Evicts from a directory unless it has been used, and says whether to come back.
     fn visit(&mut self, directory: &Arc<Dentry>) -> bool {
-        let Some(known) = &mut self.children_mut(directory).known else {
+        let Some(known) = &mut self.directory_mut(directory).known else {
             return false;
         };
         if core::mem::take(known.used.get_mut()) {
@@ -128,7 +128,7 @@ impl Tree {
         }
         self.tidy(directory);
         let again = self.children(directory).any(|child| self.is_cached(child));
-        if let Some(known) = &mut self.children_mut(directory).known {
+        if let Some(known) = &mut self.directory_mut(directory).known {
             (known.cached, known.queued) = (Cached::default(), again);
         }
         again

@@ -100,7 +100,7 @@ impl Known {
 impl Tree {
     #[inline]
     pub(super) fn known<'a>(&'a self, directory: &'a Dentry) -> Option<&'a Known> {
-        self.links(directory).children.as_ref()?.known.as_deref()
+        self.links(directory).directory.as_ref()?.known.as_deref()
     }
 
     /// What is known of a store's directory, for adding to.
@@ -109,7 +109,7 @@ impl Tree {
             self.clock.add(directory);
             self.introduce(directory);
         }
-        let known = self.children_mut(directory).known.get_or_insert_default();
+        let known = self.directory_mut(directory).known.get_or_insert_default();
         (known.queued, *known.used.get_mut()) = (true, true);
         known
     }
