@@ -49,7 +49,7 @@ impl FileOps for Call {
     ///
     /// `close` can't mean that, since a runtime closes its files as it unwinds from a crash.
     fn sync(&self) -> Result<()> {
-        await_request()?;
+        calls::with_request(|_| ()).ok_or(Errno::EINVAL)?;
         calls::send_reply();
         while platform::park(None).is_ok() {}
         Ok(())

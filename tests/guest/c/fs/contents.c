@@ -262,3 +262,7 @@ TEST(devices) {
         FAILS(open("/dev/tty", O_RDWR), ENXIO);
     });
 }
+
+CELL_TEST(a_call_that_has_not_come_cannot_return, "") {
+    FAILS(fsync(OK(open("/dev/call", O_RDWR))), EINVAL);
+}
