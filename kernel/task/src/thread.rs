@@ -267,6 +267,11 @@ impl Thread {
 
     pub(crate) fn kill(&self) {
         self.killed.store(true, Release);
+        self.rouse();
+    }
+
+    /// Interrupts it even in a tracee's stop.
+    pub(crate) fn rouse(&self) {
         self.parker.interrupt();
         // An earlier interrupt, which a tracee sleeps through, makes that one wake nobody.
         self.parker.unpark();

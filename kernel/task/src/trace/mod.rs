@@ -324,9 +324,7 @@ impl Tree {
         *thread.last_stop.lock() = stop.map(Into::into);
         drop(slot);
         self.tracees.remove(&(tracee.tracer.pid, thread.tid()));
-        thread.parker.interrupt();
-        // That wakes nobody if it has slept through an earlier interrupt.
-        thread.parker.unpark();
+        thread.rouse();
         let process = &thread.process;
         if process.is_zombie() && thread.tid() == process.pid {
             self.show_zombie(process);
